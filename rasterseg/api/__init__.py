@@ -1,0 +1,1 @@
+"""The public API: xarray in, lazy xarray out; validation, names and CRS."""

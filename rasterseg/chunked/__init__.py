@@ -1,0 +1,1 @@
+"""Dask plumbing: chunk plans, halos and bounded execution. No maths."""

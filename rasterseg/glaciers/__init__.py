@@ -1,0 +1,1 @@
+"""Glacier monitoring: from downloaded scenes to an inventory and its change."""

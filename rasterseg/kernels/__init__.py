@@ -1,0 +1,1 @@
+"""Numba kernels: arrays and scalars only. They release the GIL and validate nothing."""

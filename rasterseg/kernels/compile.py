@@ -1,0 +1,24 @@
+"""The one place that sets compiler options."""
+
+from collections.abc import Callable
+from typing import Any
+
+from numba import njit
+
+# No fastmath: its flags change last bits with the width of a tile, and make isnan() false.
+_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy"}
+
+
+def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile an entry point, and keep the machine code on disk where that is possible."""
+    try:
+        return njit(cache=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
+    except RuntimeError:  # Neither the package nor the user's cache is writable (numba#5566).
+        return njit(**_OPTIONS)(function)
+
+
+def helper(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile a function that only kernels call."""
+    return njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=True, **_OPTIONS)(
+        function
+    )

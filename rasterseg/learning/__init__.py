@@ -1,0 +1,1 @@
+"""Learning a model over whole scenes: sampling, starts, tuning and the EM loop."""

@@ -1,0 +1,1 @@
+"""The model on one tile, in NumPy: distributions, shading, statistics and decisions."""
