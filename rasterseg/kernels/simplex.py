@@ -1,0 +1,76 @@
+"""Per-pixel steps between log-likelihoods, probabilities and labels.
+
+Arrays are (segment or class, n), with n a multiple of 64. An unobserved pixel has NaN
+log-likelihoods and all-zero probabilities.
+"""
+
+import numpy as np
+
+from rasterseg.kernels.compile import kernel
+from rasterseg.kernels.lanes import (
+    WIDE,
+    exp2,
+    load_wide,
+    log2,
+    maximum,
+    pointer,
+    splat_wide,
+    store,
+    where_greater,
+)
+
+FORBIDDEN = np.float32(-1e30)  # Added to a log-likelihood, it makes the evidence exactly 0.
+_LOG2_E = float(np.log2(np.e))
+_FLOOR = -50.0  # log2 of the weakest evidence: products of it stay clear of denormals.
+
+
+@kernel
+def to_evidence(values: np.ndarray, bias: np.ndarray, power: float) -> None:
+    """Replace log-likelihoods l by exp(power (l + bias)), scaled to a largest value of 1."""
+    segments, count = values.shape
+    data = pointer(values)
+    for i in range(0, count, WIDE):
+        best = splat_wide(-np.inf)
+        for k in range(segments):
+            best = maximum(best, load_wide(data, k * count + i) + bias[k])
+        for k in range(segments):
+            gap = load_wide(data, k * count + i) + bias[k] - best
+            evidence = exp2(maximum(gap * (power * _LOG2_E), _FLOOR))
+            store(data, k * count + i, where_greater(gap, 0.1 * FORBIDDEN, evidence, 0.0))
+
+
+@kernel
+def to_classes(marginals: np.ndarray, first: np.ndarray, sharpness: float) -> None:
+    """Put class probabilities in the leading planes: Σ marginals ** sharpness, normalised.
+
+    Class k owns segments `first[k]:first[k + 1]`.
+    """
+    count = marginals.shape[1]
+    data = pointer(marginals)
+    for i in range(0, count, WIDE):
+        mass = splat_wide(1e-36)
+        for k in range(len(first) - 1):
+            value = splat_wide(0.0)
+            for segment in range(first[k], first[k + 1]):
+                value += load_wide(data, segment * count + i)
+            if sharpness != 1:
+                raised = exp2(maximum(log2(maximum(value, 1e-36)) * sharpness, -100.0))
+                value = where_greater(value, 0.0, raised, 0.0)
+            store(data, k * count + i, value)
+            mass += value
+        scale = 1.0 / mass
+        for k in range(len(first) - 1):
+            store(data, k * count + i, load_wide(data, k * count + i) * scale)
+
+
+@kernel
+def most_probable(values: np.ndarray, out: np.ndarray) -> None:
+    """The index of each pixel's first largest value, or `len(values)` where none is positive."""
+    classes, count = values.shape
+    for i in range(0, count, WIDE):
+        best, index = splat_wide(0.0), splat_wide(classes)
+        for k in range(classes):
+            value = load_wide(pointer(values), k * count + i)
+            index = where_greater(value, best, k, index)
+            best = maximum(value, best)
+        store(pointer(out), i, index)
