@@ -1,0 +1,220 @@
+"""Write rasters as cloud-optimised GeoTIFFs or Zarr stores, in one resumable pass."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, closing
+from functools import partial
+from itertools import accumulate, pairwise
+from pathlib import Path
+
+import dask.array as da
+import msgspec
+import numpy as np
+import xarray as xr
+from dask.base import tokenize
+from rioxarray.exceptions import MissingSpatialDimensionError
+
+from rasterseg import __version__
+from rasterseg.api.arrays import grid_of, legend_attributes, legend_of, on_grid
+from rasterseg.chunked.execute import stream
+from rasterseg.chunked.halo import map_tiles
+from rasterseg.chunked.plan import split
+from rasterseg.chunked.resources import active_client
+from rasterseg.errors import InputError
+from rasterseg.io.atomic import (
+    PathLike,
+    check_targets,
+    claim,
+    discard,
+    is_zarr,
+    publish,
+    work_folder,
+)
+from rasterseg.io.cog import CogWriter
+from rasterseg.io.cog_header import TILE
+from rasterseg.io.journal import Journal
+from rasterseg.io.profile import Profile
+from rasterseg.io.zarr_output import STORE_CHUNK, ZarrWriter, require_zarr
+from rasterseg.palette import rgb, with_colors
+from rasterseg.window import Window
+
+Chunks = tuple[tuple[int, ...], ...]
+_USUAL_SIDE = 1024
+_LONGEST_MERGE = 2048
+
+
+def write(
+    array: xr.DataArray | Mapping[PathLike, xr.DataArray],
+    path: PathLike | None = None,
+    *,
+    overwrite: bool = False,
+) -> None:
+    """Compute rasters and write them as cloud-optimised GeoTIFFs or Zarr stores.
+
+    No output appears until all are complete. An interrupted call leaves a folder
+    `OUTPUT.partial`, from which the same call continues.
+
+    Parameters
+    ----------
+    array
+        A (y, x) or (layer, y, x) raster, lazy or in memory. Or several, as {path: raster}: the
+        work that they share is then done once. Integers keep their type and nodata, and labels
+        their legend. Floats are written as float32, with NaN for nodata.
+    path
+        Ends in .tif or .tiff for a GeoTIFF, or in .zarr for a store that the workers write.
+    overwrite
+        Whether to replace an existing output. An input of the rasters is never replaced.
+
+    Examples
+    --------
+    >>> write({"labels.tif": result.labels, "p.tif": result.probabilities})  # doctest: +SKIP
+    """
+    if isinstance(array, xr.DataArray) and path is not None:
+        given: Mapping[PathLike, xr.DataArray] = {path: array}
+    elif path is None and isinstance(array, Mapping) and not isinstance(array, xr.Dataset):
+        given = array
+    else:
+        raise InputError("write takes a DataArray and a path, or {path: DataArray, ...}")
+    inputs = [source for raster in given.values() for source in _sources(raster)]
+    check_targets(given, inputs, overwrite)
+    rasters = {Path(name): _standard(raster, Path(name)) for name, raster in given.items()}
+    with claim(*rasters):
+        check_targets(given, inputs, overwrite)  # Another run may just have ended.
+        staged: dict[Path, Path] = {}
+        for shape in dict.fromkeys(raster.shape[-2:] for raster in rasters.values()):
+            staged |= _stage({p: r for p, r in rasters.items() if r.shape[-2:] == shape})
+        publish(staged)
+
+
+def _sources(raster: xr.DataArray) -> list[str]:
+    """The files that a raster is made from, as noted by us or by xarray's readers."""
+    if not isinstance(raster, xr.DataArray):
+        raise InputError(f"write takes DataArrays, not {type(raster).__name__}")
+    sources = raster.attrs.get("sources", [])
+    opened = [raster.encoding["source"]] if "source" in raster.encoding else []
+    return [*([sources] if isinstance(sources, str) else sources), *opened]
+
+
+def _standard(raster: xr.DataArray, path: Path) -> xr.DataArray:
+    """A lazy raster in the type that is stored, with only the attributes that are stored."""
+    if is_zarr(path):
+        require_zarr(path)
+    if raster.ndim not in (2, 3) or not raster.size or raster.dtype.kind not in "biuf":
+        raise InputError(
+            f"{path}: cannot hold {raster.dtype} of shape {dict(raster.sizes)}; "
+            "give numbers as (y, x) or (layer, y, x)"
+        )
+    try:
+        raster = raster.transpose(..., raster.rio.y_dim, raster.rio.x_dim)
+    except MissingSpatialDimensionError:
+        raise InputError(f"{path}: the dimensions {raster.dims} must include y and x") from None
+    legend = with_colors(legend_of(raster) or ())
+    for entry in legend:
+        rgb(entry.color or "")
+    nodata = raster.rio.nodata
+    data = raster.data if raster.chunks else _chunked(raster)
+    if data.dtype.kind == "f":
+        if nodata is not None and not np.isnan(nodata):
+            data = da.where(data == nodata, np.nan, data)
+        data, nodata = data.astype(np.float32), np.nan
+    else:
+        data = data.astype(np.uint8 if data.dtype.kind == "b" else data.dtype.newbyteorder("="))
+        limits = np.iinfo(data.dtype)
+        if raster.ndim == 2 and not all(limits.min <= c.value <= limits.max for c in legend):
+            raise InputError(f"{path}: the legend has values that {data.dtype} cannot hold")
+        if nodata is None and legend and limits.max not in (entry.value for entry in legend):
+            nodata = limits.max
+    layers = {str(dim): raster[dim].values.tolist() for dim in raster.dims[:-2]}
+    standard = on_grid(data, grid_of(raster), nodata=nodata, **layers)
+    standard.attrs |= {k: str(raster.attrs[k]) for k in ("provenance", "date") if k in raster.attrs}
+    standard.attrs |= legend_attributes(legend) if legend else {}
+    name = raster.name if raster.name != getattr(raster.data, "name", None) else None
+    usable = isinstance(name, str) and name.isidentifier() and name not in standard.coords
+    return standard.rename(name if usable else "data")
+
+
+def _chunked(raster: xr.DataArray) -> da.Array:
+    sides = (split(length, _USUAL_SIDE) for length in raster.shape[-2:])
+    return raster.chunk(dict(zip(raster.dims[-2:], sides, strict=True))).data
+
+
+def _profile(raster: xr.DataArray) -> Profile:
+    legend = legend_of(raster) or ()
+    tags = {"RASTERSEG_VERSION": __version__}
+    for key in ("provenance", "date"):
+        if key in raster.attrs:
+            tags[f"RASTERSEG_{key.upper()}"] = raster.attrs[key]
+    if legend:
+        tags["RASTERSEG_CLASSES"] = msgspec.json.encode(legend).decode()
+    bands = raster[raster.dims[0]].values if raster.ndim == 3 else [raster.name]
+    is_labels = raster.ndim == 2 and raster.dtype.kind != "f"
+    return Profile(
+        grid_of(raster),
+        raster.dtype,
+        raster.rio.nodata,
+        tuple(map(str, bands)),
+        tags,
+        legend if is_labels else (),
+    )
+
+
+def _aligned(lengths: tuple[int, ...], unit: int) -> tuple[int, ...]:
+    """Chunk lengths whose seams are multiples of `unit`.
+
+    Merging is preferred: a chunk that is cut may be computed once for each batch that needs it.
+    """
+    total = sum(lengths)
+    seams = [0, *(edge for edge in accumulate(lengths[:-1]) if edge % unit == 0), total]
+    merged = tuple(high - low for low, high in pairwise(dict.fromkeys(seams)))
+    if max(merged) <= max(_LONGEST_MERGE, *lengths):
+        return merged
+    return split(total, _USUAL_SIDE)
+
+
+def _stage(rasters: dict[Path, xr.DataArray]) -> dict[Path, Path]:
+    """Compute rasters of one shape, and return where each waits in its work folder."""
+    arrays = [raster.data for raster in rasters.values()]
+    unit = STORE_CHUNK if any(map(is_zarr, rasters)) else TILE
+    chunks = tuple(_aligned(lengths, unit) for lengths in arrays[0].chunks[-2:])
+    with ExitStack() as stack:
+        writers, journals = [], []
+        for path, raster in rasters.items():
+            writer, journal = _resume(path, raster, chunks)
+            writers.append(writer)
+            journals.append(stack.enter_context(closing(journal)))
+
+        def receive(index: tuple[int, int], results: list[list[bytes]]) -> None:
+            for journal, parts in zip(journals, results, strict=True):
+                if index not in journal.edges:
+                    journal.append(index, parts)
+
+        stacks = [(a if a.ndim == 3 else a[None]).rechunk((-1, *chunks)) for a in arrays]
+        encode = partial(_encode, [writer.encode for writer in writers])
+        done = set.intersection(*(set(journal.edges) for journal in journals))
+        stream(map_tiles(encode, stacks, name="encode"), receive, title="Writing", skip=done)
+        return {p: w.finish(j) for p, w, j in zip(rasters, writers, journals, strict=True)}
+
+
+def _resume(
+    path: Path, raster: xr.DataArray, chunks: Chunks
+) -> tuple[CogWriter | ZarrWriter, Journal]:
+    """Open what an earlier run left of this very raster, and drop what it left of any other."""
+    profile = _profile(raster)
+    key = tokenize(raster.data.name, raster.name, str(profile.nodata), chunks, __version__)
+    journal, store = (work_folder(path) / f"chunks-{key}.{kind}" for kind in ("log", "store"))
+    for entry in work_folder(path).glob("chunks-*"):
+        if entry not in (journal, store):
+            discard(entry)
+    if not is_zarr(path):
+        return CogWriter(path, profile, chunks), Journal(journal)
+    if not store.exists():
+        discard(journal)
+    writer = ZarrWriter(path, profile, raster, store)
+    if client := active_client():
+        client.run(writer.encode.check)
+    return writer, Journal(journal)
+
+
+def _encode(
+    encoders: Sequence[Callable], core: Window, tile: Window, *blocks: np.ndarray
+) -> list[list[bytes]]:
+    return [encode(core, block) for encode, block in zip(encoders, blocks, strict=True)]

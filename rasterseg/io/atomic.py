@@ -1,0 +1,255 @@
+"""Put outputs in place whole or not at all.
+
+Unfinished work lives in a folder `OUTPUT.partial` beside the output, so that the last step is
+a rename within one file system. One run at a time holds the folder's lock.
+"""
+
+import errno
+import os
+import shutil
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from rasterseg.errors import InputError
+
+PathLike = str | os.PathLike[str]
+RASTER_SUFFIXES = (".tif", ".tiff", ".zarr")
+_SIDECARS = (".aux.xml", ".ovr", ".msk", ".vat.dbf", "-wal", "-shm")
+_ZARR_GROUP = (".zgroup", "zarr.json")
+_ZARR_METADATA = (*_ZARR_GROUP, ".zarray", ".zattrs", ".zmetadata", "pam.aux.xml")
+_NOTE = "unfinished.txt"
+_SET_ASIDE = "replaced-store"
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_claimed: ContextVar[frozenset[Path]] = ContextVar("claimed", default=frozenset())
+
+
+class Unfinished(InputError):
+    """The run stopped for a reason that may pass, so its work is kept."""
+
+
+def is_zarr(path: PathLike) -> bool:
+    """Whether a path asks for a Zarr store."""
+    return Path(path).suffix.lower() == ".zarr"
+
+
+def work_folder(path: PathLike) -> Path:
+    """Where unfinished work on an output is kept. `claim` makes and removes it."""
+    path = Path(path)
+    return path.parent.resolve() / f"{path.name}.partial"
+
+
+def check_targets(
+    paths: Iterable[PathLike],
+    inputs: Iterable[PathLike] = (),
+    overwrite: bool = False,
+    *,
+    others: Iterable[PathLike] = (),
+) -> None:
+    """Raise `InputError` unless every output may be written.
+
+    Parameters
+    ----------
+    paths
+        Raster outputs, which must end in .tif, .tiff or .zarr.
+    inputs
+        What the run reads. It is never replaced, under any name.
+    overwrite
+        Whether an existing output may be replaced.
+    others
+        Further outputs, of any suffix.
+    """
+    rasters = list(paths)
+    sources = [Path(os.path.realpath(source)) for source in inputs if os.path.exists(source)]
+    seen = set()
+    for given in (*rasters, *others):
+        if "://" in str(given) or str(given).startswith("/vsi"):
+            raise InputError("an output cannot be a URL; write a local file and upload it")
+        path = Path(given)
+        if given in rasters and path.suffix.lower() not in RASTER_SUFFIXES:
+            raise InputError(f"{path}: a raster's name must end in .tif, .tiff or .zarr")
+        if (real := os.path.realpath(path)) in seen:
+            raise InputError(f"{path}: is named for two outputs; give each its own name")
+        seen.add(real)
+        with _reporting(path):
+            _check_inputs(path, sources)
+            _check_place(path, overwrite)
+
+
+def _check_inputs(path: Path, sources: list[Path]) -> None:
+    real = Path(os.path.realpath(path))
+    for source in sources:
+        if path.exists() and path.samefile(source):
+            raise InputError(f"{path}: is an input, which is never overwritten; use another name")
+        if source.is_relative_to(real) or source.is_relative_to(work_folder(path)):
+            raise InputError(f"{path}: writing it would remove the input {source}; rename it")
+        if real.is_relative_to(source) and _is_store(source):
+            raise InputError(f"{path}: lies inside the input {source}; write it elsewhere")
+
+
+def _check_place(path: Path, overwrite: bool) -> None:
+    if not path.parent.is_dir():
+        raise InputError(f"{path}: the folder {path.parent} does not exist; create it first")
+    if not os.access(path.parent, os.W_OK | os.X_OK):
+        raise InputError(f"{path}: the folder {path.parent} is not writable; write elsewhere")
+    if path.exists():
+        if is_zarr(path) and not _is_store(path):
+            raise InputError(f"{path}: exists and is not just a Zarr store; use another name")
+        if not is_zarr(path) and not path.is_file():
+            raise InputError(f"{path}: is a folder or a device; give the name of a file")
+        if not overwrite:
+            raise InputError(f"{path}: already exists; use --overwrite to replace it")
+    folder = work_folder(path)
+    if folder.exists() and not (folder / _NOTE).exists() and not _is_empty(folder):
+        raise InputError(f"{folder}: is in the way and was not made by rasterseg; move it")
+
+
+def _is_empty(folder: Path) -> bool:
+    return folder.is_dir() and not any(folder.iterdir())
+
+
+def _is_store(folder: Path) -> bool:
+    """Whether a folder is a Zarr group that holds nothing but arrays and groups."""
+    return any((folder / name).is_file() for name in _ZARR_GROUP) and all(
+        entry.name in _ZARR_METADATA or any((entry / name).is_file() for name in _ZARR_METADATA)
+        for entry in folder.iterdir()
+    )
+
+
+@contextmanager
+def claim(*paths: PathLike) -> Iterator[None]:
+    """Make and lock the work folders of some outputs for the length of the block.
+
+    They are removed on success and on bad input, and kept when the run is interrupted, fails
+    or fills the disk. Claims nest: the outermost one on a path does the removing.
+    """
+    with ExitStack() as stack:
+        for path in paths:
+            if work_folder(path) not in _claimed.get():
+                stack.enter_context(_holding(Path(path)))
+        with _reporting(*paths, only=_NO_ROOM):
+            yield
+
+
+@contextmanager
+def _holding(path: Path) -> Iterator[None]:
+    folder = work_folder(path)
+    lock = FileLock(folder / "lock", timeout=0)
+    with _reporting(path):
+        folder.mkdir(exist_ok=True)
+        (folder / _NOTE).write_text("Run the same command again to finish, or delete this folder.")
+        try:
+            lock.acquire()
+        except Timeout:
+            raise Unfinished(f"{path}: another run is writing it; wait for it to end") from None
+    token = _claimed.set(_claimed.get() | {folder})
+    keep = False
+    try:
+        _restore(path)
+        yield
+    except BaseException as error:
+        keep = isinstance(error, Unfinished) or not isinstance(error, InputError)
+        raise
+    finally:
+        _claimed.reset(token)
+        _restore(path)
+        if not keep:
+            _empty(folder)
+        lock.release()
+        if not keep:
+            _remove_if_free(folder)
+
+
+def _empty(folder: Path) -> None:
+    """The note goes last, so that a folder left half emptied is still known to be ours."""
+    for entry in folder.iterdir():
+        if entry.name not in ("lock", _NOTE):
+            discard(entry)
+
+
+def _remove_if_free(folder: Path) -> None:
+    try:
+        with FileLock(folder / "lock", timeout=0):
+            shutil.rmtree(folder, ignore_errors=True)
+    except Timeout:
+        return  # The next run has it already.
+
+
+def _restore(path: Path) -> None:
+    """Bring back a store that was set aside by a run stopped between its two renames."""
+    aside = work_folder(path) / _SET_ASIDE
+    if aside.exists() and not os.path.lexists(path):
+        aside.rename(path)
+
+
+def discard(path: Path) -> None:
+    """Delete a file or folder of unfinished work, if it is there."""
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        path.unlink(missing_ok=True)
+
+
+@contextmanager
+def _reporting(*paths: PathLike, only: tuple[int, ...] | None = None) -> Iterator[None]:
+    """Turn the system's refusals into one line."""
+    try:
+        yield
+    except OSError as error:
+        if only is not None and error.errno not in only:
+            raise
+        names = ", ".join(map(str, paths))
+        if error.errno in _NO_ROOM:
+            remedy = "make room and run the same command again to continue"
+            raise Unfinished(f"{names}: {os.strerror(error.errno)}; {remedy}") from error
+        raise Unfinished(f"{names}: cannot be written: {error.strerror or error}") from error
+
+
+def staging_path(path: PathLike) -> Path:
+    """A fresh name in a claimed work folder, for the file that will become `path`."""
+    staged = work_folder(path) / "staged"
+    discard(staged)
+    staged.mkdir()
+    return staged / Path(path).name
+
+
+def publish(staged: Mapping[Path, Path]) -> None:
+    """Rename finished files or stores, given as {output: staged}, along with their sidecars."""
+    for path, source in staged.items():
+        if source.is_file():
+            # Network file systems may report a full disk only now.
+            with _reporting(path), source.open("rb+") as file:
+                os.fsync(file.fileno())
+    for path, source in staged.items():
+        with _reporting(path):
+            for suffix in _SIDECARS:
+                Path(f"{path}{suffix}").unlink(missing_ok=True)
+                if os.path.exists(f"{source}{suffix}"):
+                    os.replace(f"{source}{suffix}", f"{path}{suffix}")
+            if source.is_dir() and os.path.lexists(path):
+                aside = work_folder(path) / _SET_ASIDE
+                discard(aside)
+                path.rename(aside)
+            source.replace(path)
+
+
+@contextmanager
+def replacing(
+    path: PathLike, *, inputs: Iterable[PathLike] = (), overwrite: bool = False
+) -> Iterator[Path]:
+    """Yield a temporary path of the same name, which becomes `path` if the block succeeds.
+
+    Examples
+    --------
+    >>> with replacing("model.json") as temporary:  # doctest: +SKIP
+    ...     temporary.write_text("{}")
+    """
+    check_targets((), inputs, overwrite, others=[path])
+    with claim(path):
+        check_targets((), inputs, overwrite, others=[path])  # Another run may just have ended.
+        staged = staging_path(path)
+        yield staged
+        publish({Path(path): staged})
