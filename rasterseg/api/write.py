@@ -206,8 +206,9 @@ def _resume(
             discard(entry)
     if not is_zarr(path):
         return CogWriter(path, profile, chunks), Journal(journal)
-    if not store.exists():
-        discard(journal)
+    if not ZarrWriter.can_continue(raster, store):
+        discard(journal)  # first, or it could outlive the chunks that it vouches for
+        discard(store)
     writer = ZarrWriter(path, profile, raster, store)
     if client := active_client():
         client.run(writer.encode.check)

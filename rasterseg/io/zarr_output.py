@@ -1,6 +1,6 @@
 """Zarr stores, filled by the workers themselves.
 
-The format is Zarr 2, which every GDAL since 3.4 reads, with CF georeferencing for rioxarray.
+The format is Zarr 2, which more versions of GDAL read than Zarr 3.
 """
 
 from dataclasses import dataclass
@@ -48,6 +48,8 @@ class _Filler:
     def __call__(self, core: Window, block: np.ndarray) -> list[bytes]:
         self.check()
         array = require_zarr(self.path).open_array(self.array, mode="r+", zarr_format=2)
+        # Without a fill value, a chunk that was left out could read as anything.
+        array = array.with_config({"write_empty_chunks": array.fill_value is None})
         array[core.slices] = block if array.ndim == 3 else block[0]
         return []
 
@@ -59,8 +61,7 @@ class ZarrWriter:
         self.profile, self.like, self.store = profile, like, store
         self.zarr = require_zarr(path)
         self.encode = _Filler(path, store / str(like.name))
-        if not (self.encode.array / ".zarray").is_file():
-            discard(store)
+        if not store.exists():
             self.zarr.open_group(store, mode="w", zarr_format=2).create_array(
                 like.name,
                 shape=like.shape,
@@ -68,9 +69,12 @@ class ZarrWriter:
                 chunks=(*like.shape[:-2], *(min(n, STORE_CHUNK) for n in like.shape[-2:])),
                 fill_value=profile.nodata,
                 compressors=_COMPRESSOR,
-                # Without a fill value, a chunk that was left out would read as anything.
-                config={"write_empty_chunks": True},
             )
+
+    @staticmethod
+    def can_continue(like: xr.DataArray, store: Path) -> bool:
+        """Whether an earlier run left a store that is ready to be filled."""
+        return (store / str(like.name) / ".zarray").is_file()
 
     def finish(self, journal: Journal) -> Path:
         """Add coordinates and attributes, and return the store's path."""

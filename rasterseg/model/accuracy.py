@@ -1,0 +1,152 @@
+"""How well a map agrees with a reference: counts on one tile, and the measures they give.
+
+Every sum is of integers, so that it is the same for any chunks, added in any order.
+"""
+
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+BOUNDARY_REACH = 2
+CALIBRATION_BINS = 15
+_UNIT = 2**24  # Probabilities are summed as multiples of float32's precision.
+_Z_95 = 1.96
+
+
+class Estimate(msgspec.Struct, frozen=True):
+    """A value, give or take `margin` with 95 % confidence if the sample can tell."""
+
+    value: float
+    margin: float | None
+
+
+class ReliabilityBin(msgspec.Struct, frozen=True):
+    """The pixels whose largest probability is above `low` and at most `high`."""
+
+    low: float
+    high: float
+    pixels: int
+    confidence: float | None
+    accuracy: float | None
+
+
+class Calibration(msgspec.Struct, frozen=True):
+    """Whether probabilities mean what they say."""
+
+    pixels: int
+    expected_error: float  # mean gap between the confidence and accuracy of a pixel's bin
+    brier: float  # mean squared distance to the truth, summed over classes: 0 to 2
+    reliability: tuple[ReliabilityBin, ...]
+
+
+class CalibrationSums(NamedTuple):
+    """Per bin of confidence; the last two in multiples of `_UNIT`."""
+
+    pixels: np.ndarray
+    correct: np.ndarray
+    confidence: np.ndarray
+    squared_error: np.ndarray
+
+
+def ratio(part: float, whole: float) -> float | None:
+    """A share, or None where there is nothing to share."""
+    return float(part / whole) if whole else None
+
+
+def cross_table(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
+    """How many pixels have each pair of indices."""
+    pairs = rows.astype(np.intp) * shape[1] + columns
+    return np.bincount(pairs.ravel(), minlength=shape[0] * shape[1]).reshape(shape)
+
+
+def near_boundary(classes: np.ndarray, count: int) -> np.ndarray:
+    """Where another class lies within `BOUNDARY_REACH` rows and columns.
+
+    Indices from `count` up are not classes, so the edge of the labelled ground is no boundary.
+    """
+    lowest = _around(classes, np.minimum)
+    highest = _around(classes * (classes < count), np.maximum)
+    return (classes < count) & (lowest != highest)
+
+
+def _around(values: np.ndarray, pick: np.ufunc) -> np.ndarray:
+    """The extreme of each pixel's square; SciPy's filters take ten times as long on bytes."""
+    for _axis in range(2):
+        source, values = values, values.copy(order="K")
+        for step in range(1, BOUNDARY_REACH + 1):
+            pick(values[step:], source[:-step], out=values[step:])
+            pick(values[:-step], source[step:], out=values[:-step])
+        values = values.T
+    return values
+
+
+def calibration_sums(probabilities: np.ndarray, truth: np.ndarray) -> CalibrationSums:
+    """Sums over (class, pixel) probabilities; `truth` is a row, or -1 for a class with none."""
+    confidence = probabilities.max(axis=0).astype(np.float64)
+    squared_error = (truth < 0).astype(np.float64)
+    for index, plane in enumerate(probabilities):
+        squared_error += np.square(plane - (truth == index), dtype=np.float64)
+    bins = np.clip(np.ceil(confidence * CALIBRATION_BINS) - 1, 0, CALIBRATION_BINS - 1)
+
+    def per_bin(weights: np.ndarray | None) -> np.ndarray:
+        return np.bincount(bins.astype(np.intp), weights, CALIBRATION_BINS).astype(np.int64)
+
+    return CalibrationSums(
+        per_bin(None),
+        per_bin(probabilities.argmax(axis=0) == truth),
+        per_bin(np.rint(confidence * _UNIT)),
+        per_bin(np.rint(squared_error * _UNIT)),
+    )
+
+
+def calibration_of(sums: CalibrationSums) -> Calibration | None:
+    """The measures of calibration, if any pixel was counted."""
+    total = int(sums.pixels.sum())
+    if not total:
+        return None
+    confidence = sums.confidence / _UNIT
+    bins = tuple(
+        ReliabilityBin(
+            index / CALIBRATION_BINS,
+            (index + 1) / CALIBRATION_BINS,
+            int(pixels),
+            ratio(confidence[index], pixels),
+            ratio(sums.correct[index], pixels),
+        )
+        for index, pixels in enumerate(sums.pixels)
+    )
+    gap = np.abs(confidence - sums.correct).sum()
+    brier = sums.squared_error.sum() / _UNIT
+    return Calibration(total, float(gap / total), float(brier / total), bins)
+
+
+def stratified_estimates(
+    confusion: np.ndarray, mapped: np.ndarray
+) -> tuple[Estimate, list[Estimate]]:
+    """The overall accuracy and each class's share of the area, corrected for the map's errors.
+
+    These are the stratified estimators of Olofsson et al. (2014), Remote Sensing of Environment
+    148: with W the mapped shares and q the share of stratum i's n samples that are truly class k,
+    the class's share is sum_i W q, with variance sum_i W² q (1 - q) / (n - 1).
+
+    Parameters
+    ----------
+    confusion
+        Sample counts, with reference classes in rows and map classes in columns.
+    mapped
+        The area of each map class, in any unit. Every class with some must have a sample.
+    """
+    strata = mapped > 0
+    weights = mapped[strata] / mapped.sum()
+    samples = confusion.sum(axis=0)[strata]
+
+    def estimate(hits: np.ndarray) -> Estimate:
+        shares = hits[strata] / samples
+        value = float(np.sum(weights * shares))
+        if samples.min() < 2:
+            return Estimate(value, None)
+        variance = np.sum(weights**2 * shares * (1 - shares) / (samples - 1))
+        return Estimate(value, _Z_95 * float(np.sqrt(variance)))
+
+    return estimate(confusion.diagonal()), [estimate(row) for row in confusion]
