@@ -1,9 +1,18 @@
 """Where the pixels of a raster lie."""
 
 from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
 
+import numpy as np
 from affine import Affine
 from rasterio.crs import CRS
+
+from rasterseg.window import Window
+
+EARTH_RADIUS = 6_371_008.8
+# In pixels. Programs round the same grid's origin differently, by far less than this.
+_ALIGNED = 1e-3
 
 
 @dataclass(frozen=True)
@@ -13,3 +22,95 @@ class Grid:
     shape: tuple[int, int]
     transform: Affine
     crs: CRS | None
+
+    @property
+    def georeferenced(self) -> bool:
+        return self.crs is not None or not self.transform.is_identity
+
+    @property
+    def pixel_metres(self) -> float:
+        """The nominal side of a pixel, taken in the middle of the grid."""
+        area = abs(self.transform.determinant)
+        if self.crs is None:
+            return area**0.5
+        unit = self.crs.units_factor[1]
+        if not self.crs.is_geographic:
+            return area**0.5 * unit
+        return float(abs(area * np.cos(self.centre[1] * unit)) ** 0.5 * unit * EARTH_RADIUS)
+
+    @property
+    def centre(self) -> tuple[float, float]:
+        return apply(self.transform, self.shape[1] / 2, self.shape[0] / 2)
+
+    def part(self, window: Window) -> "Grid":
+        """The grid of a window."""
+        shift = Affine.translation(window.left, window.top)
+        return Grid(window.shape, compose(self.transform, shift), self.crs)
+
+    def offset_in(self, other: "Grid") -> tuple[int, int] | None:
+        """The row and column of our first pixel in `other`, if the grids' pixels coincide."""
+        if self.crs is not None and other.crs is not None and self.crs != other.crs:
+            return None
+        corners = np.array([[0, self.shape[0], 0], [0, 0, self.shape[1]]])
+        shifts = np.array(self.locate_in(other, *corners)) - corners
+        whole = np.round(shifts[:, :1])
+        if np.abs(shifts - whole).max() > _ALIGNED:
+            return None
+        return int(whole[0, 0]), int(whole[1, 0])
+
+    def locate_in(self, other: "Grid", rows: Any, columns: Any) -> tuple[np.ndarray, np.ndarray]:
+        """Positions on this grid as rows and columns of `other`; NaN where there are none."""
+        x, y = apply(self.transform, columns, rows)
+        columns, rows = apply(~other.transform, *other.project(x, y, self.crs))
+        return rows, columns
+
+    def project(self, x: Any, y: Any, crs: CRS | None) -> tuple[np.ndarray, np.ndarray]:
+        """Coordinates in `crs` as coordinates in ours. A missing CRS is taken to be the other."""
+        if crs is not None and self.crs is not None and crs != self.crs:
+            x, y = _transformer(crs.to_wkt(), self.crs.to_wkt()).transform(x, y)
+            known = np.isfinite(x) & np.isfinite(y)
+            x, y = np.where(known, x, np.nan), np.where(known, y, np.nan)
+        if self.crs is not None and self.crs.is_geographic and self.crs.units_factor[0] == "degree":
+            # Some grids run from 0 to 360, or across the antimeridian.
+            x = x - 360 * np.round((x - self.centre[0]) / 360)
+        return x, y
+
+    def overlaps(self, other: "Grid") -> bool:
+        """Whether the grids share ground."""
+        return self._reaches(other) or other._reaches(self)
+
+    def _reaches(self, other: "Grid") -> bool:
+        samples = (np.linspace(0.5, length - 0.5, 33) for length in self.shape)
+        rows, columns = self.locate_in(other, *np.meshgrid(*samples))
+        inside = (rows > 0) & (rows < other.shape[0]) & (columns > 0) & (columns < other.shape[1])
+        return bool(inside.any())
+
+    def window_of(self, bounds: tuple[float, float, float, float]) -> Window:
+        """The pixels that touch (left, bottom, right, top), given in the grid's CRS."""
+        columns, rows = apply(~self.transform, *np.meshgrid(bounds[::2], bounds[1::2]))
+        edges = (
+            int(edge)
+            for axis in (rows, columns)
+            for edge in (np.floor(axis.min() + _ALIGNED), np.ceil(axis.max() - _ALIGNED))
+        )
+        return Window(*edges) & Window.of(self.shape)
+
+
+def apply(transform: Affine, x: Any, y: Any) -> tuple[Any, Any]:
+    """Transform points. Affine's own operator is `*` in version 2 and `@` in version 3."""
+    a, b, c, d, e, f = transform[:6]
+    return a * x + b * y + c, d * x + e * y + f
+
+
+def compose(outer: Affine, inner: Affine) -> Affine:
+    """The transform that applies `inner`, then `outer`."""
+    return Affine(
+        *(np.reshape(outer[:9], (3, 3)) @ np.reshape(inner[:9], (3, 3)))[:2].ravel().tolist()
+    )
+
+
+@lru_cache(maxsize=32)
+def _transformer(source: str, target: str) -> Any:
+    from pyproj import Transformer
+
+    return Transformer.from_crs(source, target, always_xy=True)

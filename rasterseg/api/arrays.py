@@ -1,33 +1,34 @@
 """How rasters look in xarray: the conventions that every public function shares.
 
 A scene is (band, y, x), with unique text names on `band` and a boolean coordinate `derived` for
-bands that never make a pixel observed, such as elevation. A missing value is NaN, or `.rio.nodata`
+bands that never make a pixel observed, such as elevation. The boolean coordinate `named` is
+false where a name only tells a band's position. A missing value is NaN, or `.rio.nodata`
 in an integer array. Labels are (y, x) and carry their legend in attributes. Probabilities are
 (class, y, x) float32, with names on `class` and the same attributes.
 """
 
 from typing import Any
 
-import rioxarray.rioxarray
+import numpy as np
 import xarray as xr
 
 from rasterseg.grid import Grid
-from rasterseg.legend import Legend, MapClass
+from rasterseg.io.xarrays import grid_of, legend_of
+from rasterseg.legend import Legend
 
-
-def grid_of(array: xr.DataArray) -> Grid:
-    """The grid of a raster."""
-    return Grid(array.rio.shape, array.rio.transform(), array.rio.crs)
+__all__ = ["grid_of", "legend_attributes", "legend_of", "on_grid"]
 
 
 def on_grid(
     data: Any, grid: Grid, *, nodata: float | None = None, **layers: list[str]
 ) -> xr.DataArray:
     """Georeference (y, x) data, or (layer, y, x) data given as in `band=["red", "nir"]`."""
-    rows, columns = grid.shape
-    coords = rioxarray.rioxarray.affine_to_coords(grid.transform, columns, rows)
-    if grid.transform.b or grid.transform.d:
-        coords = {}  # A rotated grid would need two coordinates per pixel.
+    rows, columns = (np.arange(length) + 0.5 for length in grid.shape)
+    a, b, c, d, e, f = grid.transform[:6]
+    coords: dict[str, Any] = {"y": rows * e + f, "x": columns * a + c}
+    if b or d:
+        # A rotated grid would need two coordinates per pixel. These let `grid_of` place a slice.
+        coords = {"row": ("y", rows), "column": ("x", columns)}
     array = xr.DataArray(data, dims=(*layers, "y", "x"), coords={**layers, **coords})
     array.rio.write_transform(grid.transform, inplace=True)
     if grid.crs is not None:
@@ -42,14 +43,3 @@ def legend_attributes(legend: Legend) -> dict[str, list]:
         "class_names": [entry.name for entry in legend],
         "class_colors": [entry.color or "" for entry in legend],
     }
-
-
-def legend_of(array: xr.DataArray) -> Legend | None:
-    """The legend of labels or probabilities, if they carry one."""
-    if "class_values" not in array.attrs:
-        return None
-    columns = (array.attrs[f"class_{part}"] for part in ("values", "names", "colors"))
-    return tuple(
-        MapClass(int(value), str(name), str(color) or None)
-        for value, name, color in zip(*columns, strict=True)
-    )

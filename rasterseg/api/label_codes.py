@@ -1,0 +1,104 @@
+"""What raster and vector labels share: names, sets of classes, and the count of each value."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+from functools import partial
+
+import dask.array as da
+import numpy as np
+
+from rasterseg.chunked.execute import stream
+from rasterseg.chunked.halo import map_tiles
+from rasterseg.errors import InputError
+from rasterseg.labelling import BLOCK, MAX_CLASSES
+from rasterseg.legend import MapClass
+from rasterseg.window import Window
+
+# Classes, sets of classes, and the values that mean no label.
+MAX_VALUES = 250
+
+
+def tidy(name: object) -> str:
+    """A name in one spelling of its accents and spaces."""
+    return " ".join(unicodedata.normalize("NFC", str(name)).replace("\ufeff", "").split())
+
+
+def name_key(name: object) -> str:
+    """What is left of a name without its case and spaces, by which names are matched."""
+    return tidy(name).casefold().replace(" ", "")
+
+
+def members(label: str) -> list[str]:
+    """The names in a label such as "glacier|lake"."""
+    return [tidy(part) for part in label.split("|") if part.strip()]
+
+
+def whole_number(text: str) -> int | None:
+    """The integer that a text spells, also as in "3.0", or None."""
+    match = re.fullmatch(r"([+-]?\d{1,18})(\.0*)?", text)
+    return int(match[1]) if match else None
+
+
+def classes_by_name(
+    names: Iterable[str], known: Sequence[MapClass], taken: Iterable[int] = ()
+) -> dict[str, MapClass]:
+    """The class of each name's key: one that is known, or a new one numbered in sorted order."""
+    classes = {name_key(entry.name): entry for entry in known}
+    used = {*taken, *(entry.value for entry in known)}
+    value = 1
+    # Of several spellings the last in sorted order stands, which is lower case if there is one.
+    for key, name in sorted({name_key(name): name for name in sorted(set(names))}.items()):
+        if key not in classes:
+            while value in used:
+                value += 1
+            classes[key] = MapClass(value, name)
+            used.add(value)
+    return classes
+
+
+def too_many_classes(source: str) -> InputError:
+    return InputError(
+        f"{source}: has more than {MAX_CLASSES} classes, the limit; "
+        "check that it holds classes and not measurements or ids"
+    )
+
+
+def count_values(values: da.Array, source: str) -> dict[float, np.ndarray]:
+    """Pixels of each value but NaN in each block, from one pass over a (y, x) raster."""
+    shape = tuple(-(-length // BLOCK) for length in values.shape)
+    counts: dict[float, np.ndarray] = {}
+
+    def add(_: object, cells: list[tuple[int, int, list, list]]) -> None:
+        for row, column, found, pixels in cells:
+            for value, count in zip(found, pixels, strict=True):
+                if value not in counts:
+                    counts[value] = np.zeros(shape, np.int32)
+                counts[value][row, column] += count
+            if len(counts) > MAX_VALUES:
+                raise too_many_classes(source)
+
+    stream(map_tiles(partial(_count_cells, source), [values], name="count"), add, title="Labels")
+    return dict(sorted(counts.items()))
+
+
+def _count_cells(source: str, core: Window, _: Window, block: np.ndarray) -> list:
+    cells = []
+    for cell in core.cells(BLOCK):
+        flat = block[cell.within(core)].ravel()
+        # Labels come in runs, and counting runs is many times faster than counting pixels.
+        bits = flat.view(f"u{flat.itemsize}")
+        changes = np.flatnonzero(bits[1:] != bits[:-1])
+        if len(changes):
+            ends = np.concatenate(([-1], changes, [flat.size - 1]))
+            found, which = np.unique(flat[ends[1:]], return_inverse=True)
+            pixels = np.bincount(which, ends[1:] - ends[:-1]).astype(int)
+        else:
+            found, pixels = flat[:1], np.array([flat.size])
+        if len(found) > MAX_VALUES:
+            raise too_many_classes(source)
+        known = found == found
+        cells.append(
+            (cell.top // BLOCK, cell.left // BLOCK, found[known].tolist(), pixels[known].tolist())
+        )
+    return cells

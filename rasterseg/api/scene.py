@@ -1,0 +1,267 @@
+"""Scenes: the bands of one acquisition, lazily on one grid."""
+
+import datetime
+import logging
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import dask.array as da
+import numpy as np
+import xarray as xr
+from dask.base import tokenize
+from numpy.typing import DTypeLike
+
+from rasterseg.api.adapt import as_scene, scene_array
+from rasterseg.chunked.windows import from_reader, plan_reading, read_windows
+from rasterseg.errors import InputError
+from rasterseg.grid import Grid
+from rasterseg.io.bands import Band, bands_of, check_size, storable
+from rasterseg.io.fill import with_fill_declared
+from rasterseg.io.naming import unique_names
+from rasterseg.io.reader import band_reader
+from rasterseg.io.sources import Source, redacted
+from rasterseg.io.xarrays import grid_of
+
+__all__ = ["as_scene", "open_scene", "read_windows", "scene_from_bands"]
+
+log = logging.getLogger(__name__)
+
+Bounds = tuple[float, float, float, float]
+_FOOT = 0.3048
+# In metres. A DEM's numbers beyond these are voids that it does not declare, such as -9999.
+_LAND_HEIGHTS = (-990, 9900)
+
+
+def open_scene(
+    images: Source | Sequence[Source],
+    *,
+    dem: Source | None = None,
+    bands: Sequence[int | str] | None = None,
+    nodata: float | str | None = None,
+    mask: Source | None = None,
+    grid: Source | xr.DataArray | Grid | None = None,
+    bounds: Bounds | None = None,
+    date: str | datetime.date | None = None,
+    stack: bool = False,
+) -> xr.DataArray:
+    """Open the bands of one acquisition as a lazy (band, y, x) array.
+
+    Parameters
+    ----------
+    images
+        Paths or URLs of rasters, in any CRS and resolution.
+    dem
+        Heights, added as the bands "elevation" (metres) and "slope" (degrees).
+    bands
+        The image bands to keep, by name or by number from 1, counted across the files.
+    nodata
+        The stored number that marks missing pixels, in place of what the images declare or show.
+        "none" says that there is no such number.
+    mask
+        A raster that is not zero on ground to leave out.
+    grid
+        A raster whose grid to use. By default, that of the finest image.
+    bounds
+        (left, bottom, right, top) in the grid's CRS: the part to keep.
+    date
+        The ISO date of the acquisition, in place of what metadata and file names show.
+    stack
+        Whether to accept files of different dates.
+
+    Returns
+    -------
+    xarray.DataArray
+        The files' own integers, with `.rio.nodata`, if all bands share both and need no
+        resampling, mask or scale. Otherwise float32, with NaN where a value is missing.
+
+    Examples
+    --------
+    >>> scene = open_scene(["vnir.tif", "tir.tif"], dem="dem.tif")  # doctest: +SKIP
+    """
+    paths = [images] if isinstance(images, str | os.PathLike) else list(images)
+    if not paths:
+        raise InputError("no image was given; name at least one raster")
+    found = _with_nodata([band for path in paths for band in bands_of(path)], nodata)
+    if stack:
+        found = _named_by_date(found)
+    names, named = unique_names([band.name for band in found])
+    kept = _selected(names, bands)
+    chosen = [found[i] for i in kept]
+    day = _date(chosen, date, stack)
+    terrain = [] if dem is None else terrain_bands(dem)
+    sources = [redacted(path) for path in (*paths, dem, mask) if path is not None]
+    # The DEM keeps its names if an image has the same.
+    names = unique_names([*(band.name for band in terrain), *(names[i] for i in kept)])[0]
+    scene = scene_from_bands(
+        [*chosen, *terrain],
+        target_grid(chosen, grid, bounds),
+        masks=[] if mask is None else [single_band(mask, "a mask")],
+        names=names[len(terrain) :] + names[: len(terrain)],
+        named=[named[i] for i in kept] + [True] * len(terrain),
+    )
+    scene.attrs.update({"sources": sources} | ({"date": day} if day else {}))
+    return scene
+
+
+def scene_from_bands(
+    bands: Sequence[Band],
+    grid: Grid,
+    *,
+    masks: Sequence[Band] = (),
+    names: Sequence[str] | None = None,
+    named: Sequence[bool] | None = None,
+) -> xr.DataArray:
+    """A scene from band records. Where a mask is not zero, the bands not derived are missing."""
+    data, nodata = read_lazily(bands, grid, masks)
+    if names is None or named is None:
+        names, named = unique_names([band.name for band in bands])
+    return scene_array(data, grid, nodata, names, named, [band.derived for band in bands])
+
+
+def read_lazily(
+    bands: Sequence[Band], grid: Grid, masks: Sequence[Band] = (), floats: DTypeLike = np.float32
+) -> tuple[da.Array, float | None]:
+    """Bands on a grid as (band, y, x), and the integer that marks missing pixels, if one does."""
+    check_size(redacted(bands[0].path), len(bands), grid.shape)
+    reader = band_reader(bands, grid, masks, floats)
+    striped = 2 * sum(band.striped and not band.derived for band in bands) >= len(bands)
+    chunks = plan_reading(grid.shape, len(bands) * reader.dtype.itemsize, striped=striped)
+    token = tokenize(
+        [_identity(band) for band in (*bands, *masks)],
+        _describe(grid),
+        len(masks),
+        reader.dtype.name,
+    )
+    return from_reader(reader, ((len(bands),), *chunks), reader.dtype, token=token), reader.nodata
+
+
+def single_band(source: Source, role: str) -> Band:
+    """The band of a raster that must have just one."""
+    bands = bands_of(source)
+    if len(bands) > 1:
+        raise InputError(
+            f"{redacted(source)}: has {len(bands)} bands, but {role} has one; check the file"
+        )
+    return bands[0]
+
+
+def terrain_bands(dem: Source) -> list[Band]:
+    """Elevation in metres and slope in degrees, from the first band of a DEM."""
+    band = bands_of(dem)[0]
+    crs = band.grid.crs
+    if (band.unit or "").lower().endswith(("ft", "foot", "feet")):
+        band = replace(band, scale=band.scale * _FOOT, offset=band.offset * _FOOT)
+    elif band.unit is None and crs is not None and "foot" in crs.units_factor[0].lower():
+        log.warning("%s: its grid is in feet, but heights are taken as metres", redacted(dem))
+    low, high = sorted((height - band.offset) / band.scale for height in _LAND_HEIGHTS)
+    # Only the lower end: heights in undeclared feet or centimetres still separate classes.
+    valid = (low, np.inf) if band.scale > 0 else (-np.inf, high)
+    elevation = replace(band, name="elevation", derived=True, valid=valid, date=None)
+    return [elevation, replace(elevation, name="slope", slope=True)]
+
+
+def target_grid(
+    bands: Sequence[Band], like: Source | xr.DataArray | Grid | None, bounds: Bounds | None
+) -> Grid:
+    """The grid of `like` or else of the finest band, cut to `bounds`."""
+    if like is None:
+        grids = [band.grid for band in bands]
+        grids = [grid for grid in grids if grid.georeferenced] or grids
+        finest = min(grid.pixel_metres for grid in grids)
+        # Sizes in different CRSs are never quite equal, and the first file should win a tie.
+        grid = next(grid for grid in grids if grid.pixel_metres <= 1.02 * finest)
+    elif isinstance(like, xr.DataArray):
+        grid = grid_of(as_scene(like))
+    else:
+        grid = like if isinstance(like, Grid) else bands_of(like)[0].grid
+    if bounds is None:
+        return grid
+    ordered = len(bounds) == 4 and bounds[0] < bounds[2] and bounds[1] < bounds[3]
+    if not (ordered and np.isfinite(bounds).all()):
+        raise InputError(f"bounds {tuple(bounds)}: give left, bottom, right and top, in that order")
+    window = grid.window_of(bounds)
+    if 0 in window.shape:
+        raise InputError(
+            f"bounds {tuple(bounds)}: lie off the scene, whose centre is "
+            f"{grid.centre[0]:.7g}, {grid.centre[1]:.7g}; give them in the scene's CRS"
+        )
+    return grid.part(window)
+
+
+def number_or_none(value: float | str, option: str) -> float | None:
+    """The value of an option that takes a number or "none"."""
+    if str(value).strip().lower() == "none":
+        return None
+    try:
+        return float(value)
+    except ValueError:
+        raise InputError(f"{option} {value!r}: give a number, or none") from None
+
+
+def _with_nodata(bands: list[Band], nodata: float | str | None) -> list[Band]:
+    if nodata is None:
+        return with_fill_declared(bands)
+    value = number_or_none(nodata, "--nodata")
+    result = [replace(band, nodata=storable(value, band.dtype)) for band in bands]
+    if value is not None and np.isfinite(value) and all(band.nodata is None for band in result):
+        log.warning("no %s pixel can hold the nodata value %g", bands[0].dtype, value)
+    return result
+
+
+def _named_by_date(bands: list[Band]) -> list[Band]:
+    names = [band.name for band in bands]
+    return [
+        replace(band, name=f"{band.name}_{band.date}")
+        if band.name and band.date and names.count(band.name) > 1
+        else band
+        for band in bands
+    ]
+
+
+def _selected(names: list[str], wanted: Sequence[int | str] | None) -> list[int]:
+    if wanted is None:
+        return list(range(len(names)))
+    if isinstance(wanted, str | int):
+        wanted = str(wanted).split(",")
+    known = {str(i + 1): i for i in range(len(names))}
+    known |= {name.casefold(): i for i, name in enumerate(names)}
+    known |= {name: i for i, name in enumerate(names)}
+    positions = []
+    for text in (str(item).strip() for item in wanted):
+        position = known.get(text, known.get(text.casefold()))
+        if position is None:
+            listed = ", ".join(names[:20]) + (", ..." if len(names) > 20 else "")
+            raise InputError(
+                f"there is no band {text!r}; give 1 to {len(names)}, or one of {listed}"
+            )
+        positions.append(position)
+    if not positions or len(set(positions)) < len(positions):
+        raise InputError(f"bands {list(wanted)}: name at least one band, and each only once")
+    return positions
+
+
+def _date(bands: list[Band], given: str | datetime.date | None, stack: bool) -> str | None:
+    shown = {band.date: redacted(band.path) for band in bands if band.date}
+    if len(shown) > 1 and not stack:
+        (first, first_path), (second, second_path), *_ = shown.items()
+        raise InputError(
+            f"{second_path}: is from {second}, but {first_path} is from {first}; "
+            "give the bands of one acquisition, or use --stack to classify them together"
+        )
+    if given is None:
+        return next(iter(shown)) if len(shown) == 1 else None
+    try:
+        return datetime.datetime.fromisoformat(str(given)).date().isoformat()
+    except ValueError:
+        raise InputError(f"date {given!r}: write it as YYYY-MM-DD") from None
+
+
+def _identity(band: Band) -> dict[str, Any]:
+    """What decides a band's values. A signed URL's query changes while the file does not."""
+    return vars(band) | {"path": redacted(band.path), "grid": _describe(band.grid)}
+
+
+def _describe(grid: Grid) -> str:
+    return f"{grid.shape} {grid.transform[:6]} {grid.crs and grid.crs.to_wkt()}"

@@ -1,0 +1,167 @@
+"""Dask arrays that remember how to read any window, so that a sample need not decode chunks."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import accumulate, pairwise, product
+from typing import Any
+
+import dask
+import dask.array as da
+import numpy as np
+from dask.base import tokenize
+from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
+from dask.task_spec import Task
+from numpy.typing import DTypeLike
+
+from rasterseg.chunked.plan import CELL, chunk_side, plan_chunks, split, whole_cells
+from rasterseg.chunked.resources import active_client, thread_count
+from rasterseg.window import Window
+
+Chunks = tuple[tuple[int, ...], ...]
+# Returns (y, x) or (band, y, x). It may have a method `narrowed(window)`, giving a reader that
+# is good for that window alone and cheaper to send to a worker.
+Reader = Callable[[Window], np.ndarray]
+
+
+class _ReaderLayer(MaterializedLayer):
+    reader: Reader
+    token: str
+
+
+def from_reader(reader: Reader, chunks: Chunks, dtype: DTypeLike, *, token: str) -> da.Array:
+    """A lazy array with one task per chunk. `token` must identify the values that are read."""
+    name = f"read-{tokenize(token, chunks)}"
+    leading = (0,) * (len(chunks) - 2)
+    rows, columns = (enumerate(pairwise(accumulate(axis, initial=0))) for axis in chunks[-2:])
+    tasks = {}
+    for (row, along_y), (column, along_x) in product(rows, columns):
+        key, window = (name, *leading, row, column), Window(*along_y, *along_x)
+        tasks[key] = Task(key, _narrowed(reader, window), window)
+    layer = _ReaderLayer(tasks)
+    layer.reader, layer.token = reader, token
+    graph = HighLevelGraph({name: layer}, {name: set()})
+    return da.Array(graph, name, chunks, meta=np.empty((0,) * len(chunks), dtype))
+
+
+def read_windows(array: da.Array, windows: Sequence[Window]) -> list[np.ndarray]:
+    """Read small windows in parallel. Each is cut at the raster's edge.
+
+    Only the windows are decoded if the array comes from `from_reader`, directly or through the
+    functions of this module. Any other array computes the chunks that they touch.
+    """
+    windows = [window & Window.of(array.shape) for window in windows]
+    parts: list[Any]
+    if layer := _reader_layer(array):
+        parts = [dask.delayed(_Read(_narrowed(layer.reader, w), w), pure=False)() for w in windows]
+    else:
+        # A view would keep its whole chunk alive.
+        parts = [array[w.slices].map_blocks(np.array, meta=array._meta) for w in windows]
+    options: dict[str, Any] = {"scheduler": "threads", "num_workers": thread_count()}
+    return list(dask.compute(*parts, **({} if active_client() else options)))
+
+
+def rechunked(array: da.Array, chunks: Chunks) -> da.Array:
+    """The array in other (y, x) chunks and one block of bands, read afresh where it can be."""
+    chunks = (*((length,) for length in array.shape[:-2]), *chunks)
+    if array.chunks == chunks:
+        return array
+    if layer := _reader_layer(array):
+        return from_reader(layer.reader, chunks, array.dtype, token=layer.token)
+    return array.rechunk(chunks)
+
+
+def map_pixels(
+    function: Callable[[np.ndarray], np.ndarray],
+    array: da.Array,
+    dtype: DTypeLike,
+    layers: int | None = None,
+    *,
+    name: str = "pixels",
+) -> da.Array:
+    """Apply a function that treats each pixel alone, and returns (y, x) or (layers, y, x)."""
+    chunks = (*(() if layers is None else ((layers,),)), *array.chunks[-2:])
+    if layer := _reader_layer(array):
+        token = tokenize(layer.token, function)
+        return from_reader(_Mapped(function, layer.reader), chunks, dtype, token=token)
+    return rechunked(array, array.chunks[-2:]).map_blocks(
+        function,
+        name=f"{name}-{tokenize(array.name, function)}",
+        chunks=chunks,
+        drop_axis=[0] if array.ndim > len(chunks) else None,
+        new_axis=[0] if array.ndim < len(chunks) else None,
+        meta=np.empty((0,) * len(chunks), dtype),
+    )
+
+
+def select_bands(array: da.Array, positions: Sequence[int]) -> da.Array:
+    """`array[positions]` in one block of bands, still able to read windows."""
+    if list(positions) == list(range(array.shape[0])):
+        return array
+    return map_pixels(_Select(tuple(positions)), array, array.dtype, len(positions))
+
+
+def reads_windows(array: da.Array) -> bool:
+    """Whether windows of the array can be read without their chunks."""
+    return _reader_layer(array) is not None
+
+
+def plan_reading(shape: tuple[int, int], bytes_per_pixel: int, *, striped: bool) -> Chunks:
+    """Chunks for a file. Each column of chunks decodes a strip anew, so strips get wide ones."""
+    side = chunk_side(bytes_per_pixel)
+    if not striped or shape[1] < 2 * side or dask.config.get("rasterseg.chunk", None):
+        return plan_chunks(shape, bytes_per_pixel)
+    # Below two cells, a chunk's halo would cost more than decoding does.
+    height = min(side, max(2 * CELL, side**2 // shape[1] // CELL * CELL))
+    columns = -(-shape[1] * height // (2 * side**2))
+    return split(shape[0], height), split(shape[1], whole_cells(-(-shape[1] // columns)))
+
+
+def sample_windows(shape: tuple[int, ...], side: int, per_axis: int) -> list[Window]:
+    """Small windows spread evenly from corner to corner, whatever the chunks."""
+    tops, lefts = (
+        np.linspace(0, max(0, length - side), min(per_axis, -(-length // side)))
+        .astype(int)
+        .tolist()
+        for length in shape[-2:]
+    )
+    whole = Window.of(shape)
+    return [Window(top, top + side, left, left + side) & whole for top in tops for left in lefts]
+
+
+def _reader_layer(array: da.Array) -> _ReaderLayer | None:
+    layer = array.dask.layers.get(array.name)
+    return layer if isinstance(layer, _ReaderLayer) else None
+
+
+def _narrowed(reader: Reader, window: Window) -> Reader:
+    return reader.narrowed(window) if hasattr(reader, "narrowed") else reader
+
+
+class _Read:
+    """A call that Dask does not look into."""
+
+    def __init__(self, reader: Reader, window: Window) -> None:
+        self.reader, self.window = reader, window
+
+    def __call__(self) -> np.ndarray:
+        return self.reader(self.window)
+
+
+@dataclass(frozen=True)
+class _Mapped:
+    function: Callable[[np.ndarray], np.ndarray]
+    reader: Reader
+
+    def __call__(self, window: Window) -> np.ndarray:
+        return self.function(self.reader(window))
+
+    def narrowed(self, window: Window) -> "_Mapped":
+        return _Mapped(self.function, _narrowed(self.reader, window))
+
+
+@dataclass(frozen=True)
+class _Select:
+    positions: tuple[int, ...]
+
+    def __call__(self, block: np.ndarray) -> np.ndarray:
+        return block[list(self.positions)]

@@ -1,0 +1,116 @@
+"""Paths and URLs of inputs: finding them, naming them without secrets, and opening them."""
+
+import os
+import re
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import rasterio
+from rasterio._err import CPLE_BaseError
+from rasterio.errors import NotGeoreferencedWarning, RasterioError
+
+from rasterseg.errors import InputError
+
+Source = str | os.PathLike
+
+_GDAL_DEFAULTS = {
+    # Each block is read once, so GDAL's default of 5 % of memory would only hold spent blocks.
+    "GDAL_CACHEMAX": 64 << 20,
+    "GDAL_HTTP_MAX_RETRY": 5,
+    "GDAL_HTTP_RETRY_DELAY": "0.3",
+    "GDAL_HTTP_CONNECTTIMEOUT": 30,
+    "GDAL_HTTP_LOW_SPEED_TIME": 60,
+    "GDAL_HTTP_LOW_SPEED_LIMIT": 1,
+}
+# One variable of a file, as in NETCDF:"scene.nc":red.
+_SUBDATASET = re.compile(r'([A-Za-z]\w+:)(?!//)"?(.+?)"?(:[^:]*)$')
+# Python's warning filters are global, so only one thread at a time may change them.
+_FILTERS = threading.RLock()
+
+
+def is_remote(path: str) -> bool:
+    return bool(
+        re.search(r"\b(https?|ftp|s3|gs|az|oss)://|/vsi(curl|s3|gs|az|adls|oss|swift)", path)
+    )
+
+
+def locate(source: Source) -> str:
+    """The name by which any process can open an input."""
+    if not isinstance(source, str | os.PathLike):
+        raise InputError(f"expected a path or a URL, not {type(source).__name__}")
+    path = os.fspath(source)
+    local = Path(path).expanduser()
+    if os.path.exists(local):
+        return os.path.abspath(local)
+    # pathlib folds the two slashes of a URL into one.
+    path = re.sub(r"^(https?|ftp|s3|gs|az):/(?!/)", r"\1://", path)
+    if is_remote(path) or path.startswith(("/vsi", "zip://", "tar://", "file://")):
+        return path
+    if parts := _SUBDATASET.match(path):
+        return f'{parts[1]}"{locate(parts[2])}"{parts[3]}'
+    raise InputError(f"{path}: no such file; check the path")
+
+
+def redacted(text: Source) -> str:
+    """A path, URL or message without the user, password and query of any URL in it."""
+    text = re.sub(r"(?<=://)[^/\s]*@", "", os.fspath(text))
+    return re.sub(r"((?:://|/vsi)[^\s?]*)\?[^\s'\"]*", r"\1", text)
+
+
+def stamp(paths: list[str]) -> tuple:
+    """The sizes and times of those paths that are local, which change when their content does."""
+    files: list[Path] = []
+    for path in paths:
+        parts = _SUBDATASET.match(path)
+        local = Path(parts[2] if parts else re.sub(r"^/vsi\w+/(.*\.(zip|tar|gz))/.*", r"\1", path))
+        files += sorted(local.rglob("*")) if os.path.isdir(local) else [local]
+    found = [file.stat() for file in files if os.path.isfile(file)]
+    return sum(status.st_size for status in found), hash(tuple(s.st_mtime_ns for s in found))
+
+
+@contextmanager
+def without_grid_warnings() -> Iterator[None]:
+    """Silence rasterio about rasters with no georeferencing, which we handle ourselves."""
+    with _FILTERS, warnings.catch_warnings():
+        warnings.simplefilter("ignore", NotGeoreferencedWarning)
+        yield
+
+
+@contextmanager
+def opened(path: str, *, georeferenced: bool = False) -> Iterator[Any]:
+    """Open a raster with GDAL. A failure, also while reading, becomes an `InputError`.
+
+    Threads open a file at the same time only if it is known to be `georeferenced`.
+    """
+    options = dict(_GDAL_DEFAULTS)
+    if is_remote(path) and re.search(r"\.(tiff?|vrt)$", redacted(path), re.IGNORECASE):
+        # Listing a bucket to find side files can take longer than the read.
+        options["GDAL_DISABLE_READDIR_ON_OPEN"] = "EMPTY_DIR"
+    given = {*os.environ, *(rasterio.env.getenv() if rasterio.env.hasenv() else ())}
+    problem = "cannot be opened as a raster", "check the path and the format"
+    try:
+        with rasterio.Env(**{key: options[key] for key in options.keys() - given}):
+            if georeferenced:
+                dataset = rasterio.open(path)
+            else:
+                with without_grid_warnings():
+                    dataset = rasterio.open(path)
+            problem = "cannot be read", "it may be truncated or damaged, so fetch it again"
+            with dataset:
+                yield dataset
+    except (RasterioError, CPLE_BaseError) as error:
+        raise failure(path, *problem, error) from None
+
+
+def failure(path: str, problem: str, remedy: str, error: BaseException) -> InputError:
+    """A library's error as one line without secrets."""
+    while error.__cause__ is not None:
+        error = error.__cause__
+    cause = " ".join(redacted(str(error)).split()).rstrip(".")
+    if is_remote(path) and "?" in path:
+        cause = cause.replace(path[path.index("?") :], "")
+    return InputError(f"{redacted(path)}: {problem} ({cause[:200]}); {remedy}")

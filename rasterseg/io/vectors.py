@@ -1,0 +1,174 @@
+"""Polygons, lines and points from any vector file, repaired and in a grid's CRS."""
+
+import logging
+import warnings
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+
+import numpy as np
+import pyogrio
+import shapely
+from pyogrio.errors import DataLayerError, DataSourceError
+from rasterio.crs import CRS
+
+from rasterseg.errors import InputError
+from rasterseg.grid import Grid, apply
+from rasterseg.io.sources import Source, failure, locate, redacted
+
+log = logging.getLogger(__name__)
+
+_LON_LAT = CRS.from_epsg(4326)
+_X_COLUMNS = ("x", "easting", "east", "point_x", "xcoord", "lon", "long", "lng", "longitude")
+_Y_COLUMNS = ("y", "northing", "north", "point_y", "ycoord", "lat", "lat", "lat", "latitude")
+# What KML gives every feature, beside its name.
+_KML_FIELDS = (
+    "id description timestamp begin end altitudemode tessellate extrude visibility draworder icon"
+).split()
+
+
+@dataclass(frozen=True, eq=False)
+class Features:
+    """The features of a file that may touch a grid."""
+
+    source: str  # for messages
+    geometries: np.ndarray  # shapely, valid, 2-D, not empty, in the grid's CRS
+    rows: np.ndarray  # of each geometry in `table`
+    table: dict[str, np.ndarray]  # the attributes of the whole layer
+
+    @property
+    def fields(self) -> dict[str, np.ndarray]:
+        """The attributes of `geometries`."""
+        return {name: column[self.rows] for name, column in self.table.items()}
+
+
+def read_features(source: Source, grid: Grid, *, layer: str | None = None) -> Features:
+    """Read the features whose bounding boxes meet a grid's. They are whole, not clipped.
+
+    A file with several layers needs `layer`, except KML, whose folders are read together. Without
+    a CRS, coordinates are the grid's if they then fall on it, and else longitude and latitude.
+    """
+    path = locate(source)
+    name = redacted(path)
+    try:
+        with warnings.catch_warnings():
+            # GDAL remarks on things that we repair or do not use, such as open rings and ids.
+            warnings.simplefilter("ignore")
+            parts = [_read_layer(path, each) for each in _layers(path, layer)]
+    except (DataSourceError, DataLayerError, UnicodeDecodeError) as error:
+        problem = "cannot be opened as a raster or as vectors"
+        raise failure(path, problem, "check the format, and save text as UTF-8", error) from None
+    geometries, crs = np.concatenate([part[0] for part in parts]), parts[0][2]
+    shared = [key for key in parts[0][1] if all(key in part[1] for part in parts)]
+    table = {key: np.concatenate([part[1][key] for part in parts]) for key in shared}
+    rows = np.flatnonzero(np.isfinite(shapely.bounds(geometries)).all(axis=1))
+    if not len(rows):
+        raise InputError(f"{name}: has no features with a geometry; check the file and the layer")
+    boxes = shapely.bounds(geometries[rows])
+    crs = _settled_crs(crs, boxes, grid, name)
+    rows = rows[_meet(boxes, crs, grid)]
+    geometries = shapely.transform(
+        _densified(geometries[rows], crs, grid),
+        lambda x, y: grid.project(x, y, crs),
+        interleaved=False,
+    )
+    coordinates, owners = shapely.get_coordinates(geometries, return_index=True)
+    geometries[owners[~np.isfinite(coordinates).all(axis=1)]] = shapely.Point()
+    broken = ~shapely.is_valid(geometries)
+    geometries[broken] = shapely.make_valid(
+        geometries[broken], method="structure", keep_collapsed=False
+    )
+    kept = ~shapely.is_empty(geometries)
+    return Features(name, geometries[kept], rows[kept], table)
+
+
+def _layers(path: str, wanted: str | None) -> list[str]:
+    listed = pyogrio.list_layers(path)
+    names = [name for name, kind in listed if kind is not None] or [name for name, _ in listed]
+    if wanted is not None:
+        matches = [name for name in names if name.casefold() == wanted.casefold()]
+        if matches:
+            return matches[:1]
+    elif len(names) == 1 or (names and _suffix(path) in (".kml", ".kmz")):
+        return names
+    problem = f"has {len(names)} layers" if wanted is None else f"has no layer {wanted!r}"
+    raise InputError(
+        f"{redacted(path)}: {problem}; choose with --label-layer from: {', '.join(names)}"
+    )
+
+
+def _suffix(path: str) -> str:
+    return PurePosixPath(redacted(path)).suffix.lower()
+
+
+def _read_layer(path: str, layer: str) -> tuple[np.ndarray, dict[str, np.ndarray], CRS | None]:
+    meta, _, shapes, columns = pyogrio.raw.read(
+        path, layer=layer, force_2d=True, datetime_as_string=True
+    )
+    table = {str(key).strip(): column for key, column in zip(meta["fields"], columns, strict=True)}
+    if shapes is None:
+        return _table_points(redacted(path), table)
+    unused = _KML_FIELDS if _suffix(path) in (".kml", ".kmz") else ["wkt"]
+    table = {key: column for key, column in table.items() if key.lower() not in unused}
+    crs = CRS.from_user_input(meta["crs"]) if meta["crs"] else None
+    if crs is not None and not (crs.is_geographic or crs.is_projected):
+        crs = None  # GeoPackage's "undefined"
+    return shapely.from_wkb(shapes, on_invalid="fix"), table, crs
+
+
+def _table_points(name: str, table: dict[str, np.ndarray]) -> tuple[np.ndarray, dict, CRS | None]:
+    """Points from the coordinate columns of a table, such as a CSV file."""
+    keys = {key.lower(): key for key in table}
+    pairs = [(x, y) for x, y in zip(_X_COLUMNS, _Y_COLUMNS, strict=True) if {x, y} <= keys.keys()]
+    if not pairs:
+        raise InputError(
+            f"{name}: has no coordinates among its columns ({', '.join(table)[:200]!r}); "
+            "the first line must name x and y, lon and lat, or WKT"
+        )
+    x, y = pairs[-1]
+    cells = np.array([[str(cell or "").strip() for cell in table[keys[key]]] for key in (x, y)]).T
+    points = np.full(len(cells), None)
+    for row in np.flatnonzero((cells != "").any(axis=1)):
+        try:
+            points[row] = shapely.Point([float(cell.replace(",", ".")) for cell in cells[row]])
+        except ValueError:
+            raise InputError(
+                f"{name}: record {row + 1} has the coordinates {cells[row].tolist()}; "
+                "write them as plain numbers"
+            ) from None
+    used = {keys[key] for pair in pairs for key in pair}
+    rest = {key: column for key, column in table.items() if key not in used}
+    return points, rest, _LON_LAT if y.startswith("lat") else None
+
+
+def _settled_crs(crs: CRS | None, boxes: np.ndarray, grid: Grid, name: str) -> CRS | None:
+    degrees = np.median(np.abs(boxes[:, 0])) <= 360 and np.median(np.abs(boxes[:, 1])) <= 90
+    # GeoJSON claims longitude and latitude, whatever it holds.
+    if crs is not None and (degrees or crs != _LON_LAT):
+        return crs
+    if grid.crs is None:
+        return None
+    if degrees and not _meet(boxes, grid.crs, grid).any():
+        log.warning("%s: has no CRS; taking it as longitude and latitude", name)
+        return _LON_LAT
+    log.warning("%s: has no CRS that fits it; taking it as the scene's", name)
+    return grid.crs
+
+
+def _meet(boxes: np.ndarray, crs: CRS | None, grid: Grid) -> np.ndarray:
+    """Which boxes meet the grid's own, in their CRS."""
+    mesh = np.meshgrid(*(np.linspace(-1, length + 1, 65) for length in grid.shape[::-1]))
+    frame = Grid((1, 1), grid.transform.identity(), crs)
+    x, y = frame.project(*apply(grid.transform, *mesh), grid.crs)
+    if np.isnan(x).all():
+        return np.zeros(len(boxes), bool)
+    left, bottom, right, top = boxes.T
+    turns = (0, 360) if crs is not None and crs.is_geographic else (0,)
+    across = [(right >= np.nanmin(x) + turn) & (left <= np.nanmax(x) + turn) for turn in turns]
+    return np.any(across, axis=0) & (top >= np.nanmin(y)) & (bottom <= np.nanmax(y))
+
+
+def _densified(geometries: np.ndarray, crs: CRS | None, grid: Grid) -> np.ndarray:
+    """With vertices about every 2 km, because a long straight edge bends in another CRS."""
+    if crs is None or grid.crs is None or crs == grid.crs:
+        return geometries
+    return shapely.segmentize(geometries, 0.02 if crs.is_geographic else 2000 / crs.units_factor[1])
