@@ -104,9 +104,11 @@ def _standard(raster: xr.DataArray, path: Path) -> xr.DataArray:
             "give numbers as (y, x) or (layer, y, x)"
         )
     try:
-        raster = raster.transpose(..., raster.rio.y_dim, raster.rio.x_dim)
+        spatial = {raster.rio.y_dim: "y", raster.rio.x_dim: "x"}
     except MissingSpatialDimensionError:
         raise InputError(f"{path}: the dimensions {raster.dims} must include y and x") from None
+    raster = raster.rename({old: new for old, new in spatial.items() if old != new})
+    raster = raster.transpose(..., "y", "x")
     legend = with_colors(legend_of(raster) or ())
     for entry in legend:
         rgb(entry.color or "")

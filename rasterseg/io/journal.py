@@ -50,7 +50,7 @@ class Journal:
         lengths = np.array([len(part) for part in parts], "<i8")
         head = _HEAD.pack(*index, len(parts), lengths.nbytes + int(lengths.sum()))
         record = b"".join([head, lengths.tobytes(), *parts])
-        for rest in map(memoryview, (_CHECKSUM.pack(crc32(record)), record)):
+        for rest in (memoryview(_CHECKSUM.pack(crc32(record))), memoryview(record)):
             while rest:  # A nearly full disk takes part of a write before it refuses.
                 rest = rest[self._file.write(rest) :]
         self._note(index, lengths)

@@ -3,8 +3,6 @@
 Every sum is of integers, so that it is the same for any chunks, added in any order.
 """
 
-from typing import NamedTuple
-
 import msgspec
 import numpy as np
 
@@ -40,15 +38,6 @@ class Calibration(msgspec.Struct, frozen=True):
     reliability: tuple[ReliabilityBin, ...]
 
 
-class CalibrationSums(NamedTuple):
-    """Per bin of confidence; the last two in multiples of `_UNIT`."""
-
-    pixels: np.ndarray
-    correct: np.ndarray
-    confidence: np.ndarray
-    squared_error: np.ndarray
-
-
 def ratio(part: float, whole: float) -> float | None:
     """A share, or None where there is nothing to share."""
     return float(part / whole) if whole else None
@@ -71,7 +60,7 @@ def near_boundary(classes: np.ndarray, count: int) -> np.ndarray:
 
 
 def _around(values: np.ndarray, pick: np.ufunc) -> np.ndarray:
-    """The extreme of each pixel's square; SciPy's filters take ten times as long on bytes."""
+    """The extreme of each pixel's square, one axis at a time."""
     for _axis in range(2):
         source, values = values, values.copy(order="K")
         for step in range(1, BOUNDARY_REACH + 1):
@@ -81,44 +70,43 @@ def _around(values: np.ndarray, pick: np.ufunc) -> np.ndarray:
     return values
 
 
-def calibration_sums(probabilities: np.ndarray, truth: np.ndarray) -> CalibrationSums:
-    """Sums over (class, pixel) probabilities; `truth` is a row, or -1 for a class with none."""
-    confidence = probabilities.max(axis=0).astype(np.float64)
+def calibration_sums(probabilities: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    """Pixels, correct pixels, confidence and squared error, as (4, bins of confidence).
+
+    `probabilities` are (class, pixel), on any scale. `truth` is a row of them, or -1 for a class
+    that has none.
+    """
+    total = sum(plane.astype(np.float64) for plane in probabilities)  # in a fixed order
+    confidence = probabilities.max(axis=0) / total
     squared_error = (truth < 0).astype(np.float64)
     for index, plane in enumerate(probabilities):
-        squared_error += np.square(plane - (truth == index), dtype=np.float64)
+        squared_error += np.square(plane / total - (truth == index))
     bins = np.clip(np.ceil(confidence * CALIBRATION_BINS) - 1, 0, CALIBRATION_BINS - 1)
-
-    def per_bin(weights: np.ndarray | None) -> np.ndarray:
-        return np.bincount(bins.astype(np.intp), weights, CALIBRATION_BINS).astype(np.int64)
-
-    return CalibrationSums(
-        per_bin(None),
-        per_bin(probabilities.argmax(axis=0) == truth),
-        per_bin(np.rint(confidence * _UNIT)),
-        per_bin(np.rint(squared_error * _UNIT)),
-    )
+    bins = bins.astype(np.intp)
+    correct = probabilities.argmax(axis=0) == truth
+    terms = (None, correct, np.rint(confidence * _UNIT), np.rint(squared_error * _UNIT))
+    return np.array([np.bincount(bins, term, CALIBRATION_BINS) for term in terms], np.int64)
 
 
-def calibration_of(sums: CalibrationSums) -> Calibration | None:
+def calibration_of(sums: np.ndarray) -> Calibration | None:
     """The measures of calibration, if any pixel was counted."""
-    total = int(sums.pixels.sum())
+    counts, correct = sums[:2]
+    confidence, squared_error = sums[2:] / _UNIT
+    total = int(counts.sum())
     if not total:
         return None
-    confidence = sums.confidence / _UNIT
     bins = tuple(
         ReliabilityBin(
             index / CALIBRATION_BINS,
             (index + 1) / CALIBRATION_BINS,
             int(pixels),
             ratio(confidence[index], pixels),
-            ratio(sums.correct[index], pixels),
+            ratio(correct[index], pixels),
         )
-        for index, pixels in enumerate(sums.pixels)
+        for index, pixels in enumerate(counts)
     )
-    gap = np.abs(confidence - sums.correct).sum()
-    brier = sums.squared_error.sum() / _UNIT
-    return Calibration(total, float(gap / total), float(brier / total), bins)
+    gap = np.abs(confidence - correct).sum()
+    return Calibration(total, float(gap / total), float(squared_error.sum() / total), bins)
 
 
 def stratified_estimates(

@@ -192,3 +192,13 @@ def test_default_colours_are_natural_and_distinct():
     debris, lake = (bytes.fromhex(color[1:]) for color in colors[:2])
     assert debris[0] > debris[1] > debris[2]
     assert lake[2] > lake[1] > lake[0]
+
+
+def test_other_peoples_arrays_keep_their_place_and_gaps(tmp_path):
+    coords = {"longitude": [10.5, 11.5, 12.5], "latitude": [46.5, 45.5]}
+    array = xr.DataArray([[1.0, 2], [3, -9], [5, 6]], coords, dims=list(coords))
+    array = array.rio.write_crs(4326).rio.write_nodata(-9)
+    write(array.rio.set_spatial_dims("longitude", "latitude"), tmp_path / "out.tif")
+    with rasterio.open(tmp_path / "out.tif") as raster:
+        assert (raster.bounds, raster.crs) == ((10, 45, 13, 47), "EPSG:4326")
+        np.testing.assert_array_equal(raster.read(1), [[1, 3, 5], [2, np.nan, 6]])
