@@ -148,6 +148,11 @@ def _partners(legend: Legend, among: Legend, by: str) -> list[int]:
             free = (i for i, other in enumerate(among) if i not in partners and same(entry, other))
             if partners[index] < 0:
                 partners[index] = next(free, -1)
+    if by == "name" and len(legend) == len(among) == 2 and partners.count(-1) == 1:
+        # Outlines that nobody named are whatever is not the background.
+        lone, other = partners.index(-1), 1 - max(partners)
+        if "foreground" in (legend[lone].name, among[other].name):
+            partners[lone] = other
     return partners
 
 

@@ -194,3 +194,9 @@ def test_a_class_without_a_name_is_known_by_its_value():
 def test_a_lazy_map_must_keep_to_its_legend():
     with pytest.raises(InputError, match="the value 3, which its legend lacks"):
         evaluate(row_of([1, 3], ice=1, rock=2).chunk(), row_of([1, 2]))
+
+
+def test_unnamed_outlines_are_the_class_that_is_not_background():
+    outlines = row_of([0, 1], other=0, foreground=1)
+    assert evaluate(row_of([2, 1], glacier=1, other=2), outlines).accuracy == 1
+    assert evaluate(row_of([3, 1], debris=1, ice=2, other=3), outlines).accuracy == 0.5
