@@ -237,14 +237,14 @@ def publish(staged: Mapping[Path, Path]) -> None:
 
 
 @contextmanager
-def replacing(
+def atomic_file(
     path: PathLike, *, inputs: Iterable[PathLike] = (), overwrite: bool = False
 ) -> Iterator[Path]:
     """Yield a temporary path of the same name, which becomes `path` if the block succeeds.
 
     Examples
     --------
-    >>> with replacing("model.json") as temporary:  # doctest: +SKIP
+    >>> with atomic_file("model.json") as temporary:  # doctest: +SKIP
     ...     temporary.write_text("{}")
     """
     check_targets((), inputs, overwrite, others=[path])

@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 
 from rasterseg.errors import InputError
-from rasterseg.io.atomic import check_targets, claim, replacing, work_folder
+from rasterseg.io.atomic import atomic_file, check_targets, claim, work_folder
 from rasterseg.io.journal import Journal
 
 
@@ -54,10 +54,10 @@ def test_an_unwritable_folder_is_refused(folder, monkeypatch):
 
 def test_a_file_is_replaced_only_on_success(tmp_path):
     path = tmp_path / "model.json"
-    with replacing(path) as temporary:
+    with atomic_file(path) as temporary:
         temporary.write_text("first")
         assert not path.exists()
-    with pytest.raises(InputError, match="bad"), replacing(path, overwrite=True) as temporary:
+    with pytest.raises(InputError, match="bad"), atomic_file(path, overwrite=True) as temporary:
         temporary.write_text("second")
         raise InputError("bad")
     assert path.read_text() == "first"
@@ -68,7 +68,7 @@ def test_a_second_run_is_refused_and_disturbs_nothing(tmp_path):
     path = tmp_path / "model.json"
 
     def run():
-        with replacing(path) as temporary:
+        with atomic_file(path) as temporary:
             temporary.write_text("done")
 
     with claim(path):
