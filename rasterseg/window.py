@@ -4,6 +4,9 @@ from collections.abc import Iterator
 from types import EllipsisType
 from typing import NamedTuple
 
+# Chunks are whole cells of this side, and sums are taken cell by cell.
+CELL = 128
+
 
 class Window(NamedTuple):
     """Rows `top:bottom` and columns `left:right` of a raster."""

@@ -4,8 +4,8 @@ import dask
 import dask.array as da
 
 from rasterseg.chunked.resources import memory_budget, thread_count
+from rasterseg.window import CELL
 
-CELL = 128
 BATCH_SIDE = 8
 _LARGEST_DEFAULT = 1024
 # Dask keeps about 3.5 rows of a batch's source chunks alive for their halos.

@@ -4,9 +4,6 @@ import numpy as np
 
 from rasterseg.kernels.compile import kernel
 
-# In standard deviations. It keeps undeclared fill from overflowing a sum of squares.
-_FARTHEST = np.float32(1000)
-
 
 @kernel
 def standardise(
@@ -17,11 +14,12 @@ def standardise(
     centres: np.ndarray,
     gains: np.ndarray,
     nodata: float,
+    farthest: np.float32,
     out: np.ndarray,
 ) -> int:
     """Fill `out` from a window of `block`, with NaN for missing values and padding.
 
-    Returns the number of values missing inside the window.
+    Values are cut off at `farthest`. Returns the number of values missing inside the window.
     """
     height, width = shape
     absent, missing = np.float32(nodata), 0
@@ -35,7 +33,7 @@ def standardise(
                     value = np.float32(source[x])
                     lacking = (value == absent) | (not abs(value) < np.float32(np.inf))
                     missing += lacking
-                    z = min(max((value - centre) * gain, -_FARTHEST), _FARTHEST)
+                    z = min(max((value - centre) * gain, -farthest), farthest)
                     target[x] = np.float32(np.nan) if lacking else z
             for x in range(width if y < height else 0, len(target)):
                 target[x] = np.nan

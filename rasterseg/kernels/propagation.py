@@ -30,8 +30,8 @@ from rasterseg.kernels.lanes import (
     weave_first,
     weave_second,
 )
+from rasterseg.options import MAX_SEGMENTS
 
-MAX_SEGMENTS = 64
 _CAVITIES = 4 * MAX_SEGMENTS
 _MOST_UNROLLED = 8
 _TINY = 1e-30  # Keeps 0 / 0 at 0 for unobserved pixels, which then send all ones.
@@ -55,16 +55,14 @@ def propagate(
     affinity
         (2, y, x) in [0, 1]: how strongly each pixel is tied to its right and lower neighbours.
     """
-    if not iterations:
-        iterations, pairwise = 1, 1.0  # Only normalises.
-    segments, _, width = evidence.shape
+    segments, height, width = evidence.shape
     if isinstance(pairwise, np.ndarray):
         weight, excess = 1.0, (pairwise / pairwise.min() - 1).astype(np.float32)
     else:
         weight, excess = pairwise - 1.0, None
     # An odd number of cache lines per plane keeps the planes out of each other's cache sets.
     pitch = ((width // 2 // LANES + 1) | 1) * LANES
-    ring = aligned((2 * iterations + 3, 7 * segments + 4, pitch))
+    ring = aligned((min(2 * iterations, height) + 3, 7 * segments + 4, pitch))
     if affinity is None:
         affinity = np.empty((0, 0, 0), np.float32)
     # A tuple's length is part of its type: with few segments, their loops unroll into registers.

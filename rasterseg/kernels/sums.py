@@ -55,28 +55,22 @@ def add_histograms(
 
 @kernel
 def add_node_sums(
-    pixels: np.ndarray, weights: np.ndarray, nodes: np.ndarray, out: np.ndarray
+    pixels: np.ndarray, weights: np.ndarray, rows: np.ndarray, columns: np.ndarray, out: np.ndarray
 ) -> None:
-    """Add Σ w (1, x) over each node's pixels to `out[node, component]`.
+    """Add Σ w (1, x) over each lattice node's pixels to `out[node row, node column, component]`.
 
-    Pixels of one node usually follow each other, so each run of them is summed in registers.
+    Here `pixels` is (band, y, x) and `weights` (component, y, x). Pixel (y, x) belongs to node
+    (rows[y], columns[x]).
     """
-    bands, count = pixels.shape
-    start = 0
-    while start < count:
-        node, stop = nodes[start], start + 1
-        while stop < count and nodes[stop] == node:
-            stop += 1
-        whole = start + (stop - start) // WIDE * WIDE
-        for c in range(len(weights)):
-            for band in range(-1, bands):
-                sums, value = splat_wide(0.0), 0.0
-                for i in range(start, whole, WIDE):
-                    weight = load_wide(pointer(weights), c * count + i)
-                    if band >= 0:
-                        weight *= load_wide(pointer(pixels), band * count + i)
-                    sums += weight
-                for i in range(whole, stop):
-                    value += weights[c, i] * (pixels[band, i] if band >= 0 else np.float32(1))
-                out[node, c, band + 1] += value + (total(sums) if whole > start else 0.0)
-        start = stop
+    width = len(columns)
+    sums = np.zeros(width, np.float32)
+    for c in range(len(weights)):
+        for term in range(len(pixels) + 1):
+            for y in range(len(rows)):
+                weight, value = weights[c, y], pixels[term - 1, y]
+                for x in range(width):
+                    sums[x] += weight[x] * value[x] if term else weight[x]
+                if y + 1 == len(rows) or rows[y + 1] != rows[y]:
+                    for x in range(width):
+                        out[rows[y], columns[x], c, term] += sums[x]
+                        sums[x] = 0

@@ -40,7 +40,7 @@ def test_is_close_to_enumeration_on_a_grid_with_loops():
 
 
 @pytest.mark.parametrize("shape", [(9, 32), (6, 37), (13, 64)])
-@pytest.mark.parametrize("iterations", [0, 1, 3])
+@pytest.mark.parametrize("iterations", [1, 3, 9])
 @pytest.mark.parametrize(("pairwise", "matrix"), [(4.0, potts(4)), (UNEQUAL, UNEQUAL)])
 def test_equals_the_textbook_algorithm(shape, iterations, pairwise, matrix):
     rng = np.random.default_rng(3)

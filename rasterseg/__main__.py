@@ -1,0 +1,3 @@
+from rasterseg.cli.main import main
+
+main()

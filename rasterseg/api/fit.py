@@ -1,0 +1,201 @@
+"""Learn a model from one scene or several."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import msgspec
+import numpy as np
+import xarray as xr
+
+from rasterseg.api.labels import open_labels
+from rasterseg.api.legends import LABEL_OPTIONS, merged_legend, recoded
+from rasterseg.api.matching import bands_of_scene, glimpse, ground_for, name_of
+from rasterseg.api.matrices import Table, class_index, pairwise_weights
+from rasterseg.api.scene import as_scene
+from rasterseg.errors import InputError
+from rasterseg.labelling import Labels
+from rasterseg.learning.em import State
+from rasterseg.learning.ground import Scene
+from rasterseg.learning.job import Job
+from rasterseg.learning.mapping import check_reach
+from rasterseg.learning.sample import Sample, draw_sample, observed, usable_counts, with_scaling
+from rasterseg.learning.shade import check_shading
+from rasterseg.learning.smoothing import NEUTRAL, ladder
+from rasterseg.learning.supervised import learn_with_labels
+from rasterseg.learning.unsupervised import learn_without_labels
+from rasterseg.legend import Legend, MapClass
+from rasterseg.model.inference import Inference
+from rasterseg.model.record import Band, Model
+from rasterseg.options import MAX_SEGMENTS, parse_options
+
+log = logging.getLogger(__name__)
+
+
+def fit(
+    scene: xr.DataArray | Sequence[xr.DataArray],
+    labels: Any = None,
+    *,
+    classes: int | None = None,
+    segments: Mapping[str | int, int] | None = None,
+    pairwise: Table | None = None,
+    **options: Any,
+) -> Model:
+    """Learn the classes' distributions, the shading and how much to smooth.
+
+    Parameters
+    ----------
+    scene
+        (band, y, x), from `open_scene` or any other source. Several scenes give one model.
+    labels
+        Whatever `open_labels` takes. With several scenes: one source for all, or a list with one
+        (or None) per scene. Labels constrain learning; they do not pin the map.
+    classes
+        Without labels, the number of classes to find.
+    segments
+        Segments per class, by name or value, where a class has more than one.
+    pairwise
+        Weights of neighbouring classes, in place of the Potts prior.
+    **options
+        Those of `open_labels`, and the command line's options of learning and inference, as in
+        `shading="shared"` or `fit_on="all"`. What is left out is chosen from the data.
+
+    Examples
+    --------
+    >>> model = fit(scene, labels="training.gpkg", label_field="cover")  # doctest: +SKIP
+    >>> model.report.held_out_accuracy  # doctest: +SKIP
+    0.91
+    """
+    label_options = {name: options.pop(name) for name in LABEL_OPTIONS if name in options}
+    chosen = parse_options(options)
+    if (labels is None) == (classes is None):
+        raise InputError("give either --labels or --classes, the number of classes to find")
+    arrays = [as_scene(one) for one in (scene if isinstance(scene, list | tuple) else [scene])]
+    bands = bands_of_scene(arrays[0])
+    image_bands = np.flatnonzero([not band.derived for band in bands])
+    if not len(image_bands):
+        raise InputError(f"{name_of(arrays[0])}: has no image band, only derived ones")
+    for array in arrays:
+        check_reach(ladder(chosen, None, 1.0)[NEUTRAL], array.shape)
+    if classes is None:
+        opened = _open_all(labels, arrays, label_options)
+        legend = merged_legend([one for one in opened if one is not None])
+    else:
+        opened, legend = [None] * len(arrays), _numbered_legend(classes)
+    scenes = [
+        ground_for(bands, array, one and recoded(one, legend))
+        for array, one in zip(arrays, opened, strict=True)
+    ]
+    _check_classes(legend, scenes)
+    check_shading(_outline(bands, legend, segments), chosen, [s.window.shape for s in scenes])
+
+    sample = draw_sample(scenes, image_bands, chosen.seed or 0)
+    if classes is None:
+        usable = sum(usable_counts(piece.tile, image_bands) for piece in sample.patches)
+        if not np.all(usable):
+            legend = _without_unseen(legend, np.broadcast_to(usable, len(legend)), scenes)
+            scenes = [replace(s, labels=s.labels and recoded(s.labels, legend)) for s in scenes]
+            sample = draw_sample(scenes, image_bands, chosen.seed or 0)
+    elif sum(observed(tile, image_bands).sum() for _, tile in sample.areas) < classes:
+        raise InputError(f"{name_of(arrays[0])}: has fewer observed pixels than classes to find")
+
+    outline = _outline(with_scaling(bands, sample), legend, segments)
+    weights = None
+    if pairwise is not None:
+        weights = pairwise_weights(pairwise, outline, chosen.potts or Inference().potts)
+    job = Job(scenes, sample, outline, chosen, weights)
+    state = _learn_with_report(job) if classes is None else learn_without_labels(job)
+    keys = [glimpse(one, array).fingerprint for one, array in zip(scenes, arrays, strict=True)]
+    return state.model.replace(scenes=dict(zip(keys, state.lattices, strict=True)))
+
+
+def _learn_with_report(job: Job) -> State:
+    model, names = job.outline, [entry.name for entry in job.outline.classes]
+    counted = [scene.labels for scene in job.scenes if scene.labels is not None]
+    labelled = sum(one.counts.sum((0, 1))[1:] @ one.permits[1:] for one in counted)
+    state = learn_with_labels(job, np.asarray(labelled, float))
+    report = msgspec.structs.replace(
+        state.model.report,
+        labelled=dict(zip(names, np.asarray(labelled).tolist(), strict=True)),
+        usable=dict(zip(names, _usable(job.sample, model.image_bands).tolist(), strict=True)),
+        unseen_bands=_unseen_bands(job.sample, model),
+    )
+    return State(state.model.replace(report=report), state.lattices)
+
+
+def _usable(sample: Sample, bands: np.ndarray) -> np.ndarray:
+    return np.sum([usable_counts(piece.tile, bands) for piece in sample.patches], axis=0)
+
+
+def _unseen_bands(sample: Sample, model: Model) -> dict[str, list[str]]:
+    unseen: dict[str, list[str]] = {}
+    for index, band in enumerate(model.bands):
+        lacking = np.ones(len(model.classes), bool)
+        for _, tile in sample.patches:
+            lacking &= usable_counts(tile, np.array([index])) == 0
+            if not lacking.any():
+                break
+        for k in np.flatnonzero(lacking):
+            unseen.setdefault(model.classes[k].name, []).append(band.name)
+    return unseen
+
+
+def _outline(
+    bands: tuple[Band, ...], legend: Legend, segments: Mapping[str | int, int] | None
+) -> Model:
+    counts = np.ones(len(legend), int)
+    for name, count in (segments or {}).items():
+        if not isinstance(count, int | np.integer) or not 1 <= count <= MAX_SEGMENTS:
+            raise InputError(f"--segments {name}={count}: give a number from 1 to {MAX_SEGMENTS}")
+        counts[class_index(legend, name, "--segments")] = count
+    if counts.sum() > MAX_SEGMENTS:
+        raise InputError(f"--segments: {counts.sum()} in all, but the limit is {MAX_SEGMENTS}")
+    return Model(
+        bands=bands,
+        classes=legend,
+        first_segment=np.cumsum([0, *counts]),
+        bias=np.zeros(counts.sum()),
+        q=None,
+        inference=Inference(),
+    )
+
+
+def _numbered_legend(classes: int) -> Legend:
+    if not isinstance(classes, int | np.integer) or not 2 <= classes <= MAX_SEGMENTS:
+        raise InputError(f"--classes {classes}: give a number from 2 to {MAX_SEGMENTS}")
+    return tuple(MapClass(value, str(value)) for value in range(1, classes + 1))
+
+
+def _open_all(
+    labels: Any, arrays: Sequence[xr.DataArray], options: dict[str, Any]
+) -> list[Labels | None]:
+    sources = labels if isinstance(labels, list | tuple) else [labels] * len(arrays)
+    if len(sources) != len(arrays) or all(source is None for source in sources):
+        raise InputError(f"there are {len(arrays)} scenes; give one source of labels, or one each")
+    pairs = zip(sources, arrays, strict=True)
+    return [None if one is None else open_labels(one, array, **options) for one, array in pairs]
+
+
+def _label_source(scenes: Sequence[Scene]) -> str:
+    return next((scene.labels.source for scene in scenes if scene.labels), "the labels")
+
+
+def _check_classes(legend: Legend, scenes: Sequence[Scene]) -> None:
+    if len(legend) < 2:
+        raise InputError(
+            f"{_label_source(scenes)}: has only the class {legend[0].name}; label another, or "
+            "make the rest a class with --background NAME"
+        )
+
+
+def _without_unseen(legend: Legend, usable: np.ndarray, scenes: Sequence[Scene]) -> Legend:
+    source = _label_source(scenes)
+    unseen = ", ".join(entry.name for entry, n in zip(legend, usable, strict=True) if not n)
+    if np.count_nonzero(usable) < 2:
+        raise InputError(
+            f"{source}: the labels of {unseen} lie only on nodata or masked ground; "
+            "label at least two classes where the image has data"
+        )
+    log.warning("%s: leaving out %s, which has no label on observed ground", source, unseen)
+    return tuple(entry for entry, count in zip(legend, usable, strict=True) if count)

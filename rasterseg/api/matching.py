@@ -1,0 +1,114 @@
+"""Meeting a scene with a model: the same bands, the same units, perhaps the same scene."""
+
+import hashlib
+import logging
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from rasterseg.api.arrays import grid_of
+from rasterseg.chunked.windows import read_windows, sample_windows, select_bands
+from rasterseg.errors import InputError
+from rasterseg.labelling import Labels
+from rasterseg.learning.ground import Scene
+from rasterseg.model.guide import as_floats
+from rasterseg.model.record import Band
+
+log = logging.getLogger(__name__)
+
+# Two scenes of one sensor can differ several times over in brightness; units differ by more.
+_OTHER_UNITS = 30
+
+
+class Glimpse(NamedTuple):
+    """What a few small windows show of a scene."""
+
+    fingerprint: str  # the same for the same ground and values, whatever the files or chunks
+    magnitudes: np.ndarray  # each band's root mean square; NaN if it had no value there
+
+
+_glimpses: dict[tuple, Glimpse] = {}
+
+
+def name_of(scene: xr.DataArray) -> str:
+    """For messages."""
+    return next(iter(scene.attrs.get("sources", [])), "the scene")
+
+
+def nodata_of(scene: xr.DataArray) -> float:
+    return np.nan if scene.rio.nodata is None else float(scene.rio.nodata)
+
+
+def bands_of_scene(scene: xr.DataArray) -> tuple[Band, ...]:
+    columns = (scene[name].values.tolist() for name in ("band", "derived", "named"))
+    return tuple(Band(n, derived=d, named=real) for n, d, real in zip(*columns, strict=True))
+
+
+def ground_for(bands: Sequence[Band], scene: xr.DataArray, labels: Labels | None = None) -> Scene:
+    """The scene's data with the given bands in their order."""
+    return Scene(select_bands(scene.data, _positions(bands, scene)), nodata_of(scene), labels)
+
+
+def glimpse(ground: Scene, scene: xr.DataArray) -> Glimpse:
+    grid = grid_of(scene)
+    place = (grid.shape, *(f"{number:.9g}" for number in grid.transform[:6]))
+    key = (ground.bands.name, repr(ground.nodata), place)
+    if key not in _glimpses:
+        blocks = read_windows(ground.bands, sample_windows(grid.shape, 64, 3))
+        values = np.hstack([as_floats(b, ground.nodata).reshape(len(b), -1) for b in blocks])
+        seen = np.isfinite(values)
+        values = np.where(seen, values, np.float32(0))
+        # Windows of nothing but fill would not tell two scenes apart.
+        name = "" if values.any(1).all() else ground.bands.name
+        digest = hashlib.sha256(repr((place, name)).encode() + values.tobytes()).hexdigest()[:32]
+        squares = (values.astype(float) ** 2).sum(1) / np.where(seen.any(1), seen.sum(1), np.nan)
+        _glimpses.clear()  # Only the last is kept: `segment` usually follows `fit`.
+        _glimpses[key] = Glimpse(digest, np.sqrt(squares))
+    return _glimpses[key]
+
+
+def check_units(bands: Sequence[Band], seen: Glimpse, source: str) -> None:
+    """Refuse reflectance in 0 to 1 where the model learned counts, and the like."""
+    for band, magnitude in zip(bands, seen.magnitudes, strict=True):
+        expected = np.hypot(band.centre, band.scale)
+        ratio = magnitude / expected
+        if not band.derived and (ratio > _OTHER_UNITS or 0 < ratio < 1 / _OTHER_UNITS):
+            raise InputError(
+                f"{source}: band {band.name} has values around {magnitude:.3g}, but the model "
+                f"learned it around {expected:.3g}; give the scene in the model's units, or fit anew"
+            )
+
+
+def _positions(bands: Sequence[Band], scene: xr.DataArray) -> list[int]:
+    """Real names are matched first. The bands that remain are matched in order, if they can be."""
+    present = bands_of_scene(scene)
+    by_name = {band.name.casefold(): i for i, band in enumerate(present) if band.named}
+    found = [by_name.get(band.name.casefold()) if band.named else None for band in bands]
+    lacking = [band for band, position in zip(bands, found, strict=True) if position is None]
+    spare = [i for i, band in enumerate(present) if i not in found and not band.derived]
+    if not lacking:
+        return [position for position in found if position is not None]
+    renamed = len(spare) == len(lacking) and any(
+        band.named and present[i].named for band, i in zip(lacking, spare, strict=True)
+    )
+    # Where other image bands do share their names, a different name is a different band.
+    names_agree = any(p is not None and not b.derived for b, p in zip(bands, found, strict=True))
+    derived = any(band.derived for band in lacking)
+    if len(spare) != len(lacking) or derived or (renamed and names_agree):
+        remedy = "add --dem" if derived else "give the bands that it was fitted on"
+        raise InputError(
+            f"{name_of(scene)}: has the bands {_names(present)}, but the model needs "
+            f"{_names(bands)}; {remedy}"
+        )
+    if renamed:
+        theirs = _names([present[i] for i in spare])
+        log.warning("taking the bands %s as the model's %s, in that order", theirs, _names(lacking))
+    rest = iter(spare)
+    return [next(rest) if position is None else position for position in found]
+
+
+def _names(bands: Sequence[Band]) -> str:
+    names = [band.name for band in bands]
+    return ", ".join(names) if len(names) <= 16 else f"{names[0]} to {names[-1]} ({len(names)})"

@@ -1,0 +1,86 @@
+"""Make any classifier's probabilities spatially coherent."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import xarray as xr
+
+from rasterseg.api.arrays import grid_of, legend_of
+from rasterseg.api.maps import open_probabilities
+from rasterseg.api.matching import name_of, nodata_of
+from rasterseg.api.matrices import Table, loss_matrix
+from rasterseg.api.scene import as_scene, open_scene
+from rasterseg.api.segment import (
+    DEFAULT_OUTPUTS,
+    around_probabilities,
+    as_dataset,
+    checked_outputs,
+    configured,
+)
+from rasterseg.chunked.windows import read_windows, sample_windows
+from rasterseg.errors import InputError
+from rasterseg.learning.ground import Scene
+from rasterseg.learning.mapping import Guide, map_scene
+from rasterseg.model.foreign import LEAST_PROBABILITY, Given
+from rasterseg.model.guide import as_floats, typical_steps
+
+
+def smooth(
+    probabilities: Any,
+    *,
+    guide: Any = None,
+    class_names: Sequence[str] | None = None,
+    outputs: Sequence[str] = DEFAULT_OUTPUTS,
+    pairwise: Table | None = None,
+    loss: Table | None = None,
+    **options: Any,
+) -> xr.Dataset:
+    """Smooth class probabilities, lazily, and decide the labels.
+
+    Parameters
+    ----------
+    probabilities
+        A file or (class, y, x) array, on any scale; a single band stands for two classes.
+    guide
+        An image, as files or an array. Smoothing weakens across its edges.
+    class_names
+        One per class, in band order.
+    outputs, pairwise, loss, **options
+        As for `segment`, which also describes the result.
+
+    Examples
+    --------
+    >>> smooth("forest_probabilities.tif", method="diffusion").labels  # doctest: +SKIP
+    """
+    stack = open_probabilities(probabilities, class_names=class_names)
+    model = around_probabilities(None, stack, legend_of(stack) or ())
+    model = configured(model, pairwise, options)
+    # Diffusion adds probabilities and can leave a zero; BP multiplies them and cannot.
+    model = model.replace(q=Given(LEAST_PROBABILITY if model.inference.sweeps else 1e-30))
+    names = checked_outputs(outputs, model)
+    costs = None if loss is None else loss_matrix(loss, model.classes)
+    edges = None
+    if guide is not None:
+        if model.inference.method == "gibbs":
+            raise InputError("--guide works with bp and diffusion, not with --method gibbs")
+        image = _on_grid_of(guide, stack)
+        stack.attrs["sources"] = [*stack.attrs.get("sources", []), *image.attrs.get("sources", [])]
+        nodata, windows = nodata_of(image), sample_windows(image.shape, 128, 3)
+        samples = [as_floats(block, nodata) for block in read_windows(image.data, windows)]
+        edges = Guide(image.data, nodata, typical_steps(samples))
+    arrays = map_scene(model, None, Scene(stack.data, nodata_of(stack)), names, costs, edges)
+    return as_dataset(arrays, model, stack)
+
+
+def _on_grid_of(guide: Any, stack: xr.DataArray) -> xr.DataArray:
+    grid = grid_of(stack)
+    if isinstance(guide, str | os.PathLike | list | tuple):
+        return open_scene(guide, grid=grid, stack=True)
+    image = as_scene(guide)
+    own = grid_of(image)
+    if own.shape != grid.shape or (own.crs and not own.transform.almost_equals(grid.transform)):
+        raise InputError(
+            f"the guide is not on the grid of {name_of(stack)}; give its file, which is then warped"
+        )
+    return image

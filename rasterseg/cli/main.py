@@ -1,0 +1,88 @@
+"""The `rasterseg` command. Commands import their work late, so that `--help` is quick."""
+
+import gc
+import logging
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from typing import Any
+
+import click
+
+from rasterseg import __version__
+from rasterseg.errors import InputError
+
+# Each command's module in this package. It holds a click command of the same name.
+_COMMANDS = {
+    "demo": "demo",
+    "segment": "mapping",
+    "fit": "mapping",
+    "smooth": "mapping",
+    "evaluate": "scoring",
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, context: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, context: click.Context, name: str) -> click.Command | None:
+        if name not in _COMMANDS:
+            return None
+        return getattr(import_module(f"rasterseg.cli.{_COMMANDS[name]}"), name)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="rasterseg")
+def rasterseg() -> None:
+    """Spatially coherent class maps with probabilities, from satellite rasters of any size."""
+
+
+class _Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
+        click.echo(prefix + record.getMessage(), err=True)
+
+
+def run(arguments: Sequence[str] | None = None) -> int:
+    """Run a command in this process, and return its exit status."""
+    log, notes = logging.getLogger("rasterseg"), _Notes()
+    log.addHandler(notes)
+    try:
+        return rasterseg.main(arguments, "rasterseg", standalone_mode=False) or 0
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        return 2
+    except click.ClickException as error:
+        return _fail(error.format_message(), 2)
+    except InputError as error:
+        return _fail(str(error), 1)
+    except MemoryError:
+        return _fail("out of memory; lower --memory, --chunk or --workers", 1)
+    except click.Abort:
+        return _fail("interrupted; run the same command again to continue", 130)
+    finally:
+        log.removeHandler(notes)
+
+
+def main() -> None:
+    """The console script."""
+    # Dask supplies the threads. BLAS's own would only spin beside them.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    signal.signal(signal.SIGTERM, _interrupt)
+    # Imports make a million objects that live to the end; collecting among them wastes 0.2 s.
+    gc.set_threshold(200_000)
+    status = run()
+    gc.freeze()
+    sys.exit(status)
+
+
+def _interrupt(*_: Any) -> None:
+    raise KeyboardInterrupt
+
+
+def _fail(message: str, status: int) -> int:
+    click.echo(f"Error: {' '.join(message.split())}", err=True)
+    return status

@@ -1,0 +1,81 @@
+"""The sample, standardised and freed of shading, laid out as one small image."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from rasterseg.kernels.lanes import aligned
+from rasterseg.learning.sample import Piece
+from rasterseg.model.record import Model
+from rasterseg.model.shading import Lattice
+from rasterseg.model.tile import Pixels, padded_shape, survey, unshaded
+from rasterseg.window import Window
+
+_SHELF = 256
+
+
+@dataclass(frozen=True)
+class Canvas:
+    """Pieces side by side, with unobserved pixels between them. Flat indices are into (y, x)."""
+
+    fields: list[tuple[slice, Pixels]]  # for each shading field, its segments and x - h
+    observed: np.ndarray  # (y, x)
+    codes: np.ndarray  # (y, x) rows of `permits`; 0 where unlabelled or unobserved
+    permits: np.ndarray
+    places: list[tuple[Piece, Window]]
+
+    def pixels_of(self, segment: int) -> np.ndarray:
+        """Flat x - h under the segment's shading."""
+        return self.fields[min(segment, len(self.fields) - 1)][1].flat
+
+    def log_likelihood(self, model: Model) -> np.ndarray:
+        out = aligned((model.segments, self.observed.size))
+        for segments, pixels in self.fields:
+            model.q.log_likelihood(pixels.flat, segments, pixels.partial, out[segments])
+        return out.reshape(-1, *self.observed.shape)
+
+    def positions(self, index: np.ndarray) -> np.ndarray:
+        """(3, n): the scene, row and column that each canvas pixel came from."""
+        owner = np.zeros(self.observed.shape, np.int32)
+        shifts = []
+        for number, ((scene, tile), place) in enumerate(self.places):
+            owner[place.slices] = number
+            shifts.append((scene, tile.window.top - place.top, tile.window.left - place.left))
+        local = np.stack([0 * index, *np.divmod(index, owner.shape[1])])
+        return local + np.array(shifts).T[:, owner.ravel()[index]]
+
+
+def paint(model: Model, lattices: Sequence[Lattice | None], pieces: Sequence[Piece]) -> Canvas:
+    """Lay pieces on shelves, in their order."""
+    width = max(_SHELF, *(piece.tile.window.shape[1] for piece in pieces))
+    places, top, left, bottom = [], 0, 0, 0
+    for piece in pieces:
+        rows, columns = piece.tile.window.shape
+        if left + columns > width:
+            top, left = bottom + 1, 0
+        places.append((piece, Window(top, top + rows, left, left + columns)))
+        left, bottom = left + columns + 1, max(bottom, top + rows)
+    window = Window(0, bottom, 0, max(place.right for _, place in places))
+    shape = padded_shape(window)
+    images = [aligned((len(model.bands), *shape)) for _ in model.fields]
+    for image in images:
+        image.fill(np.nan)
+    codes, tables = np.zeros(shape, np.uint16), {}
+    classes = len(model.classes)
+    permits = np.vstack([np.ones(classes, bool), np.eye(classes, dtype=bool)])
+    for (scene, tile), place in places:
+        clean = unshaded(model, lattices[scene], tile.pixels(model, tile.window))
+        for image, (_, pixels) in zip(images, clean, strict=True):
+            image[place.slices] = pixels.values[Window.of(place.shape).slices]
+        if tile.codes is not None and tile.permits is not None:
+            if scene not in tables:  # Each scene numbers its sets of classes in its own way.
+                sets = tile.permits[classes + 1 :]
+                tables[scene] = np.r_[: classes + 1, len(permits) : len(permits) + len(sets)]
+                permits = np.vstack([permits, sets])
+            codes[place.slices] = tables[scene].astype(np.uint16).take(tile.codes)
+    first = survey(model, window, images[0])
+    observed = np.zeros(shape, bool)
+    observed.ravel()[first.observed] = True
+    fields = [(s, first._replace(values=v)) for s, v in zip(model.fields, images, strict=True)]
+    return Canvas(fields, observed, codes * observed, permits, places)

@@ -1,0 +1,85 @@
+"""What learning starts from, with and without labels, and the rounds that it ends with."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from rasterseg.learning.em import Plot, State, em_round
+from rasterseg.learning.ground import Scene
+from rasterseg.learning.sample import Sample
+from rasterseg.model.record import Model
+from rasterseg.model.statistics import Wanted
+from rasterseg.model.tile import Tile
+from rasterseg.options import Options
+
+
+@dataclass(frozen=True)
+class Job:
+    """Scenes with the same bands and classes, their sample, and the user's wishes."""
+
+    scenes: Sequence[Scene]
+    sample: Sample
+    outline: Model  # its bands, classes and segments are final; it has no q yet
+    options: Options
+    pairwise: np.ndarray | None = None
+
+    @property
+    def seed(self) -> int:
+        return self.options.seed or 0
+
+    @property
+    def unshaded(self) -> State:
+        return State(self.outline, [None] * len(self.scenes))
+
+    @property
+    def whole(self) -> list[Plot]:
+        """Every scene entire. One that the sample already holds is not read again."""
+        held = {
+            scene: tile
+            for scene, tile in self.sample.areas
+            if tile.window == self.scenes[scene].window
+        }
+        return [Plot(held.get(index, scene), index) for index, scene in enumerate(self.scenes)]
+
+    @cached_property
+    def quanta(self) -> np.ndarray:
+        """One count of each band in standardised units, or 0 if it is not whole numbers."""
+        block = self.sample.areas[0].tile.block
+        some = np.nan_to_num(block.reshape(len(block), -1)[:, ::7])
+        return (some == np.round(some)).all(1) / [band.scale for band in self.outline.bands]
+
+    def plots_for_q(self, shaded: bool) -> list[Plot]:
+        """Shading is a field over the scene, so with it every round visits all the ground."""
+        if shaded or self.options.fit_on == "all":
+            return self.whole
+        covered = [(scene, tile.window) for scene, tile in self.sample.areas]
+        rest = [
+            piece
+            for piece in self.sample.patches
+            if not any(
+                s == piece.scene and w & piece.tile.window == piece.tile.window for s, w in covered
+            )
+        ]
+        return [Plot(tile, scene) for scene, tile in (*self.sample.areas, *rest)]
+
+
+def weight_for_share(share: float, plots: Sequence[Plot]) -> float:
+    """The weight that gives unlabelled pixels `share` times the mass of the labelled ones."""
+    labelled = everything = 0
+    for ground, _ in plots:
+        everything += int(np.prod(ground.window.shape))
+        if isinstance(ground, Tile):
+            labelled += 0 if ground.codes is None else np.count_nonzero(ground.codes)
+        elif ground.labels is not None:
+            labelled += int(ground.labels.counts[..., 1:].sum())
+    return min(1.0, float(f"{share * labelled / max(everything - labelled, 1):.2g}"))
+
+
+def final_rounds(state: State, plots: Sequence[Plot], rounds: int, weight: float) -> State:
+    """The paper's EM, with the model's own q and inference."""
+    wanted = Wanted(shading=state.model.shading is not None, unlabelled_weight=weight)
+    for number in range(1, rounds + 1):
+        state = em_round(state, plots, wanted, f"EM round {number} of {rounds}")
+    return state

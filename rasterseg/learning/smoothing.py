@@ -1,0 +1,136 @@
+"""How strongly to smooth.
+
+What decides a map is nearly one number, the *strength* log(potts) / power: how much log-likelihood
+one disagreeing neighbour outweighs. So the search runs along one ladder, not over a grid.
+"""
+
+import numpy as np
+from msgspec.structs import replace
+
+from rasterseg.learning.canvas import Canvas
+from rasterseg.model.inference import Inference, default_iterations, infer
+from rasterseg.model.record import Model
+from rasterseg.options import MAX_WEIGHT_RATIO, Options
+from rasterseg.window import Window
+
+# Strength, Potts weight, and the iterations that evidence needs to travel at that strength.
+_LADDER = [
+    (0.6, 1.8, 2),
+    (1.2, 3.3, 3),
+    (2.2, 9.0, 3),
+    (3.2, 5.0, 6),
+    (4.6, 5.0, 8),
+    (7.0, 5.0, 12),
+    (10.0, 6.0, 16),
+    (16.0, 7.0, 16),
+    (28.0, 8.0, 16),
+    (50.0, 12.0, 20),
+    (100.0, 20.0, 24),
+]
+_DIFFUSION_STEPS = [3, 6, 12, 18, 24, 32, 40, 52, 64, 80, 96]
+# The rung that suits independent noise and regions a few dozen pixels across.
+NEUTRAL = 2
+
+
+def ladder(options: Options, pairwise: np.ndarray | None, pixel_power: float) -> list[Inference]:
+    """Settings from light to heavy, each with whatever the user fixed."""
+    method = options.method or "bp"
+    potts = options.potts
+    if pairwise is not None:
+        logs = np.log(pairwise)
+        apart = ~np.eye(len(logs), dtype=bool)
+        potts = float(np.exp(np.diag(logs).mean() - logs[apart].mean()))
+    rungs = []
+    for (strength, weight, iterations), steps in zip(_LADDER, _DIFFUSION_STEPS, strict=True):
+        if method in ("none", "diffusion"):
+            rung = Inference(method, steps, power=pixel_power)
+        else:
+            if options.power is not None:
+                weight = min(np.exp(min(strength * options.power, 20)), MAX_WEIGHT_RATIO)
+            power = np.log(potts or weight) / strength
+            iterations = default_iterations(method) if method == "gibbs" else iterations
+            rung = Inference(
+                method, iterations, _rounded(weight), power=_rounded(max(power, 0) or 1)
+            )
+        rungs.append(replace(rung.overridden(options), pairwise=pairwise))
+    return rungs
+
+
+def for_trials(inference: Inference) -> Inference:
+    """Settings that give about the same marginals, at a bounded cost."""
+    if inference.method == "gibbs":
+        return replace(inference, method="bp", iterations=8)
+    if inference.method == "diffusion":
+        return inference
+    return replace(inference, iterations=min(inference.iterations, 24))
+
+
+def rung_for(correlation: float) -> int:
+    """The heaviest rung that noise with this correlation between neighbours calls for.
+
+    Correlated neighbours repeat their evidence, which so counts for less.
+    """
+    strength = _LADDER[NEUTRAL][0] / (1 - np.clip(correlation, 0, 0.98))
+    return int(np.argmin([abs(np.log(rung[0] / strength)) for rung in _LADDER]))
+
+
+def noise_correlation(likelihood: np.ndarray, index: np.ndarray, segments: np.ndarray) -> float:
+    """Correlation between the evidence at the given pixels and at their right neighbours.
+
+    The evidence is the lead of each pixel's segment over the best other one.
+    """
+    flat = likelihood.reshape(len(likelihood), -1)
+    inside = index + 1 < flat.shape[1]
+    index, segments = index[inside], segments[inside]
+    leads = []
+    for values in (flat[:, index], flat[:, index + 1]):
+        own = values[segments, np.arange(len(index))]
+        values[segments, np.arange(len(index))] = -np.inf
+        leads.append(np.arcsinh(own - values.max(0)).astype(float))
+    pairs = np.array(leads)
+    seen = np.isfinite(pairs).all(0)
+    pairs, segments = pairs[:, seen], segments[seen]
+    for row in pairs:
+        row -= (np.bincount(segments, row) / np.bincount(segments).clip(1))[segments]
+    return float((pairs[0] * pairs[1]).sum() / (np.sqrt((pairs**2).sum(1).prod()) + 1e-12))
+
+
+def labels_show_boundaries(canvas: Canvas, predicted: np.ndarray) -> bool:
+    """Whether the labels meet each other about as often as the regions of a map do.
+
+    If they keep to class interiors, more smoothing always scores better, and proves nothing.
+    """
+
+    def crossings(image: np.ndarray, valid: np.ndarray) -> tuple[int, int]:
+        # Three pixels on each side, so that a stray wrong label is no boundary.
+        width = image.shape[1] - 5
+        same = image[:, 1:] == image[:, :-1]
+        sides = np.logical_and.reduce([same[:, i : i + width] for i in (0, 1, 3, 4)])
+        sides &= valid[:, :width] & valid[:, 5:]
+        return np.count_nonzero(sides & ~same[:, 2 : 2 + width]), np.count_nonzero(sides)
+
+    rows = len(predicted)
+    codes = canvas.codes[:rows]
+    in_labels, label_runs = crossings(codes, codes > 0)
+    in_map, map_runs = crossings(predicted, canvas.observed[:rows])
+    return in_labels >= 20 and in_labels * map_runs >= 0.1 * in_map * label_runs
+
+
+def estimate_without_labels(
+    model: Model, canvas: Canvas, options: Options, pairwise: np.ndarray | None
+) -> Inference:
+    """The rung that the noise calls for, measured inside the regions of a first map."""
+    likelihood = canvas.log_likelihood(model)
+    first = likelihood.copy()
+    infer(first, model.bias, Inference(iterations=6, potts=5, power=0.4), Window.of(first.shape))
+    index = np.flatnonzero(canvas.observed.ravel()[:-1])
+    index = index[:: 1 + len(index) // 50_000]
+    flat = first.reshape(len(first), -1)
+    here, there = flat[:, index].argmax(0), flat[:, index + 1].argmax(0)
+    correlation = noise_correlation(likelihood, index[here == there], here[here == there])
+    # Clusters follow the noise as well as the classes, so heavy smoothing is never safe.
+    return ladder(options, pairwise, 1.0)[min(rung_for(correlation), NEUTRAL + 2)]
+
+
+def _rounded(value: float) -> float:
+    return float(f"{value:.3g}")

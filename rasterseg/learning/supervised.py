@@ -1,0 +1,123 @@
+"""Learning with labels: tune on the sample, find the shading if there is one, then run EM."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+
+import msgspec
+import numpy as np
+
+from rasterseg.learning.canvas import paint
+from rasterseg.learning.em import Plot, State
+from rasterseg.learning.examples import Family, fit_q
+from rasterseg.learning.job import Job, final_rounds, weight_for_share
+from rasterseg.learning.sample import Piece, usable_counts
+from rasterseg.learning.shade import settle, shading_for, smooth_fit
+from rasterseg.learning.tuning import Tuned, Tuner, segment_bias
+from rasterseg.learning.validation import Validation, choose_examples, examples_on, prepare
+from rasterseg.model.record import Report
+from rasterseg.model.statistics import Wanted
+from rasterseg.options import Options
+from rasterseg.window import Window
+
+log = logging.getLogger(__name__)
+
+_ROUNDS, _ROUNDS_AFTER_SETTLING = 5, 1
+# With --fit-on all every pixel counts, however little the held-out labels favour that.
+_LEAST_SHARE = 0.05
+_WORTH_SHADING = 0.02  # held-out error
+
+
+def learn_with_labels(job: Job, frequencies: np.ndarray) -> State:
+    """`frequencies` are the labelled pixels per class, over the whole of the scenes."""
+    options = job.options
+    mode, state = options.shading or "auto", job.unshaded
+    if mode in ("auto", "none"):
+        validation, tuned = _tune(job, state, frequencies)
+        if mode == "auto":
+            helps = options.distribution != "histogram" and _shading_helps(job, tuned, frequencies)
+            mode = "shared" if helps else "none"
+    if mode != "none":
+        state = _find_shading(job, mode == "segment")
+        validation, tuned = _tune(job, state, frequencies)
+
+    model = state.model.replace(
+        q=fit_q(tuned.family, validation.training(), job.quanta * (mode == "none"), job.seed),
+        bias=segment_bias(validation, frequencies, tuned.prior_weight),
+        inference=tuned.inference,
+        pixel_power=tuned.pixel_power,
+    )
+    plots = job.plots_for_q(mode != "none")
+    share = max(tuned.unlabelled_share, _LEAST_SHARE * (options.fit_on == "all"))
+    weight = options.unlabelled_weight
+    weight = weight_for_share(share, plots) if weight is None else weight
+    # Otherwise the labels say which segment each pixel has, and the examples have taught all.
+    hidden = model.segments > len(model.classes) or validation.canvas.codes.max() > len(
+        model.classes
+    )
+    rounds = options.em_rounds
+    if rounds is None:
+        rounds = _ROUNDS if weight or hidden else _ROUNDS_AFTER_SETTLING * (mode != "none")
+    state = final_rounds(State(model, state.lattices), plots, rounds, weight)
+
+    family = tuned.family
+    choices: dict[str, str | int | float] = {"distribution": family.distribution}
+    if family.distribution != "histogram":
+        choices |= {"components": family.components, "shrinkage": family.shrinkage}
+    choices |= {"prior_weight": tuned.prior_weight, "unlabelled_weight": weight}
+    choices |= {"shading": mode, "em_rounds": rounds}
+    accuracy = None if np.isnan(tuned.score.error) else round(1 - tuned.score.error, 4)
+    report = Report(choices=choices, held_out_accuracy=accuracy)
+    return State(state.model.replace(report=report), state.lattices)
+
+
+def _tune(job: Job, state: State, frequencies: np.ndarray) -> tuple[Validation, Tuned]:
+    canvas = paint(state.model, state.lattices, job.sample.patches)
+    validation = prepare(state.model, canvas, frequencies, job.seed)
+    quanta = job.quanta * (state.model.shading is None)
+    return validation, Tuner(validation, frequencies, quanta, job.options, job.pairwise).tune()
+
+
+def _shaded_start(
+    job: Job, plots: Sequence[Plot], patches: Sequence[Piece], per_segment: bool
+) -> State:
+    """Smoothed images as the fields, and one Gaussian per segment: a mixture would absorb them."""
+    model = job.outline.replace(shading=shading_for(job.outline, job.options, per_segment))
+    lattices = smooth_fit(model, plots, np.zeros(len(model.bands)))
+    canvas = paint(model, lattices, patches)
+    examples = examples_on(canvas, choose_examples(model, canvas, job.seed))
+    q = fit_q(Family(shrinkage=0.5), examples, job.quanta, job.seed)
+    return State(model.replace(q=q), lattices)
+
+
+def _find_shading(job: Job, per_segment: bool) -> State:
+    start = _shaded_start(job, job.whole, job.sample.patches, per_segment)
+    wanted = Wanted(shading=True, unlabelled_weight=weight_for_share(1.0, job.whole))
+    return settle(start, job.whole, wanted, adapt_sigma=job.options.shading_sigma is None)
+
+
+def _shading_helps(job: Job, tuned: Tuned, frequencies: np.ndarray) -> bool:
+    """Whether shading, found on the sample's areas without their labels, gains clearly.
+
+    It costs several passes over the scene, so a small gain does not justify it.
+    """
+    areas = [piece.tile for piece in job.sample.areas]
+    seen = sum(usable_counts(tile, job.outline.image_bands) for tile in areas)
+    if not (tuned.score.error > _WORTH_SHADING and np.all(seen)):
+        return False
+    # Each area is a little scene with a coarse lattice of its own.
+    pieces = [
+        Piece(i, replace(tile, window=Window.of(tile.block.shape))) for i, tile in enumerate(areas)
+    ]
+    step = 16 if min(areas[0].window.shape) < 256 else 32
+    trial = replace(job, options=msgspec.structs.replace(job.options, shading_step=step))
+    plots = [Plot(tile.without_labels(), scene) for scene, tile in pieces]
+    state = _shaded_start(trial, plots, pieces, per_segment=False)
+    state = settle(state, plots, Wanted(q=False, shading=True), adapt_sigma=True, rounds=2)
+    validation = prepare(
+        state.model, paint(state.model, state.lattices, pieces), frequencies, job.seed
+    )
+    tuner = Tuner(validation, frequencies, job.quanta, Options(), None)
+    score = tuner.quick_score(tuned.prior_weight)
+    log.debug("with shading: %s", score)
+    return score.error < 0.7 * tuned.score.error

@@ -1,0 +1,77 @@
+"""Learning without labels: cluster a sample, then run EM under the spatial prior."""
+
+import numpy as np
+
+from rasterseg.learning.canvas import Canvas, paint
+from rasterseg.learning.em import State
+from rasterseg.learning.examples import Examples, Family, cluster, fit_q
+from rasterseg.learning.job import Job, final_rounds
+from rasterseg.learning.shade import settle, shading_for, smooth_fit
+from rasterseg.learning.smoothing import estimate_without_labels
+from rasterseg.learning.tuning import simplest_family
+from rasterseg.model.inference import Inference, infer
+from rasterseg.model.record import Model, Report
+from rasterseg.model.statistics import Wanted
+from rasterseg.window import Window
+
+_ROUNDS, _ROUNDS_AFTER_SETTLING = 6, 2
+_CLUSTERED, _EXAMPLES = 12_000, 100_000
+
+
+def learn_without_labels(job: Job) -> State:
+    """Classes come out in order of brightness."""
+    options, (model, lattices) = job.options, (job.outline, job.unshaded.lattices)
+    mode = options.shading if options.shading in ("shared", "segment") else "none"
+    if mode != "none":
+        model = model.replace(shading=shading_for(model, options, mode == "segment"))
+        lattices = smooth_fit(model, job.whole, np.zeros(len(model.bands)))
+    canvas = paint(model, lattices, job.sample.areas)
+    model = _from_clusters(model, canvas, job)
+    if mode != "none":
+        adapt = options.shading_sigma is None
+        state = settle(State(model, lattices), job.whole, Wanted(shading=True), adapt_sigma=adapt)
+        model, lattices = state.model, state.lattices
+        canvas = paint(model, lattices, job.sample.areas)
+
+    family = simplest_family(options)
+    model = model.replace(inference=estimate_without_labels(model, canvas, options, job.pairwise))
+    if family != simplest_family(type(options)()):
+        quanta = job.quanta * (mode == "none")
+        model = model.replace(q=fit_q(family, _mapped_examples(model, canvas), quanta, job.seed))
+    rounds = options.em_rounds
+    if rounds is None:
+        rounds = _ROUNDS if mode == "none" else _ROUNDS_AFTER_SETTLING
+    choices = {"distribution": family.distribution, "shading": mode, "em_rounds": rounds}
+    state = State(model.replace(report=Report(choices=choices)), lattices)  # type: ignore[arg-type]
+    return final_rounds(state, job.plots_for_q(mode != "none"), rounds, 1.0)
+
+
+def _from_clusters(model: Model, canvas: Canvas, job: Job) -> Model:
+    """Cluster means of 3 x 3 pixels, in which classes that noise would merge stand apart."""
+    pixels, width = canvas.pixels_of(0), canvas.observed.shape[1]
+    index = np.flatnonzero(canvas.observed)
+    index = np.random.default_rng(job.seed).choice(
+        index, min(len(index), _CLUSTERED), replace=False
+    )
+    offsets = (width * np.arange(-1, 2)[:, None] + np.arange(-1, 2)).ravel()
+    around = pixels.take(index + offsets[:, None], axis=1, mode="clip")
+    # The median keeps a boundary from becoming a class of its own.
+    typical = np.median(np.where(np.isnan(around), pixels[:, None, index], around), axis=1)
+    groups = cluster(typical, model.segments, job.seed)
+    members = [index[groups == s] if (groups == s).any() else index for s in range(model.segments)]
+    examples = [Examples.of(pixels[:, part]) for part in members]
+    return model.replace(q=fit_q(Family(shrinkage=0.02), examples, job.quanta, job.seed))
+
+
+def _mapped_examples(model: Model, canvas: Canvas) -> list[Examples]:
+    """The sample's pixels, weighted by their marginals under the present q."""
+    marginals = canvas.log_likelihood(model)
+    infer(marginals, model.bias, Inference(iterations=4), Window.of(marginals.shape))
+    index = np.flatnonzero(canvas.observed)
+    index = index[:: 1 + len(index) // _EXAMPLES]
+    examples = []
+    for segment, weights in enumerate(marginals.reshape(len(marginals), -1)[:, index]):
+        likely = weights >= min(0.01, weights.max())
+        pixels = canvas.pixels_of(segment)[:, index[likely]]
+        examples.append(Examples.of(pixels, weights[likely]))
+    return examples

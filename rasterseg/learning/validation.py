@@ -1,0 +1,204 @@
+"""Spatially blocked validation: every labelled pixel is judged by a model that never saw it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rasterseg.kernels.lanes import aligned
+from rasterseg.kernels.simplex import to_classes
+from rasterseg.learning.canvas import Canvas
+from rasterseg.learning.examples import Examples, cluster
+from rasterseg.learning.ground import in_threads
+from rasterseg.model.inference import Inference, infer
+from rasterseg.model.pixels import gather
+from rasterseg.model.record import Model
+from rasterseg.window import Window
+
+FOLDS = 2
+_BLOCK_SIDES = (64, 32, 16, 8, 4, 2, 1)
+_MOST_EXAMPLES = 12_000  # per segment, up to 10 bands
+_MOST_JUDGED = 40_000
+_CANVAS_PIXELS = 700_000
+_SHARPNESS = 2.0 ** np.arange(-5, 5.1, 0.25)
+
+
+class Score(NamedTuple):
+    error: float
+    brier: float  # after calibration
+    sharpness: float
+
+
+class _Part(NamedTuple):
+    """The pixels of one fold, packed for the kernels."""
+
+    index: np.ndarray
+    fields: list[tuple[slice, np.ndarray]]
+    partial: np.ndarray
+
+
+@dataclass(frozen=True)
+class Validation:
+    """A canvas with its examples, its folds, and the pixels to judge on its upper part."""
+
+    model: Model  # for its classes, segments and bands
+    canvas: Canvas
+    examples: list[np.ndarray]  # flat indices per segment
+    folds: np.ndarray  # flat
+    shape: tuple[int, int]  # of the part that is inferred
+    parts: list[_Part]
+    judged: np.ndarray
+    truth: np.ndarray
+    weights: np.ndarray  # of the judged pixels: they restore the labels' class frequencies
+
+    def training(self, fold: int | None = None) -> list[Examples]:
+        """Each segment's examples outside a fold. A segment too small to split keeps them all."""
+        rests = [index[self.folds[index] != fold] for index in self.examples]
+        pairs = zip(rests, self.examples, strict=True)
+        return examples_on(self.canvas, [rest if len(rest) else index for rest, index in pairs])
+
+    def held_out(self, qs: Sequence[Any]) -> np.ndarray:
+        """(segment, y, x) log-likelihoods, each fold's under the q that was trained without it."""
+        out = aligned((self.model.segments, self.shape[0] * self.shape[1]))
+        out.fill(np.nan)
+
+        def fill(fold: int) -> None:
+            index, fields, partial = self.parts[fold]
+            values = aligned((len(out), fields[0][1].shape[1]))
+            for segments, pixels in fields:
+                qs[fold].log_likelihood(pixels, segments, partial, values[segments])
+            for plane, row in zip(out, values, strict=True):
+                plane[index] = row[: len(index)]
+
+        in_threads(fill, range(FOLDS))
+        return out.reshape(-1, *self.shape)
+
+    def marginals(
+        self, likelihood: np.ndarray, bias: np.ndarray, inference: Inference
+    ) -> np.ndarray:
+        values = aligned(likelihood.shape)
+        values[:] = likelihood
+        infer(values, bias, inference, Window.of(self.shape))
+        return values.reshape(len(values), -1)
+
+    def score(self, likelihood: np.ndarray, bias: np.ndarray, inference: Inference) -> Score:
+        marginals = gather(self.marginals(likelihood, bias, inference), self.judged)
+        return judge(marginals, self.model.first_segment, self.truth, self.weights)
+
+
+def judge(
+    marginals: np.ndarray, first: np.ndarray, truth: np.ndarray, weights: np.ndarray
+) -> Score:
+    """Score padded (segment, n) marginals, at the sharpness that gives the best Brier score."""
+    count, classes = len(truth), len(first) - 1
+    at_truth = truth * marginals.shape[1] + np.arange(count)
+
+    def probabilities(sharpness: float) -> np.ndarray:
+        values = marginals.copy()
+        to_classes(values, first, float(sharpness))
+        return values[:classes]
+
+    def brier(step: int) -> float:
+        if step not in known:
+            p = probabilities(_SHARPNESS[step])
+            squares = np.einsum("kn,kn->n", p, p)[:count] - 2 * p.ravel()[at_truth] + 1
+            # The pull towards 1 decides where the held-out pixels cannot, as when all are right.
+            pull = 1e-5 * np.log2(_SHARPNESS[step]) ** 2
+            known[step] = float((squares * weights).sum()) + pull
+        return known[step]
+
+    known: dict[int, float] = {}
+    step = len(_SHARPNESS) // 2
+    for stride in (4, 1):
+        for sign in (-stride, stride):
+            while 0 <= step + sign < len(_SHARPNESS) and brier(step + sign) < brier(step):
+                step += sign
+    p = probabilities(1.0)
+    wrong = (p[:, :count] >= p.ravel()[at_truth]).sum(0) > 1
+    return Score(float(weights[wrong].sum()), brier(step), float(_SHARPNESS[step]))
+
+
+def choose_examples(model: Model, canvas: Canvas, seed: int) -> list[np.ndarray]:
+    """Flat indices of each segment's examples: a bounded number of its class's pixels."""
+    rng = np.random.default_rng(seed)
+    most = int(_MOST_EXAMPLES * min(1, 10 / len(model.bands) + 0.15))
+    examples = []
+    for k, index in enumerate(_members(canvas)):
+        first, stop = model.first_segment[k : k + 2]
+        index = _some(index, most * (stop - first), rng)
+        examples += _split(canvas.pixels_of(first), index, stop - first, seed)
+    return examples
+
+
+def examples_on(canvas: Canvas, indices: Sequence[np.ndarray]) -> list[Examples]:
+    return [Examples.of(canvas.pixels_of(s)[:, index]) for s, index in enumerate(indices)]
+
+
+def prepare(model: Model, canvas: Canvas, frequencies: np.ndarray, seed: int) -> Validation:
+    """Choose examples and folds. Every class must have an observed pixel that permits it."""
+    rng, classes = np.random.default_rng(seed), len(model.classes)
+    codes = canvas.codes.ravel()
+    labelled = np.flatnonzero(codes)
+    examples, folds = choose_examples(model, canvas, seed), _folds(canvas, _members(canvas))
+    height, width = canvas.observed.shape
+    budget = _CANVAS_PIXELS * min(1, 12 / len(model.bands), 8 / model.segments)
+    height = min(height, max(int(budget / width) // 2 * 2, 256))
+    single = labelled[codes[labelled] <= classes]
+    if not (single < height * width).any():
+        height = len(canvas.observed)
+    judged = _some(single[single < height * width], _MOST_JUDGED, rng)
+    truth = codes[judged].astype(np.intp) - 1
+    # A class that the judged part happens to lack must not pass its weight to a few pixels.
+    weights = (frequencies / (np.bincount(truth, minlength=classes) + 0.01 * len(truth)))[truth]
+    weights = (weights / weights.sum()).astype(np.float32)
+    parts = [_pack(canvas, folds, fold, height * width) for fold in range(FOLDS)]
+    return Validation(
+        model, canvas, examples, folds, (height, width), parts, judged, truth, weights
+    )
+
+
+def _members(canvas: Canvas) -> list[np.ndarray]:
+    """Each class's own pixels or, failing those, the pixels whose label permits it."""
+    labelled = np.flatnonzero(canvas.codes)
+    codes = canvas.codes.ravel()[labelled]
+    own = [labelled[codes == k + 1] for k in range(canvas.permits.shape[1])]
+    return [o if len(o) else labelled[canvas.permits[codes, k]] for k, o in enumerate(own)]
+
+
+def _some(index: np.ndarray, most: int, rng: np.random.Generator) -> np.ndarray:
+    return index if len(index) <= most else np.sort(rng.choice(index, most, replace=False))
+
+
+def _split(pixels: np.ndarray, index: np.ndarray, segments: int, seed: int) -> list[np.ndarray]:
+    """Share a class's examples among its segments."""
+    if segments == 1:
+        return [index]
+    groups = cluster(pixels[:, index], segments, seed, starts=3)
+    return [index[groups == s] if (groups == s).any() else index for s in range(segments)]
+
+
+def _folds(canvas: Canvas, members: list[np.ndarray]) -> np.ndarray:
+    """Labelled blocks take turns. A class that this leaves lopsided gets smaller blocks."""
+    folds = np.zeros(canvas.observed.size, np.int8)
+
+    def blocks(index: np.ndarray, side: int) -> np.ndarray:
+        scene, row, column = canvas.positions(index)
+        return (scene << 48) + (row // side << 24) + column // side
+
+    everywhere = np.flatnonzero(canvas.observed)
+    keys = blocks(everywhere, _BLOCK_SIDES[0])
+    labelled = np.unique(keys[canvas.codes.ravel()[everywhere] > 0])
+    folds[everywhere] = np.searchsorted(labelled, keys) % FOLDS
+    for index in members:
+        for side in _BLOCK_SIDES[1:]:
+            if np.bincount(folds[index], minlength=FOLDS).min() >= 0.2 * len(index):
+                break
+            folds[index] = np.unique(blocks(index, side), return_inverse=True)[1] % FOLDS
+    return folds
+
+
+def _pack(canvas: Canvas, folds: np.ndarray, fold: int, size: int) -> _Part:
+    index = np.flatnonzero(canvas.observed.ravel()[:size] & (folds[:size] == fold))
+    fields = [(segments, gather(pixels.flat, index)) for segments, pixels in canvas.fields]
+    return _Part(index, fields, np.flatnonzero(np.isnan(fields[0][1]).any(0)))

@@ -1,0 +1,109 @@
+"""Solve (W + λ L) h = r on a lattice, in time linear in its nodes however stiff the prior.
+
+W is a symmetric block per node, L the grid's Laplacian, and λ a stiffness per channel: the normal
+equations of the MAP shading (equation 29 of Schlesinger and Flach) with Gaussian q and the smooth
+prior. Conjugate gradients are preconditioned by one multigrid V-cycle.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+_DAMPING = 0.8
+_MOST_ITERATIONS = 200
+
+
+class _Level(NamedTuple):
+    blocks: np.ndarray  # (channel, channel, y, x)
+    relaxation: np.ndarray  # damped inverses of the operator's diagonal blocks
+
+
+def laplacian(field: np.ndarray) -> np.ndarray:
+    """Each node's sum of differences from its neighbours, over the last two axes."""
+    out = np.zeros_like(field)
+    down, across = np.diff(field, axis=-2), np.diff(field, axis=-1)
+    out[..., :-1, :] -= down
+    out[..., 1:, :] += down
+    out[..., :-1] -= across
+    out[..., 1:] += across
+    return out
+
+
+def solve(
+    blocks: np.ndarray, stiffness: np.ndarray, right: np.ndarray, tolerance: float = 1e-5
+) -> tuple[np.ndarray, int]:
+    """The solution (channel, y, x), and the number of iterations that it took."""
+    stiffness = stiffness[:, None, None]
+    # A trace of weight everywhere keeps a field without any data solvable.
+    blocks = blocks + 1e-12 * stiffness * np.eye(len(right))[:, :, None, None]
+    levels = _hierarchy(blocks, stiffness)
+    solution, residual = np.zeros_like(right), right.copy()
+    direction = _cycle(levels, stiffness, residual)
+    energy = first_energy = (residual * direction).sum()
+    iterations = 0
+    while energy > tolerance**2 * first_energy and iterations < _MOST_ITERATIONS:
+        image = _apply(blocks, stiffness, direction)
+        length = energy / (direction * image).sum()
+        solution += length * direction
+        residual -= length * image
+        corrected = _cycle(levels, stiffness, residual)
+        energy, previous = (residual * corrected).sum(), energy
+        direction = corrected + energy / previous * direction
+        iterations += 1
+    return solution, iterations
+
+
+def _times(blocks: np.ndarray, field: np.ndarray) -> np.ndarray:
+    return np.einsum("ijyx,jyx->iyx", blocks, field)
+
+
+def _apply(blocks: np.ndarray, stiffness: np.ndarray, field: np.ndarray) -> np.ndarray:
+    return _times(blocks, field) + stiffness * laplacian(field)
+
+
+def _hierarchy(blocks: np.ndarray, stiffness: np.ndarray) -> list[_Level]:
+    levels = []
+    while True:
+        channels, _, *shape = blocks.shape
+        coarsest = max(shape) == 1
+        neighbours = 2 * sum(length > 1 for length in shape)
+        diagonal = blocks.transpose(2, 3, 0, 1) + neighbours * stiffness[:, 0] * np.eye(channels)
+        inverse = 1 / diagonal if channels == 1 else np.linalg.inv(diagonal)
+        relaxation = (1 if coarsest else _DAMPING) * inverse.transpose(2, 3, 0, 1)
+        levels.append(_Level(blocks, np.ascontiguousarray(relaxation)))
+        if coarsest:
+            return levels
+        blocks = _restrict(blocks)
+
+
+def _cycle(levels: list[_Level], stiffness: np.ndarray, right: np.ndarray) -> np.ndarray:
+    blocks, relaxation = levels[0]
+    field = _times(relaxation, right)
+    if len(levels) > 1:
+        coarse = _cycle(levels[1:], stiffness, _restrict(right - _apply(blocks, stiffness, field)))
+        field += _prolong(coarse, field.shape)
+        field += _times(relaxation, right - _apply(blocks, stiffness, field))
+    return field
+
+
+def _prolong(field: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """Bilinear interpolation to nodes half as far apart."""
+    for length in (shape[-1], shape[-2]):
+        padded = np.concatenate([field[..., :1], field, field[..., -1:]], -1)
+        fine = np.repeat(0.75 * field, 2, -1)
+        fine[..., ::2] += 0.25 * padded[..., :-2]
+        fine[..., 1::2] += 0.25 * padded[..., 2:]
+        field = fine[..., :length].swapaxes(-1, -2)
+    return field
+
+
+def _restrict(field: np.ndarray) -> np.ndarray:
+    """The transpose of `_prolong`, which keeps the preconditioner symmetric."""
+    for _ in range(2):
+        if field.shape[-1] % 2:
+            field = np.concatenate([field, np.zeros_like(field[..., :1])], -1)
+        first, second = field[..., ::2], field[..., 1::2]
+        before = np.concatenate([first[..., :1], second[..., :-1]], -1)
+        after = np.concatenate([first[..., 1:], second[..., -1:]], -1)
+        field = (0.75 * (first + second) + 0.25 * (before + after)).swapaxes(-1, -2)
+    return np.ascontiguousarray(field)

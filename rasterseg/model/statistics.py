@@ -1,0 +1,159 @@
+"""The E-step on one tile: small sums that merge, in any order, to the same bits.
+
+Sums are taken in float64 over the cells of one global pattern and then held in fixed point,
+where addition is exact. So neither the chunks nor the order of their arrival can matter.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from rasterseg.kernels.sums import add_node_sums
+from rasterseg.model.mixture import Members, Mixture
+from rasterseg.model.record import Model
+from rasterseg.model.shading import Lattice
+from rasterseg.model.tile import Pixels, Tile, marginals, padded, pieces, unshaded
+from rasterseg.window import CELL, Window
+
+_FRACTIONS = 2.0**30
+
+
+def fixed(values: np.ndarray) -> np.ndarray:
+    """(2, ...) int64: whole parts, and fractions to 1e-9."""
+    whole = np.rint(values)
+    return np.stack([whole, np.rint((values - whole) * _FRACTIONS)]).astype(np.int64)
+
+
+def floating(sums: np.ndarray) -> np.ndarray:
+    return sums[0] + sums[1] / _FRACTIONS
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """Which sums a round needs."""
+
+    q: bool = True
+    shading: bool = False
+    unlabelled_weight: float = 1.0  # in q; shading counts every observed pixel alike
+
+
+@dataclass
+class Statistics:
+    """Fixed-point sums over some pixels."""
+
+    q: np.ndarray  # as `q.no_statistics()`
+    mass: np.ndarray  # of each segment, over all observed pixels
+    nodes: Window
+    # (field, node row, node column, channel, 1 + channel): Σ γ Σ⁻¹ (x - h - μ), then Σ γ Σ⁻¹
+    lattice: np.ndarray
+
+    @classmethod
+    def empty(
+        cls, model: Model, lattice: Lattice | None, window: Window, wanted: Wanted
+    ) -> "Statistics":
+        nodes, fields, channels = Window(0, 0, 0, 0), 0, 0
+        if lattice is not None and wanted.shading:
+            nodes, (fields, channels) = lattice.nodes_of(window), lattice.values.shape[:2]
+        return cls(
+            fixed(model.q.no_statistics() if wanted.q else np.zeros(0)),
+            np.zeros((2, model.segments), np.int64),
+            nodes,
+            np.zeros((2, fields, *nodes.shape, channels, channels + 1), np.int64),
+        )
+
+    def add(self, other: "Statistics") -> None:
+        self.q += other.q
+        self.mass += other.mass
+        self.on_nodes(other.nodes)[:] += other.lattice
+
+    def on_nodes(self, nodes: Window) -> np.ndarray:
+        _, rows, columns = nodes.within(self.nodes)
+        return self.lattice[:, :, rows, columns]
+
+
+def expect(
+    model: Model, lattice: Lattice | None, wanted: Wanted, core: Window, tile: Tile
+) -> Statistics:
+    """The statistics of `core`, from marginals computed with the tile's halo."""
+    sums = Statistics.empty(model, lattice, core, wanted)
+    for part, grown in pieces(core, tile.window, model.inference.reach):
+        posterior = marginals(model, lattice, tile, grown)
+        for cell in part.cells(CELL):
+            weights = padded(posterior[cell.within(grown)])
+            _add_cell(model, lattice, wanted, tile, cell, weights, sums)
+    return sums
+
+
+def _add_cell(
+    model: Model,
+    lattice: Lattice | None,
+    wanted: Wanted,
+    tile: Tile,
+    cell: Window,
+    posterior: np.ndarray,
+    sums: Statistics,
+) -> None:
+    mass = posterior.sum(2).sum(1, np.float64)
+    if not mass.any():
+        return
+    sums.mass += fixed(mass)
+    weights = posterior
+    if wanted.q and tile.codes is not None and wanted.unlabelled_weight != 1:
+        labelled = tile.codes[cell.within(tile.window)] > 0
+        weights = posterior * padded(np.where(labelled, 1, wanted.unlabelled_weight)[None])
+    learns_q = wanted.q and weights.any()
+    if not (learns_q or wanted.shading):
+        return
+    moments = model.q.no_statistics()
+    for field, (segments, pixels) in enumerate(unshaded(model, lattice, tile.pixels(model, cell))):
+        # Padding has weight 0, but 0 * NaN would spoil the sums.
+        pixels.values[:, cell.shape[0] :] = pixels.values[:, :, cell.shape[1] :] = 0
+        if learns_q:
+            flat = weights.reshape(len(weights), -1)[segments]
+            model.q.add_statistics(pixels.flat, segments, flat, pixels.observed, moments)
+        if wanted.shading and lattice is not None:
+            terms = _shading_terms(model, lattice, pixels, segments, posterior[segments])
+            sums.on_nodes(lattice.nodes_of(cell))[:, field] += fixed(terms)
+    if learns_q:
+        sums.q += fixed(moments)
+
+
+def _shading_terms(
+    model: Model, lattice: Lattice, pixels: Pixels, segments: slice, posterior: np.ndarray
+) -> np.ndarray:
+    assert model.shading is not None
+    q: Mixture = model.q
+    cell, nodes = pixels.window, lattice.nodes_of(pixels.window)
+    rows = np.arange(cell.top, cell.bottom) // lattice.step - nodes.top
+    columns = np.arange(cell.left, cell.right) // lattice.step - nodes.left
+    channels = model.shading.basis.shape[1]
+    terms = np.zeros((*nodes.shape, channels, channels + 1))
+    flat = posterior.reshape(len(posterior), -1)
+    for group in q.members(pixels.flat, segments, flat, pixels.observed):
+        values, pull = (
+            _as_image(group, a, posterior.shape[1:]) for a in (group.pixels, group.pull)
+        )
+        moments = np.zeros((*nodes.shape, len(pull), len(values) + 1))
+        add_node_sums(values, pull, rows, columns, moments)
+        linear = _linear_map(q, group, model.shading.basis)
+        terms += np.tensordot(moments, linear, 2)
+    return terms
+
+
+def _as_image(group: Members, values: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    if group.index is None:
+        return values.reshape(-1, *shape)
+    image = np.zeros((len(values), *shape), np.float32)
+    image.reshape(len(values), -1)[:, group.index] = values[:, : len(group.index)]
+    return image
+
+
+def _linear_map(q: Mixture, group: Members, basis: np.ndarray) -> np.ndarray:
+    """What each component's sums of (1, x) add to a node's terms."""
+    whitening, offsets, _ = (part[group.components] for part in q.marginal(group.bands))
+    white_basis = whitening @ basis[group.bands]
+    linear = np.zeros((len(whitening), len(group.bands) + 1, basis.shape[1], basis.shape[1] + 1))
+    linear[:, 0, :, 0] = np.einsum("cbi,cb->ci", white_basis, offsets)
+    linear[:, 1:, :, 0] = whitening.mT @ white_basis
+    linear[:, 0, :, 1:] = white_basis.mT @ white_basis
+    return linear

@@ -1,0 +1,131 @@
+"""The model applied to one tile: subtract shading, take likelihoods, infer marginals."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from rasterseg.kernels.bands import standardise
+from rasterseg.kernels.lanes import aligned
+from rasterseg.kernels.simplex import FORBIDDEN
+from rasterseg.model.foreign import Estimator, Given
+from rasterseg.model.inference import infer
+from rasterseg.model.record import Model
+from rasterseg.model.shading import Lattice
+from rasterseg.window import Window
+
+# In standard deviations. It keeps undeclared fill from overflowing a sum of squares.
+_FARTHEST = 1000
+_NO_PIXELS = np.empty(0, np.intp)
+
+
+class Pixels(NamedTuple):
+    """A window's standardised bands, padded with NaN to the shape that kernels need."""
+
+    window: Window
+    values: np.ndarray  # (band, y, x)
+    partial: np.ndarray  # flat index of the observed pixels that lack a band
+    observed: np.ndarray | None  # flat index; None if nothing in the window is missing
+
+    @property
+    def flat(self) -> np.ndarray:
+        return self.values.reshape(len(self.values), -1)
+
+
+@dataclass(frozen=True)
+class Tile:
+    """Raw bands over `window`, and the label codes there if any apply."""
+
+    window: Window
+    block: np.ndarray
+    nodata: float = np.nan
+    codes: np.ndarray | None = None
+    permits: np.ndarray | None = None  # (code, class)
+
+    def without_labels(self) -> "Tile":
+        return Tile(self.window, self.block, self.nodata)
+
+    def pixels(self, model: Model, window: Window) -> Pixels:
+        values = aligned((len(self.block), *padded_shape(window)))
+        top, left = window.top - self.window.top, window.left - self.window.left
+        farthest = np.float32(np.inf if isinstance(model.q, Given | Estimator) else _FARTHEST)
+        block, nodata = self.block, float(self.nodata)
+        if not standardise(
+            block, top, left, window.shape, *model.scaling, nodata, farthest, values
+        ):
+            return Pixels(window, values, _NO_PIXELS, None)
+        return survey(model, window, values)
+
+
+def survey(model: Model, window: Window, values: np.ndarray) -> Pixels:
+    """Find which of the standardised pixels are observed, and which of those only in part."""
+    missing = np.isnan(values).reshape(len(values), -1)
+    observed = ~missing[model.image_bands].all(0)
+    partial = np.flatnonzero(observed & missing.any(0))
+    return Pixels(window, values, partial, np.flatnonzero(observed))
+
+
+def padded_shape(window: Window) -> tuple[int, int]:
+    height, width = window.shape
+    return height + height % 2, width + -width % 32
+
+
+def padded(values: np.ndarray, fill: float = 0.0) -> np.ndarray:
+    """A float32 copy of (layer, y, x), padded as kernels need."""
+    window = Window.of(values.shape)
+    out = aligned((len(values), *padded_shape(window)))
+    out[:, window.bottom :], out[:, :, window.right :], out[window.slices] = fill, fill, values
+    return out
+
+
+def pieces(core: Window, tile: Window, depth: int) -> Iterator[tuple[Window, Window]]:
+    """Cut a chunk into strips narrow enough for the cache: each one, and it with its halo."""
+    width = 256 * max(1, depth // 16)
+    for square in core.cells(4 * width):
+        for left in range(square.left, square.right, width):
+            part = Window(square.top, square.bottom, left, min(left + width, square.right))
+            yield part, part.grown(depth) & tile
+
+
+def unshaded(
+    model: Model, lattice: Lattice | None, pixels: Pixels
+) -> Iterator[tuple[slice, Pixels]]:
+    """For each shading field, its segments and x - h. The last overwrites `pixels`."""
+    fields = model.fields
+    for field, segments in enumerate(fields):
+        values = pixels.values if field == len(fields) - 1 else pixels.values.copy()
+        if lattice is not None and model.shading is not None:
+            window = pixels.window
+            lattice.add_to(values, field, -model.shading.basis, window.top, window.left)
+        yield segments, pixels._replace(values=values)
+
+
+def log_likelihood(model: Model, lattice: Lattice | None, pixels: Pixels) -> np.ndarray:
+    """Padded (segment, y, x), NaN where unobserved. `pixels` is used up."""
+    out = aligned((model.segments, *pixels.values.shape[1:]))
+    flat = out.reshape(len(out), -1)
+    for segments, clean in unshaded(model, lattice, pixels):
+        model.q.log_likelihood(clean.flat, segments, clean.partial, flat[segments])
+    return out
+
+
+def marginals(
+    model: Model,
+    lattice: Lattice | None,
+    tile: Tile,
+    window: Window,
+    affinity: np.ndarray | None = None,
+) -> np.ndarray:
+    """Padded (segment, y, x) posterior marginals, 0 where unobserved. Labels rule segments out."""
+    values = log_likelihood(model, lattice, tile.pixels(model, window))
+    if tile.codes is not None and tile.permits is not None:
+        codes = tile.codes[window.within(tile.window)]
+        if codes.any():
+            inside = values[Window.of(codes.shape).slices]
+            for plane, permitted in zip(
+                inside, tile.permits.T[model.class_of_segment], strict=True
+            ):
+                plane += np.where(permitted, np.float32(0), FORBIDDEN).take(codes)
+    infer(values, model.bias, model.inference, window, affinity)
+    return values
