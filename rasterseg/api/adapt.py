@@ -9,14 +9,15 @@ import numpy as np
 import xarray as xr
 
 from rasterseg.api.arrays import on_grid
-from rasterseg.chunked.plan import CELL, chunk_side, plan_chunks
+from rasterseg.chunked.plan import chunk_side, plan_chunks
 from rasterseg.chunked.windows import Chunks, map_pixels, reads_windows, rechunked
 from rasterseg.errors import InputError
 from rasterseg.grid import Grid
 from rasterseg.io.bands import check_size
 from rasterseg.io.naming import unique_names
 from rasterseg.io.reader import decode, is_narrow
-from rasterseg.io.xarrays import band_names, date_of, grid_of, packing, raster_variables
+from rasterseg.io.xarrays import PACKING, band_names, date_of, grid_of, packing, raster_variables
+from rasterseg.window import CELL
 
 _KEPT_ATTRIBUTES = ("sources", "sensor", "class_values", "class_names", "class_colors")
 
@@ -51,26 +52,9 @@ def as_scene(array: xr.DataArray | xr.Dataset | np.ndarray) -> xr.DataArray:
     named = (np.array(named) & _flags(rasters, "named", True)).tolist()
     derived = _flags(rasters, "derived", False).tolist()
     scene = scene_array(data, grid_of(first), nodata if narrow else None, names, named, derived)
-    # Other attributes belong to a scene only if it was one already: they may describe packing.
-    ours = "derived" in first.coords
-    packed = (
-        "_FillValue",
-        "missing_value",
-        "fill_value",
-        "nodata",
-        "scale_factor",
-        "add_offset",
-        "scales",
-        "offsets",
-        "grid_mapping",
-    )
-    scene.attrs.update(
-        {
-            k: v
-            for k, v in first.attrs.items()
-            if k in _KEPT_ATTRIBUTES or (ours and k not in packed)
-        }
-    )
+    # Only our own arrays keep all attributes: others' may describe numbers that are now decoded.
+    kept = first.attrs.keys() - PACKING if "derived" in first.coords else _KEPT_ATTRIBUTES
+    scene.attrs.update({key: value for key, value in first.attrs.items() if key in kept})
     if date := date_of(first):
         scene.attrs["date"] = date
     return scene
@@ -123,8 +107,7 @@ def _chunks(raster: xr.DataArray, bytes_per_pixel: int) -> Chunks:
 def _lazy(raster: xr.DataArray, chunks: Chunks) -> da.Array:
     variable = raster.variable
     if variable.chunks is None:
-        by_dimension = dict(zip(("x", "y", "band"), (*chunks[::-1], -1), strict=True))
-        data = raster.chunk({dim: by_dimension[str(dim)] for dim in raster.dims}).data
+        data = raster.chunk({"y": chunks[0], "x": chunks[1]}).data
     else:
         data = rechunked(variable.data, chunks)
     return data if data.ndim == 3 else map_pixels(_one_band, data, data.dtype, 1)

@@ -18,7 +18,7 @@ from rasterseg.io.categories import stored_classes
 from rasterseg.io.reader import decode, placement
 from rasterseg.io.sources import Source, locate, opened, redacted
 from rasterseg.io.warp import Warp
-from rasterseg.io.xarrays import band_first, grid_of, legend_of, packing
+from rasterseg.io.xarrays import NODATA_KEYS, band_first, grid_of, legend_of, packing
 from rasterseg.legend import MapClass
 from rasterseg.window import Window
 
@@ -96,8 +96,9 @@ def _of_array(
     nodata = packing(array)[0][0]
     legend = legend_of(array) or ()
     # xarray moves a nodata that it has turned into NaN to the encoding.
-    keys = ("_FillValue", "nodata")
-    declared = masked or any((array.attrs | array.encoding).get(key) is not None for key in keys)
+    declared = masked or any(
+        (array.attrs | array.encoding).get(key) is not None for key in NODATA_KEYS
+    )
     if keep_zero and nodata == 0:
         nodata = None
     own = grid_of(array)

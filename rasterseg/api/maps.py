@@ -1,8 +1,10 @@
 """Class maps and class probabilities that rasterseg or another classifier has made."""
 
+import logging
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import dask.array as da
 import numpy as np
@@ -13,13 +15,19 @@ from rasterseg.api.arrays import grid_of, legend_attributes, legend_of, on_grid
 from rasterseg.api.label_codes import name_key, tidy, too_many_classes
 from rasterseg.api.label_rasters import values_on_grid
 from rasterseg.api.scene import scene_from_bands
+from rasterseg.chunked.execute import stream
+from rasterseg.chunked.halo import map_tiles
 from rasterseg.chunked.windows import map_pixels, read_windows, sample_windows
 from rasterseg.errors import InputError
 from rasterseg.io.bands import bands_of
 from rasterseg.io.categories import tagged_legend
 from rasterseg.io.sources import Source, redacted
+from rasterseg.io.xarrays import PACKING
 from rasterseg.labelling import MAX_CLASSES
 from rasterseg.legend import Legend, MapClass
+from rasterseg.window import Window
+
+log = logging.getLogger(__name__)
 
 _FULL_SCALES = (1, 100, 255, 1000, 10000, 65535)
 _INT32_NODATA = 2**31 - 1
@@ -73,14 +81,8 @@ def open_probabilities(
     """
     if isinstance(source, xr.DataArray | xr.Dataset | np.ndarray):
         name = "the probabilities"
-        if isinstance(source, xr.DataArray) and source.attrs.get("_FillValue") == 0:
-            source = (
-                source.copy(deep=False).assign_attrs(_FillValue=None)
-                if source.ndim == 3
-                else source
-            )
-        scene = as_scene(source)
-        legend, stated = legend_of(scene), None
+        scene, stated = as_scene(source), None
+        legend = legend_of(scene)
     else:
         paths = [source] if isinstance(source, str | os.PathLike) else list(source)
         name = ", ".join(map(redacted, paths))
@@ -88,30 +90,32 @@ def open_probabilities(
     if scene.sizes["band"] > MAX_CLASSES:
         raise too_many_classes(name)
     data, nodata = scene.data, scene.rio.nodata
-    names = [
-        str(b) if real else None
-        for b, real in zip(scene["band"].values, scene["named"].values, strict=True)
-    ]
+    if nodata == 0 and (len(data) > 1 or _zeros_are_scattered(data, name)):
+        nodata = None  # A pixel that is 0 in a band is merely not of that class.
+    pairs = zip(scene["band"].values, scene["named"].values, strict=True)
+    names = [str(band) if real else None for band, real in pairs]
     if len(names) == 1:
-        if legend is not None and (len(legend) > 1 and data.dtype.kind != "f"):
+        if legend is not None and data.dtype.kind != "f":
             raise InputError(f"{name}: is a class map; give the probability of each class")
-        data, nodata = _two_classes(data, nodata, stated, name)
+        data, nodata = _two_classes(data, nodata, stated, name), None
         names, legend = [names[0] and f"not {names[0]}", names[0]], None
     else:
         _check_sums(data, nodata, name)
     legend = _legend(legend, names, class_names, name)
-    count = len(legend)
-    result = scene_array(
-        data,
-        grid_of(scene),
-        nodata,
-        [entry.name for entry in legend],
-        [True] * count,
-        [False] * count,
-    )
-    return result.assign_attrs(
-        scene.attrs | {"_FillValue": nodata} | legend_attributes(legend)
-    ).rio.write_nodata(nodata, inplace=True)
+    titles, count = [entry.name for entry in legend], len(legend)
+    result = scene_array(data, grid_of(scene), nodata, titles, [True] * count, [False] * count)
+    kept = {key: value for key, value in scene.attrs.items() if key not in PACKING}
+    return result.assign_attrs(kept | legend_attributes(legend))
+
+
+def _zeros_are_scattered(data: da.Array, name: str) -> bool:
+    """Whether the zeros of one band are probabilities. Fill has an edge or two in each row."""
+    parts = [part[0] == 0 for part in read_windows(data, sample_windows(data.shape, 128, 4))]
+    edges = np.concatenate([np.diff(part, axis=1).sum(axis=1) for part in parts])
+    scattered = bool(edges.any() and edges[edges > 0].mean() > 2.5)
+    meaning = "probability zero, as it is scattered" if scattered else "missing"
+    log.warning("%s: declares 0 as nodata; taking 0 as %s", name, meaning)
+    return scattered
 
 
 def _of_files(paths: list[Source]) -> tuple[xr.DataArray, Legend | None, int | None]:
@@ -120,7 +124,7 @@ def _of_files(paths: list[Source]) -> tuple[xr.DataArray, Legend | None, int | N
     bands = [band for band in bands if band.variable == "probabilities"] or bands
     first, stated = bands[0], None
     if len(bands) > 1:
-        # A pixel that is 0 in one band is merely not of that class.
+        # Here already, because in floats the reader would turn these zeros into NaN.
         bands = [replace(band, nodata=None) if band.nodata == 0 else band for band in bands]
     if first.scale > 0 and all((band.scale, band.offset) == (first.scale, 0) for band in bands):
         bands = [replace(band, scale=1.0) for band in bands]
@@ -167,50 +171,40 @@ def _check_sums(data: da.Array, nodata: float | None, name: str) -> None:
         )
 
 
-def _two_classes(
-    data: da.Array, nodata: float | None, stated: int | None, name: str
-) -> tuple[da.Array, float | None]:
+def _two_classes(data: da.Array, nodata: float | None, stated: int | None, name: str) -> da.Array:
     sample = _valid_sample(data, nodata, name, per_axis=4)
-    # Any pixel may show that the scale is larger: the second class can be rare.
-    largest = map_pixels(_Valid(nodata), data, data.dtype, 1).max().compute().item()
-    whole = data.dtype.kind != "f" or (sample % 1 == 0).all()
-    scale = stated or next(
-        (s for s in _FULL_SCALES if largest <= s * (1 + 1e-3 * (not whole))), None
-    )
-    if scale is None or (not whole and scale > 100):
-        raise InputError(
-            f"{name}: holds {largest:g}, which is no probability; scale it from 0 to 1"
-        )
-    if (
-        whole
-        and not stated
-        and 1 < largest <= MAX_CLASSES
-        and len(np.unique(sample)) <= largest + 1
-        and largest < 50
-    ):
-        raise InputError(
-            f"{name}: holds whole numbers up to {largest:g}, so it is a class map; "
-            "give the probability of each class"
-        )
-    dtype = (
-        data.dtype
-        if data.dtype.kind == "f"
-        else np.result_type(data.dtype, np.min_scalar_type(scale))
-    )
-    return map_pixels(_Complement(scale, nodata, dtype.name), data, dtype, 2), None
+    whole = bool((sample % 1 == 0).all())
+    scale = stated
+    if scale is None:
+        # The second class may be rare, so only the whole raster shows the scale.
+        maxima: list[float] = []
+        tiles = map_tiles(partial(_largest, nodata), [data], name="largest")
+        stream(tiles, lambda _, largest: maxima.append(largest), title="Scale")
+        largest = max(maxima)
+        # Resampling and rounding leave floats a little above their scale.
+        slack = 1.001 if data.dtype.kind == "f" else 1
+        scale = next((full for full in _FULL_SCALES if largest <= full * slack), None)
+        if scale is None or (not whole and scale > 255):
+            raise InputError(f"{name}: holds {largest:g}, not a probability; scale it from 0 to 1")
+        if scale > 1 and largest < 50:
+            raise InputError(
+                f"{name}: holds numbers up to {largest:g}, like a class map; "
+                "give the probability of each class, or one from 0 to 1"
+            )
+        log.info("%s: taking %d as probability 1", name, scale)
+    dtype = data.dtype
+    if dtype.kind != "f" and np.iinfo(dtype).max < scale:
+        dtype = np.min_scalar_type(scale)
+    return map_pixels(_Complement(scale, nodata, dtype.name), data, dtype, 2)
 
 
-@dataclass(frozen=True)
-class _Valid:
-    nodata: float | None
-
-    def __call__(self, block: np.ndarray) -> np.ndarray:
-        return np.where((block == block) & (block != self.nodata), block, 0)
+def _largest(nodata: float | None, _core: Window, _tile: Window, block: np.ndarray) -> float:
+    return float(block.max(initial=0, where=(block == block) & (block != nodata)))
 
 
 @dataclass(frozen=True)
 class _Complement:
-    """Adds the first class's band. Missing integers become 0 in both, as either may be any value."""
+    """Adds the first class's band. A missing integer becomes 0 in both bands."""
 
     scale: int
     nodata: float | None

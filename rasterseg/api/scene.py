@@ -259,8 +259,8 @@ def _date(bands: list[Band], given: str | datetime.date | None, stack: bool) -> 
 
 
 def _identity(band: Band) -> dict[str, Any]:
-    """What decides a band's values. A signed URL's query changes while the file does not."""
-    return vars(band) | {"path": redacted(band.path), "grid": _describe(band.grid)}
+    """What decides a band's values, in a form that hashes alike in every process."""
+    return vars(band) | {"grid": _describe(band.grid)}
 
 
 def _describe(grid: Grid) -> str:

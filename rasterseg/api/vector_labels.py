@@ -151,7 +151,8 @@ def _numbered(
         value = whole_number(name)
         if value is None or abs(value) >= 2**31 - 1:
             raise InputError(
-                f"{source}: the field {field!r} holds {name}; classes are names or small whole numbers"
+                f"{source}: the field {field!r} holds {name}; "
+                "classes are names or small whole numbers"
             )
         classes[name] = ground[0] if ground and value == 0 else MapClass(value, str(value))
     return classes.__getitem__
@@ -167,8 +168,12 @@ def _paired(features: Features, field: str, texts: list[str]) -> list[MapClass]:
     for name, column in features.table.items():
         if name == field or name.lower() in _ROW_NUMBERS:
             continue
-        pairs = set(zip(keys, map(whole_number, _texts(column[rows])), strict=True))
-        values = {value for _, value in pairs if value is not None and abs(value) < 2**16 - 1}
-        if len(pairs) == len(values) == len(spelling):
-            return [MapClass(value or 0, spelling[key]) for key, value in pairs]
+        values: dict[str, int] = {}
+        for key, cell in zip(keys, column[rows], strict=True):
+            value = whole_number(str(cell).strip())
+            if value is None or abs(value) >= 2**16 - 1 or values.setdefault(key, value) != value:
+                break
+        else:
+            if len(set(values.values())) == len(values):
+                return [MapClass(value, spelling[key]) for key, value in values.items()]
     return []

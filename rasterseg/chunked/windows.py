@@ -7,15 +7,16 @@ from typing import Any
 
 import dask
 import dask.array as da
+import dask.threaded
 import numpy as np
 from dask.base import tokenize
 from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
-from dask.task_spec import Task
+from dask.task_spec import Task, TaskRef
 from numpy.typing import DTypeLike
 
-from rasterseg.chunked.plan import CELL, chunk_side, plan_chunks, split, whole_cells
+from rasterseg.chunked.plan import chunk_side, plan_chunks, split, whole_cells
 from rasterseg.chunked.resources import active_client, thread_count
-from rasterseg.window import Window
+from rasterseg.window import CELL, Window
 
 Chunks = tuple[tuple[int, ...], ...]
 # Returns (y, x) or (band, y, x). It may have a method `narrowed(window)`, giving a reader that
@@ -50,14 +51,22 @@ def read_windows(array: da.Array, windows: Sequence[Window]) -> list[np.ndarray]
     functions of this module. Any other array computes the chunks that they touch.
     """
     windows = [window & Window.of(array.shape) for window in windows]
-    parts: list[Any]
-    if layer := _reader_layer(array):
-        parts = [dask.delayed(_Read(_narrowed(layer.reader, w), w), pure=False)() for w in windows]
-    else:
-        # A view would keep its whole chunk alive.
-        parts = [array[w.slices].map_blocks(np.array, meta=array._meta) for w in windows]
-    options: dict[str, Any] = {"scheduler": "threads", "num_workers": thread_count()}
-    return list(dask.compute(*parts, **({} if active_client() else options)))
+    layer = _reader_layer(array)
+    graph: dict[Any, Any] = {}
+    keys = [(f"window-{tokenize(array.name)}", *window) for window in windows]
+    for key, window in zip(keys, windows, strict=True):
+        if layer is not None:
+            graph[key] = Task(key, _narrowed(layer.reader, window), window)
+        else:
+            part = array[window.slices].rechunk(-1)
+            last = (part.name, *(0,) * part.ndim)
+            graph |= part.dask.cull({last})
+            # A copy, because a view would keep its whole chunk alive.
+            graph[key] = Task(key, np.array, TaskRef(last))
+    # Not `dask.compute`, which spends 0.4 s on importing distributed.
+    if client := active_client():
+        return list(client.get(graph, keys))
+    return list(dask.threaded.get(graph, keys, num_workers=thread_count()))
 
 
 def rechunked(array: da.Array, chunks: Chunks) -> da.Array:
@@ -65,7 +74,7 @@ def rechunked(array: da.Array, chunks: Chunks) -> da.Array:
     chunks = (*((length,) for length in array.shape[:-2]), *chunks)
     if array.chunks == chunks:
         return array
-    if layer := _reader_layer(array):
+    if (layer := _reader_layer(array)) is not None:
         return from_reader(layer.reader, chunks, array.dtype, token=layer.token)
     return array.rechunk(chunks)
 
@@ -80,7 +89,7 @@ def map_pixels(
 ) -> da.Array:
     """Apply a function that treats each pixel alone, and returns (y, x) or (layers, y, x)."""
     chunks = (*(() if layers is None else ((layers,),)), *array.chunks[-2:])
-    if layer := _reader_layer(array):
+    if (layer := _reader_layer(array)) is not None:
         token = tokenize(layer.token, function)
         return from_reader(_Mapped(function, layer.reader), chunks, dtype, token=token)
     return rechunked(array, array.chunks[-2:]).map_blocks(
@@ -135,16 +144,6 @@ def _reader_layer(array: da.Array) -> _ReaderLayer | None:
 
 def _narrowed(reader: Reader, window: Window) -> Reader:
     return reader.narrowed(window) if hasattr(reader, "narrowed") else reader
-
-
-class _Read:
-    """A call that Dask does not look into."""
-
-    def __init__(self, reader: Reader, window: Window) -> None:
-        self.reader, self.window = reader, window
-
-    def __call__(self) -> np.ndarray:
-        return self.reader(self.window)
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ _PLACEHOLDER = re.compile(
 )
 # TIFFTAG_DATETIME is absent on purpose: it tells when the file was written.
 _DATE_TAGS = (
+    "RASTERSEG_DATE",
     "DATE_ACQUIRED",
     "ACQUISITION_DATE",
     "ACQUISITIONDATETIME",

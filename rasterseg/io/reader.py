@@ -1,11 +1,12 @@
 """Read any window of a list of bands on one grid."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,7 @@ log = logging.getLogger(__name__)
 
 # Programs disagree on the last digits of the -3.4e38 that marks missing floats.
 _HUGE = 1e30
+_READ_TOGETHER = attrgetter("path", "variable", "dtype", "resampling", "masked")
 
 
 @dataclass(frozen=True)
@@ -183,8 +185,7 @@ def _place(grid: Grid) -> str:
 
 
 def _runs(bands: Sequence[Band], grid: Grid) -> tuple[_Run, ...]:
-    key: Callable[[Band], tuple] = lambda b: (b.path, b.variable, b.dtype, b.resampling, b.masked)  # noqa: E731
-    groups = [tuple(group) for _, group in groupby(bands, key)]
+    groups = [tuple(group) for _, group in groupby(bands, _READ_TOGETHER)]
     for first, *_ in groups:
         if not (first.grid.georeferenced or grid.georeferenced) and first.grid.shape != grid.shape:
             raise InputError(

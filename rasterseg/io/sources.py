@@ -1,5 +1,6 @@
 """Paths and URLs of inputs: finding them, naming them without secrets, and opening them."""
 
+import logging
 import os
 import re
 import threading
@@ -26,6 +27,8 @@ _GDAL_DEFAULTS = {
     "GDAL_HTTP_LOW_SPEED_TIME": 60,
     "GDAL_HTTP_LOW_SPEED_LIMIT": 1,
 }
+# These pass on GDAL's messages, which quote whole URLs.
+_RASTERIO_LOGGERS = [f"rasterio.{name}" for name in ("_env", "_err", "_base", "_io")]
 # One variable of a file, as in NETCDF:"scene.nc":red.
 _SUBDATASET = re.compile(r'([A-Za-z]\w+:)(?!//)"?(.+?)"?(:[^:]*)$')
 # Python's warning filters are global, so only one thread at a time may change them.
@@ -87,11 +90,14 @@ def opened(path: str, *, georeferenced: bool = False) -> Iterator[Any]:
     Threads open a file at the same time only if it is known to be `georeferenced`.
     """
     options = dict(_GDAL_DEFAULTS)
+    # Whatever the path, since a local VRT may refer to URLs.
+    for name in _RASTERIO_LOGGERS:
+        logging.getLogger(name).addFilter(_redact_record)
     if is_remote(path) and re.search(r"\.(tiff?|vrt)$", redacted(path), re.IGNORECASE):
         # Listing a bucket to find side files can take longer than the read.
         options["GDAL_DISABLE_READDIR_ON_OPEN"] = "EMPTY_DIR"
     given = {*os.environ, *(rasterio.env.getenv() if rasterio.env.hasenv() else ())}
-    problem = "cannot be opened as a raster", "check the path and the format"
+    problem = "cannot be opened as a raster", "check that it is a complete raster file"
     try:
         with rasterio.Env(**{key: options[key] for key in options.keys() - given}):
             if georeferenced:
@@ -104,6 +110,11 @@ def opened(path: str, *, georeferenced: bool = False) -> Iterator[Any]:
                 yield dataset
     except (RasterioError, CPLE_BaseError) as error:
         raise failure(path, *problem, error) from None
+
+
+def _redact_record(record: logging.LogRecord) -> bool:
+    record.msg, record.args = redacted(record.getMessage()), ()
+    return True
 
 
 def failure(path: str, problem: str, remedy: str, error: BaseException) -> InputError:

@@ -22,8 +22,9 @@ _X_COLUMNS = ("x", "easting", "east", "point_x", "xcoord", "lon", "long", "lng",
 _Y_COLUMNS = ("y", "northing", "north", "point_y", "ycoord", "lat", "lat", "lat", "latitude")
 # What KML gives every feature, beside its name.
 _KML_FIELDS = (
-    "id description timestamp begin end altitudemode tessellate extrude visibility draworder icon"
-).split()
+    *("id", "description", "timestamp", "begin", "end", "altitudemode"),
+    *("tessellate", "extrude", "visibility", "draworder", "icon"),
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +43,7 @@ class Features:
 
 
 def read_features(source: Source, grid: Grid, *, layer: str | None = None) -> Features:
-    """Read the features whose bounding boxes meet a grid's. They are whole, not clipped.
+    """Read the features whose bounding boxes meet a grid's. They are not clipped to it.
 
     A file with several layers needs `layer`, except KML, whose folders are read together. Without
     a CRS, coordinates are the grid's if they then fall on it, and else longitude and latitude.
@@ -154,21 +155,31 @@ def _settled_crs(crs: CRS | None, boxes: np.ndarray, grid: Grid, name: str) -> C
     return grid.crs
 
 
-def _meet(boxes: np.ndarray, crs: CRS | None, grid: Grid) -> np.ndarray:
-    """Which boxes meet the grid's own, in their CRS."""
+def _extent(grid: Grid, crs: CRS | None) -> np.ndarray:
+    """The grid's (left, bottom, right, top) in a CRS; NaN if that CRS does not reach it."""
     mesh = np.meshgrid(*(np.linspace(-1, length + 1, 65) for length in grid.shape[::-1]))
     frame = Grid((1, 1), grid.transform.identity(), crs)
-    x, y = frame.project(*apply(grid.transform, *mesh), grid.crs)
-    if np.isnan(x).all():
-        return np.zeros(len(boxes), bool)
+    points = np.reshape(frame.project(*apply(grid.transform, *mesh), grid.crs), (2, -1))
+    return np.concatenate([np.fmin.reduce(points, axis=1), np.fmax.reduce(points, axis=1)])
+
+
+def _meet(boxes: np.ndarray, crs: CRS | None, grid: Grid) -> np.ndarray:
+    """Which boxes meet the grid's own, in their CRS."""
+    west, south, east, north = _extent(grid, crs)
     left, bottom, right, top = boxes.T
     turns = (0, 360) if crs is not None and crs.is_geographic else (0,)
-    across = [(right >= np.nanmin(x) + turn) & (left <= np.nanmax(x) + turn) for turn in turns]
-    return np.any(across, axis=0) & (top >= np.nanmin(y)) & (bottom <= np.nanmax(y))
+    across = [(right >= west + turn) & (left <= east + turn) for turn in turns]
+    return np.any(across, axis=0) & (top >= south) & (bottom <= north)
 
 
 def _densified(geometries: np.ndarray, crs: CRS | None, grid: Grid) -> np.ndarray:
     """With vertices about every 2 km, because a long straight edge bends in another CRS."""
     if crs is None or grid.crs is None or crs == grid.crs:
         return geometries
+    if crs.is_geographic:
+        # A projection fails far from its zone, so the likes of a whole continent are cut short.
+        left, _, right, _ = shapely.bounds(geometries).T
+        vast = right - left > 60
+        near = shapely.box(*_extent(grid, crs) + (-1, -1, 1, 1))
+        geometries[vast] = shapely.intersection(shapely.make_valid(geometries[vast]), near)
     return shapely.segmentize(geometries, 0.02 if crs.is_geographic else 2000 / crs.units_factor[1])

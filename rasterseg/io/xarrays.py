@@ -14,6 +14,8 @@ from rasterseg.io.bands import check_dtype, storable
 from rasterseg.io.naming import acquisition_date, real_name
 from rasterseg.legend import Legend, MapClass
 
+NODATA_KEYS = ("_FillValue", "missing_value", "fill_value", "nodata")
+PACKING = {*NODATA_KEYS, "scale_factor", "add_offset", "scales", "offsets"}
 _AXES = {
     "y": ("y", "lat", "latitude", "northing", "row", "rows", "rlat"),
     "x": ("x", "lon", "long", "longitude", "easting", "col", "cols", "column", "columns", "rlon"),
@@ -103,8 +105,7 @@ def band_names(array: xr.DataArray) -> list[str | None]:
 def packing(array: xr.DataArray) -> list[tuple[float | None, float, float]]:
     """The nodata, scale and offset of each band, as far as xarray has not yet applied them."""
     attrs, count = array.attrs, array.sizes.get("band", 1)
-    keys = ("_FillValue", "missing_value", "fill_value", "nodata")
-    declared = next((attrs[key] for key in keys if attrs.get(key) is not None), None)
+    declared = next((attrs[key] for key in NODATA_KEYS if attrs.get(key) is not None), None)
     nodata = None
     if declared is not None and array.dtype.kind != "b":
         nodata = storable(float(np.ravel(declared)[0]), array.dtype.name)

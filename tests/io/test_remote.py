@@ -1,0 +1,68 @@
+"""Reading over HTTP, from a server on loopback that honours ranges and sometimes fails."""
+
+import subprocess
+import sys
+
+import pytest
+from inputs import noise, save
+from numpy.testing import assert_array_equal
+
+from rasterseg import InputError, open_scene, running
+
+# In a process of its own, because GDAL makes some requests while it holds the GIL.
+SERVER = """
+import http.server, pathlib, sys
+
+class Handler(http.server.BaseHTTPRequestHandler):
+    gets = 0
+
+    def do_GET(self):
+        path = pathlib.Path(sys.argv[1], self.path.split("?")[0].lstrip("/"))
+        Handler.gets += self.command == "GET"
+        if not path.is_file() or "token=secret" not in self.path:
+            return self.send_error(404)
+        if self.command == "GET" and Handler.gets in (1, 3):
+            return self.send_error(503)
+        body, wanted = path.read_bytes(), self.headers["Range"]
+        self.send_response(206 if wanted else 200)
+        if wanted:
+            first, last = map(int, wanted.removeprefix("bytes=").split("-"))
+            size, body = len(body), body[first : last + 1]
+            self.send_header("Content-Range", f"bytes {first}-{first + len(body) - 1}/{size}")
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        if self.command == "GET":
+            self.wfile.write(body)
+
+    do_HEAD = do_GET
+
+server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+print(server.server_port, flush=True)
+server.serve_forever()
+"""
+
+
+@pytest.fixture
+def host(tmp_path, monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    command = [sys.executable, "-c", SERVER, str(tmp_path)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as server:
+        yield f"127.0.0.1:{int(server.stdout.readline())}"
+        server.terminate()
+
+
+def test_a_cog_is_read_through_failures_and_keeps_its_secrets(tmp_path, host, caplog):
+    caplog.set_level("DEBUG")
+    data = noise((2, 300, 520))
+    save(tmp_path / "a.tif", data, driver="COG", blocksize=128)
+    with running(chunk=256):
+        scene = open_scene(f"http://me:secret@{host}/a.tif?token=secret")
+    assert_array_equal(scene, data)
+    assert scene.attrs["sources"] == [f"http://{host}/a.tif"]
+    assert "secret" not in caplog.text
+
+
+def test_a_missing_file_is_named_without_its_secrets(host, caplog):
+    with pytest.raises(InputError, match="absent.tif: cannot be opened.*404") as error:
+        open_scene(f"http://me:secret@{host}/absent.tif?token=secret")
+    assert "secret" not in str(error.value) + caplog.text
