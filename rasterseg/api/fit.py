@@ -21,7 +21,7 @@ from rasterseg.learning.ground import Scene
 from rasterseg.learning.job import Job
 from rasterseg.learning.mapping import check_reach
 from rasterseg.learning.sample import Sample, draw_sample, observed, usable_counts, with_scaling
-from rasterseg.learning.shade import check_shading
+from rasterseg.learning.shading_settings import check_shading
 from rasterseg.learning.smoothing import NEUTRAL, ladder
 from rasterseg.learning.supervised import learn_with_labels
 from rasterseg.learning.unsupervised import learn_without_labels
@@ -71,7 +71,8 @@ def fit(
     chosen = parse_options(options)
     if (labels is None) == (classes is None):
         raise InputError("give either --labels or --classes, the number of classes to find")
-    arrays = [as_scene(one) for one in (scene if isinstance(scene, list | tuple) else [scene])]
+    given: Any = scene if isinstance(scene, list | tuple) else [scene]
+    arrays = [as_scene(one) for one in given]
     bands = bands_of_scene(arrays[0])
     image_bands = np.flatnonzero([not band.derived for band in bands])
     if not len(image_bands):

@@ -77,7 +77,7 @@ def check_units(bands: Sequence[Band], seen: Glimpse, source: str) -> None:
         if not band.derived and (ratio > _OTHER_UNITS or 0 < ratio < 1 / _OTHER_UNITS):
             raise InputError(
                 f"{source}: band {band.name} has values around {magnitude:.3g}, but the model "
-                f"learned it around {expected:.3g}; give the scene in the model's units, or fit anew"
+                f"learned it around {expected:.3g}; convert it to the model's units"
             )
 
 

@@ -94,7 +94,7 @@ def _read_csv(path: Path) -> dict[tuple[str, str], float]:
         raise InputError(f"{path}: cannot be read as UTF-8 text: {error}") from None
     delimiter = max(";\t,", key=next((line for line in lines if line.strip()), "").count)
     rows = [row for row in csv.reader(lines, delimiter=delimiter) if any(map(str.strip, row))]
-    entries = {}
+    entries: dict[tuple[str, str], float] = {}
     for row in rows[1:]:
         if any(map(str.strip, row[len(rows[0]) :])):
             raise InputError(f"{path}: the row of {row[0]} is longer than the header")

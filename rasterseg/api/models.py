@@ -56,13 +56,7 @@ def save_model(model: Model, path: PathLike, *, overwrite: bool = False) -> None
 
 
 def encode_model(model: Model) -> bytes:
-    scenes = {
-        key: lattice
-        and _StoredLattice(
-            lattice.step, lattice.values.shape, lattice.values.astype("<f4").tobytes()
-        )
-        for key, lattice in model.scenes.items()
-    }
+    scenes = {key: _packed(part) if part else None for key, part in model.scenes.items()}
     fields = {name: getattr(model, name) for name in _SHARED}
     stored = _Stored("rasterseg model", FORMAT_VERSION, __version__, scenes=scenes, **fields)
     return msgspec.json.format(msgspec.json.encode(stored, enc_hook=_nested_lists), indent=1)
@@ -81,15 +75,22 @@ def load_model(path: PathLike) -> Model:
         raise InputError(f"{path}: has model format {version}; upgrade rasterseg to read it")
     try:
         stored = msgspec.json.decode(text, type=_Stored, dec_hook=_array)
-        scenes = {
-            key: part and Lattice(part.step, np.frombuffer(part.values, "<f4").reshape(part.shape))
-            for key, part in stored.scenes.items()
-        }
+        scenes = {key: _unpacked(part) if part else None for key, part in stored.scenes.items()}
         model = Model(scenes=scenes, **{name: getattr(stored, name) for name in _SHARED})
         _check(model)
     except (ValueError, msgspec.DecodeError) as error:
         raise InputError(f"{path}: the model is damaged: {error}; fit it again") from None
     return model
+
+
+def _packed(lattice: Lattice) -> _StoredLattice:
+    return _StoredLattice(
+        lattice.step, lattice.values.shape, lattice.values.astype("<f4").tobytes()
+    )
+
+
+def _unpacked(stored: _StoredLattice) -> Lattice:
+    return Lattice(stored.step, np.frombuffer(stored.values, "<f4").reshape(stored.shape))
 
 
 def _nested_lists(array: np.ndarray) -> Any:

@@ -31,13 +31,13 @@ class Tiled:
         results = self.results.name
         name = f"{key}-{tokenize(results)}"
         leading = () if layers is None else (0,)
-        layer = {
+        layer: Any = {
             (name, *leading, *index): Task(
                 (name, *leading, *index), getitem, TaskRef((results, 0, *index)), key
             )
             for index in np.ndindex(self.results.numblocks[1:])
         }
-        graph = HighLevelGraph.from_collections(name, layer, [self.results])
+        graph = HighLevelGraph.from_collections(name, layer, [self.results])  # type: ignore[list-item]
         return da.Array(graph, name, chunks, meta=np.empty((0,) * len(chunks), dtype))
 
 

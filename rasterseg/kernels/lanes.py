@@ -14,11 +14,13 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import lower_builtin, models, register_model, type_callable
 
 from rasterseg.kernels.compile import helper
+
+intrinsic: Any = extending.intrinsic  # Its stubs count the typing context as an argument.
 
 LANES = 16
 WIDE = 64  # Four independent chains, for loops that would otherwise wait on one sum.

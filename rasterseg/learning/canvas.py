@@ -42,7 +42,7 @@ class Canvas:
         for number, ((scene, tile), place) in enumerate(self.places):
             owner[place.slices] = number
             shifts.append((scene, tile.window.top - place.top, tile.window.left - place.left))
-        local = np.stack([0 * index, *np.divmod(index, owner.shape[1])])
+        local = np.stack([0 * index, *np.unravel_index(index, owner.shape)])
         return local + np.array(shifts).T[:, owner.ravel()[index]]
 
 

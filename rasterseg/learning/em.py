@@ -45,7 +45,7 @@ def em_round(
         free_means = wanted.q and not getattr(model.q, "shared_mean", False)
         lattices = _maximise_shading(model, lattices, sums, stiffer, free_means)
     if wanted.q:
-        model = model.replace(q=model.q.maximise(floating(sum(part.q for part in sums))))
+        model = model.replace(q=model.q.maximise(floating(np.sum([part.q for part in sums], 0))))
     return State(model, lattices)
 
 

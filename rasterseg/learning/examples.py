@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
@@ -29,12 +28,13 @@ class Family:
     blur: float = 1.0  # of histograms, relative to Silverman's rule
 
 
-class Examples(NamedTuple):
+@dataclass(frozen=True)
+class Examples:
     """Weighted pixels of one segment, padded for the kernels."""
 
     pixels: np.ndarray
     weights: np.ndarray
-    count: int  # type: ignore[assignment]
+    count: int
     index: np.ndarray | None  # None if no band is missing
 
     @classmethod

@@ -22,7 +22,8 @@ from rasterseg.model.tile import Tile
 from rasterseg.window import Window
 
 log = logging.getLogger(__name__)
-_In, _Out = TypeVar("_In"), TypeVar("_Out")
+_In = TypeVar("_In")
+_Out = TypeVar("_Out")
 
 
 @dataclass(frozen=True)

@@ -71,7 +71,7 @@ def weight_for_share(share: float, plots: Sequence[Plot]) -> float:
     for ground, _ in plots:
         everything += int(np.prod(ground.window.shape))
         if isinstance(ground, Tile):
-            labelled += 0 if ground.codes is None else np.count_nonzero(ground.codes)
+            labelled += 0 if ground.codes is None else int(np.count_nonzero(ground.codes))
         elif ground.labels is not None:
             labelled += int(ground.labels.counts[..., 1:].sum())
     return min(1.0, float(f"{share * labelled / max(everything - labelled, 1):.2g}"))

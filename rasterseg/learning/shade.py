@@ -1,54 +1,23 @@
-"""Finding the shading: its settings, a start for EM, and the rounds that settle it."""
+"""Finding the shading: a start for EM, and the rounds that settle it."""
 
 from collections.abc import Sequence
 
 import numpy as np
 from msgspec.structs import replace
 
-from rasterseg.errors import InputError
 from rasterseg.learning.em import Plot, State, em_round
 from rasterseg.model.inference import Inference
 from rasterseg.model.mixture import Mixture
 from rasterseg.model.record import Model
-from rasterseg.model.shading import Lattice, Shading
+from rasterseg.model.shading import Lattice
 from rasterseg.model.statistics import Wanted
-from rasterseg.options import Options
 
-MAX_VECTOR_BANDS = 16
 # The prior smooths over noise / σ pixels. These are that length at the start and at the end.
 _START_LENGTH, _LONGEST, _SHORTEST = 64.0, 24.0, 3.0
 # A stiff field that loosens round by round is slow to take up a misjudged region.
 _ANNEALING = (6.0, 4.0, 2.0, 1.0, 1.0, 1.0)
 # Light and quick: the shading needs only roughly right marginals.
 SETTLING = Inference(iterations=4, potts=4.0, power=0.7)
-
-
-def shading_for(model: Model, options: Options, per_segment: bool) -> Shading:
-    """The settings that the options ask for. Bands from a DEM are never shaded."""
-    shaded = model.image_bands
-    form = options.shading_form or ("vector" if len(shaded) <= MAX_VECTOR_BANDS else "scalar")
-    if form == "vector" and len(shaded) > MAX_VECTOR_BANDS:
-        raise InputError(
-            f"--shading-form vector takes at most {MAX_VECTOR_BANDS} image bands, not "
-            f"{len(shaded)}; use scalar, or choose --bands"
-        )
-    basis = np.eye(len(model.bands))[:, shaded]
-    scales = np.array([model.bands[band].scale for band in shaded])
-    if form == "scalar":
-        basis, scales = basis.sum(1, keepdims=True), scales.mean(keepdims=True)
-    sigma = (options.shading_sigma or scales / _LONGEST) / scales
-    return Shading(per_segment, basis, sigma, options.shading_step)
-
-
-def check_shading(model: Model, options: Options, shapes: Sequence[tuple[int, int]]) -> None:
-    """Refuse what cannot be done, before any long work."""
-    if options.shading not in ("shared", "segment"):
-        return
-    if options.distribution == "histogram":
-        raise InputError("--distribution histogram cannot be combined with shading")
-    shading = shading_for(model, options, options.shading == "segment")
-    for shape in shapes:
-        shading.flat_lattice(shape, model.segments)
 
 
 def smooth_fit(model: Model, plots: Sequence[Plot], mean: np.ndarray) -> list[Lattice | None]:

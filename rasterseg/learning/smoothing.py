@@ -107,7 +107,7 @@ def labels_show_boundaries(canvas: Canvas, predicted: np.ndarray) -> bool:
         same = image[:, 1:] == image[:, :-1]
         sides = np.logical_and.reduce([same[:, i : i + width] for i in (0, 1, 3, 4)])
         sides &= valid[:, :width] & valid[:, 5:]
-        return np.count_nonzero(sides & ~same[:, 2 : 2 + width]), np.count_nonzero(sides)
+        return int((sides & ~same[:, 2 : 2 + width]).sum()), int(sides.sum())
 
     rows = len(predicted)
     codes = canvas.codes[:rows]

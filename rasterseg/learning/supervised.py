@@ -12,7 +12,8 @@ from rasterseg.learning.em import Plot, State
 from rasterseg.learning.examples import Family, fit_q
 from rasterseg.learning.job import Job, final_rounds, weight_for_share
 from rasterseg.learning.sample import Piece, usable_counts
-from rasterseg.learning.shade import settle, shading_for, smooth_fit
+from rasterseg.learning.shade import settle, smooth_fit
+from rasterseg.learning.shading_settings import shading_for
 from rasterseg.learning.tuning import Tuned, Tuner, segment_bias
 from rasterseg.learning.validation import Validation, choose_examples, examples_on, prepare
 from rasterseg.model.record import Report

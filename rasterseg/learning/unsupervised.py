@@ -6,7 +6,8 @@ from rasterseg.learning.canvas import Canvas, paint
 from rasterseg.learning.em import State
 from rasterseg.learning.examples import Examples, Family, cluster, fit_q
 from rasterseg.learning.job import Job, final_rounds
-from rasterseg.learning.shade import settle, shading_for, smooth_fit
+from rasterseg.learning.shade import settle, smooth_fit
+from rasterseg.learning.shading_settings import shading_for
 from rasterseg.learning.smoothing import estimate_without_labels
 from rasterseg.learning.tuning import simplest_family
 from rasterseg.model.inference import Inference, infer

@@ -33,7 +33,7 @@ class Score(NamedTuple):
 class _Part(NamedTuple):
     """The pixels of one fold, packed for the kernels."""
 
-    index: np.ndarray
+    where: np.ndarray
     fields: list[tuple[slice, np.ndarray]]
     partial: np.ndarray
 

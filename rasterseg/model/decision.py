@@ -20,7 +20,7 @@ def _margin(p: np.ndarray) -> np.ndarray:
 
 
 def _entropy(p: np.ndarray) -> np.ndarray:
-    nats = -sum(plane * np.log(np.maximum(plane, np.float32(1e-30))) for plane in p)
+    nats = -(p * np.log(np.maximum(p, np.float32(1e-30)))).sum(0)
     return np.clip(nats / np.float32(np.log(len(p))), 0, 1)
 
 
@@ -67,7 +67,7 @@ def decide(
     if loss is not None:
         # Positive wherever a pixel is observed, and summed in one order for every tile shape.
         gains = (loss.max() - loss + 0.01 * np.ptp(loss)).astype(np.float32)
-        merit = sum(gains[:, true, None] * flat[true] for true in range(classes))
+        merit = np.stack([(row[:, None] * merit).sum(0) for row in gains])
     index = winners(merit).reshape(marginals.shape[1:])[inside]
     dtype = outputs["labels"].dtype
     values = np.array([*(entry.value for entry in model.classes), np.iinfo(dtype).max], dtype)

@@ -117,7 +117,7 @@ def spread(
     values: np.ndarray, inference: Inference, steps: int, affinity: np.ndarray | None = None
 ) -> None:
     """Diffuse padded marginals in place."""
-    observed = values.any(0)
+    observed = values.max(0) > 0
     ties = np.zeros((2, *observed.shape), np.float32)
     ties[0, :, :-1], ties[1, :-1] = observed[:, :-1] & observed[:, 1:], observed[:-1] & observed[1:]
     if affinity is not None:

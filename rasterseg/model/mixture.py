@@ -30,7 +30,7 @@ class Members(NamedTuple):
     """Pixels that have the same bands, with their weight in each component of some segments."""
 
     bands: np.ndarray
-    index: np.ndarray | None  # None: all the pixels given
+    where: np.ndarray | None  # None: all the pixels given
     pixels: np.ndarray
     components: slice
     mass: np.ndarray  # (component, n)

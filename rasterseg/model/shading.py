@@ -5,6 +5,7 @@ Between nodes a field is bilinear; beyond the outer ones it goes on in a straigh
 """
 
 from dataclasses import dataclass
+from math import prod
 from typing import Literal
 
 import msgspec
@@ -43,12 +44,12 @@ class Shading(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             return -(-shape[0] // step), -(-shape[1] // step)
 
         def fits(step: int) -> bool:
-            return np.prod(nodes(step)) * fields * channels * (channels + 1) <= LATTICE_BUDGET
+            return prod(nodes(step)) * fields * channels * (channels + 1) <= LATTICE_BUDGET
 
         step = self.step or 1
         if self.step is None:
             while not fits(step) or (
-                step < _FINE_ENOUGH and np.prod(nodes(step)) * channels > _QUICK_UNKNOWNS
+                step < _FINE_ENOUGH and prod(nodes(step)) * channels > _QUICK_UNKNOWNS
             ):
                 step *= 2
         elif not fits(step):

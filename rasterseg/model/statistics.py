@@ -141,10 +141,10 @@ def _shading_terms(
 
 
 def _as_image(group: Members, values: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    if group.index is None:
+    if group.where is None:
         return values.reshape(-1, *shape)
     image = np.zeros((len(values), *shape), np.float32)
-    image.reshape(len(values), -1)[:, group.index] = values[:, : len(group.index)]
+    image.reshape(len(values), -1)[:, group.where] = values[:, : len(group.where)]
     return image
 
 
