@@ -26,7 +26,7 @@ def tidy(name: object) -> str:
 
 def name_key(name: object) -> str:
     """What is left of a name without its case and spaces, by which names are matched."""
-    return tidy(name).casefold().replace(" ", "")
+    return unicodedata.normalize("NFKC", tidy(name)).casefold().replace(" ", "")
 
 
 def members(label: str) -> list[str]:

@@ -56,6 +56,8 @@ def burn_labels(
         raise InputError(f"{features.source}: give --label-field or --foreground, not both")
     else:
         meanings = _meanings(features, _field(features, field), ground, unlabelled)
+    if not any(meanings):
+        raise InputError(f"{features.source}: no feature on the scene has a label; check the field")
     distinct = sorted({*meanings, tuple(ground)} - {()}, key=lambda m: [c.value for c in m])
     if len(distinct) > MAX_VALUES or len({c for m in distinct for c in m}) > MAX_CLASSES:
         raise too_many_classes(features.source)

@@ -121,7 +121,10 @@ def failure(path: str, problem: str, remedy: str, error: BaseException) -> Input
     """A library's error as one line without secrets."""
     while error.__cause__ is not None:
         error = error.__cause__
-    cause = " ".join(redacted(str(error)).split()).rstrip(".")
+    cause = " ".join(redacted(str(error)).split())
+    # The rest repeats the path, or is advice for programmers.
+    cause = re.sub(r"^'.*' (not recognized as being in a supported file format).*", r"\1", cause)
+    cause = cause.rstrip(".")
     if is_remote(path) and "?" in path:
         cause = cause.replace(path[path.index("?") :], "")
     return InputError(f"{redacted(path)}: {problem} ({cause[:200]}); {remedy}")

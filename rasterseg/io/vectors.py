@@ -64,6 +64,8 @@ def read_features(source: Source, grid: Grid, *, layer: str | None = None) -> Fe
     rows = np.flatnonzero(np.isfinite(shapely.bounds(geometries)).all(axis=1))
     if not len(rows):
         raise InputError(f"{name}: has no features with a geometry; check the file and the layer")
+    if len(rows) < len(geometries):
+        log.warning("%s: %d features have no usable geometry", name, len(geometries) - len(rows))
     boxes = shapely.bounds(geometries[rows])
     crs = _settled_crs(crs, boxes, grid, name)
     rows = rows[_meet(boxes, crs, grid)]

@@ -233,6 +233,7 @@ def test_an_option_that_cannot_work_is_named(tmp_path, options, cause):
 
 def test_netcdf_variables_are_named_bands(tmp_path):
     scene = open_scene(save(tmp_path / "a.tif", GROUND[:2].astype("int16"))).compute()
+    del scene.attrs["sources"]
     scene = scene.drop_vars(["named", "derived"]).assign_coords(band=["red", "nir"])
     scene.to_dataset("band").rio.write_coordinate_system().rio.write_crs(32633).to_netcdf(
         tmp_path / "a.nc", engine="scipy"
