@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 import rioxarray
 import xarray as xr
+from affine import Affine
 from inputs import TRANSFORM, floats, noise, save
 from numpy.testing import assert_array_equal
 
@@ -42,6 +43,12 @@ def test_a_scene_passes_unchanged_also_after_selection(path):
     assert_array_equal(part, TRUTH[1:, :, 10::2])
     assert list(part["band"]) == ["nir"]
     assert grid_of(part).transform[:3] == (20, 0, TRANSFORM.c + 95)
+
+
+def test_a_slice_of_a_rotated_rioxarray_keeps_its_place(tmp_path):
+    path = save(tmp_path / "a.tif", DATA, transform=Affine(9, 2, 1000, 2, -9, 5000))
+    with rioxarray.open_rasterio(path) as array:
+        assert grid_of(as_scene(array[:, 5:, 7:])) == grid_of(open_scene(path)[:, 5:, 7:])
 
 
 def test_a_dataset_with_a_time_and_degrees():
