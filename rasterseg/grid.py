@@ -96,6 +96,18 @@ class Grid:
         return Window(*edges) & Window.of(self.shape)
 
 
+def sample_windows(shape: tuple[int, ...], side: int, per_axis: int) -> list[Window]:
+    """Small windows spread evenly from corner to corner, whatever the chunks."""
+    tops, lefts = (
+        np.linspace(0, max(0, length - side), min(per_axis, -(-length // side)))
+        .astype(int)
+        .tolist()
+        for length in shape[-2:]
+    )
+    whole = Window.of(shape)
+    return [Window(top, top + side, left, left + side) & whole for top in tops for left in lefts]
+
+
 def apply(transform: Affine, x: Any, y: Any) -> tuple[Any, Any]:
     """Transform points. Affine's own operator is `*` in version 2 and `@` in version 3."""
     a, b, c, d, e, f = transform[:6]

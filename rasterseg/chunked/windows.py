@@ -16,6 +16,7 @@ from numpy.typing import DTypeLike
 
 from rasterseg.chunked.plan import chunk_side, plan_chunks, split, whole_cells
 from rasterseg.chunked.resources import active_client, thread_count
+from rasterseg.grid import sample_windows as sample_windows
 from rasterseg.window import CELL, Window
 
 Chunks = tuple[tuple[int, ...], ...]
@@ -123,18 +124,6 @@ def plan_reading(shape: tuple[int, int], bytes_per_pixel: int, *, striped: bool)
     height = min(side, max(2 * CELL, side**2 // shape[1] // CELL * CELL))
     columns = -(-shape[1] * height // (2 * side**2))
     return split(shape[0], height), split(shape[1], whole_cells(-(-shape[1] // columns)))
-
-
-def sample_windows(shape: tuple[int, ...], side: int, per_axis: int) -> list[Window]:
-    """Small windows spread evenly from corner to corner, whatever the chunks."""
-    tops, lefts = (
-        np.linspace(0, max(0, length - side), min(per_axis, -(-length // side)))
-        .astype(int)
-        .tolist()
-        for length in shape[-2:]
-    )
-    whole = Window.of(shape)
-    return [Window(top, top + side, left, left + side) & whole for top in tops for left in lefts]
 
 
 def _reader_layer(array: da.Array) -> _ReaderLayer | None:

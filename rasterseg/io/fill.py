@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from rasterseg.chunked.windows import sample_windows
+from rasterseg.grid import sample_windows
 from rasterseg.io.bands import Band
 from rasterseg.io.reader import band_reader
 from rasterseg.io.sources import redacted
