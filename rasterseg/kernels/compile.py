@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
-from numba import njit
+import numba
 
+njit: Any = numba.njit  # Its stubs lack the options that save compile time.
 # No fastmath: its flags change last bits with the width of a tile, and make isnan() false.
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy"}
 

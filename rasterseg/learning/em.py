@@ -29,17 +29,23 @@ class State:
     lattices: list[Lattice | None]
 
 
+def expect_all(state: State, plots: Sequence[Plot], wanted: Wanted, title: str) -> list[Statistics]:
+    """The E-step on each plot."""
+
+    def expect(plot: Plot) -> Statistics:
+        lattice = state.lattices[plot.scene]
+        return gather_statistics(state.model, lattice, wanted, plot.ground, title)
+
+    in_memory = all(isinstance(plot.ground, Tile) for plot in plots)
+    return in_threads(expect, plots) if in_memory else [expect(plot) for plot in plots]
+
+
 def em_round(
     state: State, plots: Sequence[Plot], wanted: Wanted, title: str, stiffer: float = 1.0
 ) -> State:
     """One E-step and M-step. Shading is learned only on plots that are whole scenes."""
     model, lattices = state.model, state.lattices
-
-    def expect(plot: Plot) -> Statistics:
-        return gather_statistics(model, lattices[plot.scene], wanted, plot.ground, title)
-
-    in_memory = all(isinstance(plot.ground, Tile) for plot in plots)
-    sums = in_threads(expect, plots) if in_memory else [expect(plot) for plot in plots]
+    sums = expect_all(state, plots, wanted, title)
     if wanted.shading:
         # While q learns its means from the same residuals, the shading must leave them the level.
         free_means = wanted.q and not getattr(model.q, "shared_mean", False)

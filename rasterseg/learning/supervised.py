@@ -4,7 +4,6 @@ import logging
 from collections.abc import Sequence
 from dataclasses import replace
 
-import msgspec
 import numpy as np
 
 from rasterseg.learning.canvas import paint
@@ -12,7 +11,7 @@ from rasterseg.learning.em import Plot, State
 from rasterseg.learning.examples import Family, fit_q
 from rasterseg.learning.job import Job, final_rounds, weight_for_share
 from rasterseg.learning.sample import Piece, usable_counts
-from rasterseg.learning.shade import settle, smooth_fit
+from rasterseg.learning.shade import first_fields, follow_trends, settle
 from rasterseg.learning.shading_settings import shading_for
 from rasterseg.learning.tuning import Tuned, Tuner, segment_bias
 from rasterseg.learning.validation import Validation, choose_examples, examples_on, prepare
@@ -84,7 +83,7 @@ def _shaded_start(
 ) -> State:
     """Smoothed images as the fields, and one Gaussian per segment: a mixture would absorb them."""
     model = job.outline.replace(shading=shading_for(job.outline, job.options, per_segment))
-    lattices = smooth_fit(model, plots, np.zeros(len(model.bands)))
+    lattices, _ = first_fields(model, plots, patches, job.seed)
     canvas = paint(model, lattices, patches)
     examples = examples_on(canvas, choose_examples(model, canvas, job.seed))
     q = fit_q(Family(shrinkage=0.5), examples, job.quanta, job.seed)
@@ -110,11 +109,9 @@ def _shading_helps(job: Job, tuned: Tuned, frequencies: np.ndarray) -> bool:
     pieces = [
         Piece(i, replace(tile, window=Window.of(tile.block.shape))) for i, tile in enumerate(areas)
     ]
-    step = 16 if min(areas[0].window.shape) < 256 else 32
-    trial = replace(job, options=msgspec.structs.replace(job.options, shading_step=step))
     plots = [Plot(tile.without_labels(), scene) for scene, tile in pieces]
-    state = _shaded_start(trial, plots, pieces, per_segment=False)
-    state = settle(state, plots, Wanted(q=False, shading=True), adapt_sigma=True, rounds=2)
+    state = _shaded_start(job, plots, pieces, per_segment=False)
+    state = follow_trends(state, plots, Wanted(q=False, shading=True), rounds=3)
     validation = prepare(
         state.model, paint(state.model, state.lattices, pieces), frequencies, job.seed
     )

@@ -6,13 +6,15 @@ from rasterseg.learning.canvas import Canvas, paint
 from rasterseg.learning.em import State
 from rasterseg.learning.examples import Examples, Family, cluster, fit_q
 from rasterseg.learning.job import Job, final_rounds
-from rasterseg.learning.shade import settle, smooth_fit
+from rasterseg.learning.shade import first_fields, settle
 from rasterseg.learning.shading_settings import shading_for
 from rasterseg.learning.smoothing import estimate_without_labels
 from rasterseg.learning.tuning import simplest_family
+from rasterseg.learning.validation import examples_on
 from rasterseg.model.inference import Inference, infer
 from rasterseg.model.record import Model, Report
 from rasterseg.model.statistics import Wanted
+from rasterseg.options import Options
 from rasterseg.window import Window
 
 _ROUNDS, _ROUNDS_AFTER_SETTLING = 6, 2
@@ -23,11 +25,12 @@ def learn_without_labels(job: Job) -> State:
     """Classes come out in order of brightness."""
     options, (model, lattices) = job.options, (job.outline, job.unshaded.lattices)
     mode = options.shading if options.shading in ("shared", "segment") else "none"
+    apart = False
     if mode != "none":
         model = model.replace(shading=shading_for(model, options, mode == "segment"))
-        lattices = smooth_fit(model, job.whole, np.zeros(len(model.bands)))
+        lattices, apart = first_fields(model, job.whole, seed=job.seed)
     canvas = paint(model, lattices, job.sample.areas)
-    model = _from_clusters(model, canvas, job)
+    model = _first_q(model, canvas, job, apart)
     if mode != "none":
         adapt = options.shading_sigma is None
         state = settle(State(model, lattices), job.whole, Wanted(shading=True), adapt_sigma=adapt)
@@ -36,7 +39,7 @@ def learn_without_labels(job: Job) -> State:
 
     family = simplest_family(options)
     model = model.replace(inference=estimate_without_labels(model, canvas, options, job.pairwise))
-    if family != simplest_family(type(options)()):
+    if family != simplest_family(Options()):
         quanta = job.quanta * (mode == "none")
         model = model.replace(q=fit_q(family, _mapped_examples(model, canvas), quanta, job.seed))
     rounds = options.em_rounds
@@ -47,21 +50,29 @@ def learn_without_labels(job: Job) -> State:
     return final_rounds(state, job.plots_for_q(mode != "none"), rounds, 1.0)
 
 
-def _from_clusters(model: Model, canvas: Canvas, job: Job) -> Model:
-    """Cluster means of 3 x 3 pixels, in which classes that noise would merge stand apart."""
-    pixels, width = canvas.pixels_of(0), canvas.observed.shape[1]
-    index = np.flatnonzero(canvas.observed)
-    index = np.random.default_rng(job.seed).choice(
-        index, min(len(index), _CLUSTERED), replace=False
-    )
+def _first_q(model: Model, canvas: Canvas, job: Job, apart: bool) -> Model:
+    """Group pixels by the nearest field if the fields lie `apart`, and else by their colour."""
+    rng, index = np.random.default_rng(job.seed), np.flatnonzero(canvas.observed)
+    index = rng.choice(index, min(len(index), _CLUSTERED), replace=False)
+    if apart:
+        misses = [np.nansum(_typical(canvas, s, index) ** 2, 0) for s in range(model.segments)]
+        groups = np.argmin(misses, 0)
+    else:
+        groups = cluster(_typical(canvas, 0, index), model.segments, job.seed)
+    members = [index[groups == s] if (groups == s).any() else index for s in range(model.segments)]
+    family = Family(shrinkage=0.02)
+    return model.replace(q=fit_q(family, examples_on(canvas, members), job.quanta, job.seed))
+
+
+def _typical(canvas: Canvas, segment: int, index: np.ndarray) -> np.ndarray:
+    """Medians of 3 x 3 pixels, in which classes that noise would merge stand apart.
+
+    A mean would make the boundaries a class of their own.
+    """
+    pixels, width = canvas.pixels_of(segment), canvas.observed.shape[1]
     offsets = (width * np.arange(-1, 2)[:, None] + np.arange(-1, 2)).ravel()
     around = pixels.take(index + offsets[:, None], axis=1, mode="clip")
-    # The median keeps a boundary from becoming a class of its own.
-    typical = np.median(np.where(np.isnan(around), pixels[:, None, index], around), axis=1)
-    groups = cluster(typical, model.segments, job.seed)
-    members = [index[groups == s] if (groups == s).any() else index for s in range(model.segments)]
-    examples = [Examples.of(pixels[:, part]) for part in members]
-    return model.replace(q=fit_q(Family(shrinkage=0.02), examples, job.quanta, job.seed))
+    return np.sort(np.where(np.isnan(around), pixels[:, None, index], around), axis=1)[:, 4]
 
 
 def _mapped_examples(model: Model, canvas: Canvas) -> list[Examples]:

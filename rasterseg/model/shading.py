@@ -30,6 +30,10 @@ class Shading(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     step: int | None = None  # the user's; by default it follows from the scene's size
     estimate: Literal["map"] = "map"
 
+    def for_start(self) -> "Shading":
+        """The same fields under the smooth prior and the MAP criterion."""
+        return msgspec.structs.replace(self, estimate="map")
+
     def fields(self, segments: int) -> list[slice]:
         """The segments that share each field."""
         if self.per_segment:
