@@ -20,6 +20,7 @@ _COMMANDS = {
     "segment": "mapping",
     "fit": "mapping",
     "smooth": "mapping",
+    "series": "sequence",
     "evaluate": "scoring",
 }
 
