@@ -8,6 +8,7 @@ from msgspec import Meta
 from rasterseg.errors import InputError
 
 MAX_SEGMENTS = 64
+MAX_LEVELS = 256
 # Four messages of this size, multiplied, still fit in float32.
 MAX_WEIGHT_RATIO = 1e6
 
@@ -15,6 +16,8 @@ Method = Literal["bp", "diffusion", "bp+diffusion", "gibbs", "none"]
 Flow = Literal["tv", "isotropic", "robust", "scalar"]
 Distribution = Literal["gaussian", "student", "histogram", "zero-mean"]
 ShadingMode = Literal["auto", "none", "shared", "segment"]
+ShadingPrior = Literal["smooth", "bounded"]
+ShadingEstimate = Literal["map", "mean"]
 
 
 def _about(text: str, group: str, **bounds: Any) -> Meta:
@@ -53,9 +56,21 @@ class Options(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
         | None
     ) = None
     shading_step: Annotated[int, _learning("Pixels between lattice nodes.", ge=1)] | None = None
+    shading_prior: (
+        Annotated[ShadingPrior, _learning("Small changes likelier, or large ones barred.")] | None
+    ) = None
+    shading_estimate: (
+        Annotated[ShadingEstimate, _learning("The likeliest field, or the posterior mean.")] | None
+    ) = None
     shading_sigma: (
         Annotated[float, _learning("Typical change per pixel, in the bands' units.", gt=0, le=1e30)]
         | None
+    ) = None
+    shading_delta: (
+        Annotated[float, _learning("Largest change per pixel, if bounded.", gt=0, le=1e30)] | None
+    ) = None
+    shading_levels: (
+        Annotated[int, _learning("Values that a node chooses from.", ge=3, le=MAX_LEVELS)] | None
     ) = None
     em_rounds: Annotated[int, _learning("Rounds of EM.", ge=0, le=10_000)] | None = None
     fit_on: (

@@ -6,17 +6,19 @@ Between nodes a field is bilinear; beyond the outer ones it goes on in a straigh
 
 from dataclasses import dataclass
 from math import prod
-from typing import Literal
 
 import msgspec
 import numpy as np
 
 from rasterseg.errors import InputError
 from rasterseg.kernels.bands import add_between_rows
+from rasterseg.options import ShadingEstimate, ShadingPrior
 from rasterseg.window import Window
 
 # Numbers in the statistics of one lattice, which the client holds: 64 MB.
 LATTICE_BUDGET = 4_200_000
+# The same for costs over levels, 140 MB, and the part of them that one minimum cut takes on.
+LEVEL_BUDGET, CUT_BUDGET = 8_700_000, 4_200_000
 # The default lattice is finer than `_FINE_ENOUGH` only while it has this few unknowns.
 _QUICK_UNKNOWNS, _FINE_ENOUGH = 65_536, 16
 
@@ -28,7 +30,19 @@ class Shading(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     basis: np.ndarray  # (band, channel)
     sigma: np.ndarray  # (channel,) of equation 5, in standardised units
     step: int | None = None  # the user's; by default it follows from the scene's size
-    estimate: Literal["map"] = "map"
+    estimate: ShadingEstimate = "map"
+    prior: ShadingPrior = "smooth"
+    delta: np.ndarray | None = None  # (channel,) of equation 6; by default it follows `sigma`
+    levels: int | None = None  # per node, where the prior or q calls for a solver over levels
+
+    def for_start(self) -> "Shading":
+        """The same fields on the same lattice, for the linear solver: smooth prior and MAP."""
+        return msgspec.structs.replace(self, prior="smooth", estimate="map")
+
+    @property
+    def bound(self) -> np.ndarray:
+        """δ of equation 6. A σ fitted to the data is three times the field's typical slope."""
+        return self.sigma if self.delta is None else self.delta
 
     def for_start(self) -> "Shading":
         """The same fields under the smooth prior and the MAP criterion."""
@@ -48,7 +62,12 @@ class Shading(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             return -(-shape[0] // step), -(-shape[1] // step)
 
         def fits(step: int) -> bool:
-            return prod(nodes(step)) * fields * channels * (channels + 1) <= LATTICE_BUDGET
+            count, levels = prod(nodes(step)), self.levels or 0
+            return (
+                count * fields * channels * (channels + 1) <= LATTICE_BUDGET
+                and count * fields * channels * (levels + 1) <= LEVEL_BUDGET
+                and count * levels <= CUT_BUDGET
+            )
 
         step = self.step or 1
         if self.step is None:
@@ -71,6 +90,9 @@ class Lattice:
 
     step: int
     values: np.ndarray  # (field, channel, node row, node column) float32
+    # Around a posterior mean, (direction, field, channel, node row, node column): each node's
+    # covariance is the sum of its directions' outer products.
+    spread: np.ndarray | None = None
 
     def nodes_of(self, window: Window) -> Window:
         """The nodes that own the window's pixels."""
