@@ -35,16 +35,6 @@ class Canvas:
             model.q.log_likelihood(pixels.flat, segments, pixels.partial, out[segments])
         return out.reshape(-1, *self.observed.shape)
 
-    def positions(self, index: np.ndarray) -> np.ndarray:
-        """(3, n): the scene, row and column that each canvas pixel came from."""
-        owner = np.zeros(self.observed.shape, np.int32)
-        shifts = []
-        for number, ((scene, tile), place) in enumerate(self.places):
-            owner[place.slices] = number
-            shifts.append((scene, tile.window.top - place.top, tile.window.left - place.left))
-        local = np.stack([0 * index, *np.unravel_index(index, owner.shape)])
-        return local + np.array(shifts).T[:, owner.ravel()[index]]
-
 
 def paint(model: Model, lattices: Sequence[Lattice | None], pieces: Sequence[Piece]) -> Canvas:
     """Lay pieces on shelves, in their order."""

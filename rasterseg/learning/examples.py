@@ -12,7 +12,7 @@ from rasterseg.model.mixture import VARIANCE_FLOOR, Mixture
 from rasterseg.model.pixels import gather
 from rasterseg.options import Distribution
 
-STUDENT_FREEDOM = 5.0
+STUDENT_FREEDOM = 8.0
 _MOST_BINS = 256
 _PIXELS_PER_COMPONENT_AND_BAND = 10
 

@@ -8,6 +8,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from rasterseg.learning.canvas import Canvas
+from rasterseg.model.decision import winners
 from rasterseg.model.inference import Inference, default_iterations, infer
 from rasterseg.model.record import Model
 from rasterseg.options import MAX_WEIGHT_RATIO, Options
@@ -30,6 +31,11 @@ _LADDER = [
 _DIFFUSION_STEPS = [3, 6, 12, 18, 24, 32, 40, 52, 64, 80, 96]
 # The rung that suits independent noise and regions a few dozen pixels across.
 NEUTRAL = 2
+# Unless labels show boundaries, nothing can vouch for more than these: a correlation that is
+# taken on trust, and a rung.
+TRUSTED_CORRELATION, HEAVIEST_UNPROVEN = 0.5, 6
+_MOST_ITERATIONS, _SETTLED = 24, 0.002
+_MODERATE = Inference(iterations=6, potts=5.0, power=0.4)
 
 
 def ladder(options: Options, pairwise: np.ndarray | None, pixel_power: float) -> list[Inference]:
@@ -66,7 +72,7 @@ def for_trials(inference: Inference) -> Inference:
 
 
 def rung_for(correlation: float) -> int:
-    """The heaviest rung that noise with this correlation between neighbours calls for.
+    """The rung that noise with this correlation between neighbours calls for.
 
     Correlated neighbours repeat their evidence, which so counts for less.
     """
@@ -95,25 +101,43 @@ def noise_correlation(likelihood: np.ndarray, index: np.ndarray, segments: np.nd
     return float((pairs[0] * pairs[1]).sum() / (np.sqrt((pairs**2).sum(1).prod()) + 1e-12))
 
 
-def labels_show_boundaries(canvas: Canvas, predicted: np.ndarray) -> bool:
-    """Whether the labels meet each other about as often as the regions of a map do.
+def boundary_rate(image: np.ndarray, valid: np.ndarray) -> tuple[float, int]:
+    """The share of steps along rows that cross a boundary, and their number.
 
-    If they keep to class interiors, more smoothing always scores better, and proves nothing.
+    A boundary has three like pixels on each side, so that a stray wrong label is none.
     """
+    width = image.shape[1] - 5
+    same = image[:, 1:] == image[:, :-1]
+    sides = np.logical_and.reduce([same[:, i : i + width] for i in (0, 1, 3, 4)])
+    sides &= valid[:, :width] & valid[:, 5:]
+    crossings = int(np.count_nonzero(sides & ~same[:, 2 : 2 + width]))
+    return crossings / max(int(np.count_nonzero(sides)), 1), crossings
 
-    def crossings(image: np.ndarray, valid: np.ndarray) -> tuple[int, int]:
-        # Three pixels on each side, so that a stray wrong label is no boundary.
-        width = image.shape[1] - 5
-        same = image[:, 1:] == image[:, :-1]
-        sides = np.logical_and.reduce([same[:, i : i + width] for i in (0, 1, 3, 4)])
-        sides &= valid[:, :width] & valid[:, 5:]
-        return int((sides & ~same[:, 2 : 2 + width]).sum()), int(sides.sum())
 
-    rows = len(predicted)
-    codes = canvas.codes[:rows]
-    in_labels, label_runs = crossings(codes, codes > 0)
-    in_map, map_runs = crossings(predicted, canvas.observed[:rows])
-    return in_labels >= 20 and in_labels * map_runs >= 0.1 * in_map * label_runs
+def first_map(
+    likelihood: np.ndarray, bias: np.ndarray, inference: Inference = _MODERATE
+) -> np.ndarray:
+    """The most probable segments, as (y, x)."""
+    values = likelihood.copy()
+    infer(values, bias, inference, Window.of(values.shape))
+    return winners(values.reshape(len(values), -1)).reshape(values.shape[1:])
+
+
+def with_enough_iterations(
+    inference: Inference, likelihood: np.ndarray, bias: np.ndarray, options: Options
+) -> Inference:
+    """Double BP's iterations while that still changes the map. Weak evidence must travel far."""
+    if options.iterations is not None or inference.method not in ("bp", "bp+diffusion"):
+        return inference
+    labels = first_map(likelihood, bias, inference)
+    observed = np.count_nonzero(labels < len(bias))
+    while inference.iterations < _MOST_ITERATIONS:
+        longer = replace(inference, iterations=min(2 * inference.iterations, _MOST_ITERATIONS))
+        labels, before = first_map(likelihood, bias, longer), labels
+        if np.count_nonzero(labels != before) < _SETTLED * observed:
+            break
+        inference = longer
+    return inference
 
 
 def estimate_without_labels(
@@ -121,16 +145,13 @@ def estimate_without_labels(
 ) -> Inference:
     """The rung that the noise calls for, measured inside the regions of a first map."""
     likelihood = canvas.log_likelihood(model)
-    first = likelihood.copy()
-    infer(first, model.bias, Inference(iterations=6, potts=5, power=0.4), Window.of(first.shape))
-    index = np.flatnonzero(canvas.observed.ravel()[:-1])
+    flat = first_map(likelihood, model.bias).ravel()
+    index = np.flatnonzero(canvas.observed.ravel()[:-1] & (flat[:-1] == flat[1:]))
     index = index[:: 1 + len(index) // 50_000]
-    flat = first.reshape(len(first), -1)
-    here, there = flat[:, index].argmax(0), flat[:, index + 1].argmax(0)
-    correlation = noise_correlation(likelihood, index[here == there], here[here == there])
-    # Clusters follow the noise as well as the classes, so heavy smoothing is never safe.
-    return ladder(options, pairwise, 1.0)[min(rung_for(correlation), NEUTRAL + 2)]
+    correlation = noise_correlation(likelihood, index, flat[index])
+    inference = ladder(options, pairwise, 1.0)[rung_for(min(correlation, TRUSTED_CORRELATION))]
+    return with_enough_iterations(inference, likelihood, model.bias, options)
 
 
 def _rounded(value: float) -> float:
-    return float(f"{value:.3g}")
+    return float(f"{value:.2g}")

@@ -1,31 +1,38 @@
 """Choose the form of q, the priors and the smoothing from held-out labels."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 
 from rasterseg.learning.examples import Examples, Family, fit_q, refit
+from rasterseg.learning.folds import FOLDS
 from rasterseg.learning.ground import in_threads
 from rasterseg.learning.smoothing import (
+    HEAVIEST_UNPROVEN,
     NEUTRAL,
+    TRUSTED_CORRELATION,
+    boundary_rate,
+    first_map,
     for_trials,
-    labels_show_boundaries,
     ladder,
     noise_correlation,
     rung_for,
+    with_enough_iterations,
 )
-from rasterseg.learning.validation import FOLDS, Score, Validation
-from rasterseg.model.decision import winners
+from rasterseg.learning.validation import Score, Validation
 from rasterseg.model.inference import Inference
 from rasterseg.options import Options
 
 log = logging.getLogger(__name__)
 
-_COMPONENTS = (6, 32)
+_FEW_COMPONENTS = 6
+# In all segments together, which bounds the cost per pixel; then the range for one segment.
+_ALL_COMPONENTS, _MANY_COMPONENTS = 96, (12, 48)
+_DENSITY_GAIN = 0.15  # nats per held-out pixel that show classes to be more than one lump
 _GOOD_ENOUGH = 0.002  # A Brier score that leaves nothing for a costlier model to gain.
 _SCARCE = 400  # Examples per segment below which unlabelled pixels are tried.
 _UNLABELLED_PIXELS = 20_000
@@ -42,6 +49,12 @@ class Tuned:
     inference: Inference = Inference()
     pixel_power: float = 1.0
     unlabelled_share: float = 0.0  # mass of the unlabelled pixels over that of the labelled
+
+
+class _CrossFit(NamedTuple):
+    qs: list[Any]  # one per fold
+    likelihood: np.ndarray
+    density: float  # mean held-out log-likelihood under the true class
 
 
 def simplest_family(options: Options) -> Family:
@@ -76,7 +89,10 @@ class Tuner:
         self.options, self.pairwise = options, pairwise
         self.training = [validation.training(fold) for fold in range(FOLDS)]
         self.rungs = ladder(options, pairwise, 1.0)
-        self.allowed = range(len(self.rungs))
+        # What `_set_ladder` finds: the rungs to try, the likeliest, and the error that each step
+        # away from it must save.
+        self.allowed, self.expected, self.toll = range(len(self.rungs)), NEUTRAL, 0.0
+        self.dense = False
 
     def tune(self) -> Tuned:
         options, family = self.options, simplest_family(self.options)
@@ -84,34 +100,44 @@ class Tuner:
         if not len(self.validation.judged):  # Every label is a set of classes.
             score = Score(np.nan, np.nan, 1.0)
             return Tuned(family, prior_weight, NEUTRAL, score, self.rungs[NEUTRAL], 1.0, 1.0)
-        qs, likelihood = self._cross_fit(family)
-        self._set_ladder(likelihood, prior_weight)
-        start = min(max(self.allowed.start, NEUTRAL + 2), self.allowed[-1])
-        best = self._smoothing(likelihood, self._trial(likelihood, family, prior_weight, start))
-        for family, allowance in self._richer_families(lambda: best):
-            other_qs, other = self._cross_fit(family)
-            trial = self._trial(other, family, best.prior_weight, best.rung)
-            trial = self._smoothing(other, trial)
-            if trial.score.brier < allowance * best.score.brier:
-                best, qs, likelihood = trial, other_qs, other
-        best, likelihood = self._with_unlabelled(qs, likelihood, best)
+        fitted = self._cross_fit(family)
+        self._set_ladder(fitted.likelihood, prior_weight)
+        first = self._trial(fitted.likelihood, family, prior_weight, self.expected)
+        best, better = self._best_family(first, fitted)
+        if better is not fitted:
+            self._set_ladder(better.likelihood, prior_weight)
+            best = self._retried(better.likelihood, best, rung=self.expected)
+        best, likelihood = self._with_unlabelled(better.qs, better.likelihood, best)
+        best = self._smoothing(likelihood, best)
+        inference = self.rungs[best.rung]
+        if not self.dense:
+            bias = self._bias(best.prior_weight)
+            inference = with_enough_iterations(inference, likelihood, bias, options)
+        if inference.iterations != self.rungs[best.rung].iterations:
+            self.rungs[best.rung] = inference
+            best = self._retried(likelihood, best)
+        sharpness = options.sharpness or round(best.score.sharpness, 2)
+        inference = msgspec.structs.replace(inference, sharpness=sharpness)
         pixel_power = self._pixel_power(likelihood, best.prior_weight)
-        if options.method in ("none", "diffusion"):
-            self.rungs = ladder(options, self.pairwise, pixel_power)
-            best = self._smoothing(likelihood, self._retried(likelihood, best))
-        sharpness = options.sharpness or round(best.score.sharpness, 3)
-        inference = msgspec.structs.replace(self.rungs[best.rung], sharpness=sharpness)
         return replace(best, inference=inference, pixel_power=pixel_power)
 
     def quick_score(self, prior_weight: float) -> Score:
         """The score of the cheapest model under moderate smoothing."""
         family = simplest_family(self.options)
-        return self._trial(self._cross_fit(family)[1], family, prior_weight, NEUTRAL + 2).score
+        return self._trial(
+            self._cross_fit(family).likelihood, family, prior_weight, NEUTRAL + 2
+        ).score
 
-    def _cross_fit(self, family: Family) -> tuple[list[Any], np.ndarray]:
+    def _cross_fit(self, family: Family) -> _CrossFit:
         seed = self.options.seed or 0
         qs = in_threads(lambda examples: fit_q(family, examples, self.quanta, seed), self.training)
-        return qs, self.validation.held_out(qs)
+        validation = self.validation
+        likelihood = validation.held_out(qs)
+        flat = likelihood.reshape(len(likelihood), -1)[:, validation.judged]
+        own = validation.model.class_of_segment[:, None] == validation.truth
+        # A floor keeps a few stray pixels from deciding.
+        density = np.where(own, flat, -np.inf).max(0).clip(-20 * len(self.quanta))
+        return _CrossFit(qs, likelihood, float((density * validation.weights).sum()))
 
     def _bias(self, prior_weight: float) -> np.ndarray:
         return segment_bias(self.validation, self.frequencies, prior_weight)
@@ -137,84 +163,94 @@ class Tuner:
 
     def _set_ladder(self, likelihood: np.ndarray, prior_weight: float) -> None:
         validation, options = self.validation, self.options
-        if options.method == "diffusion":
-            power = self._pixel_power(likelihood, prior_weight)
-            self.rungs = ladder(options, self.pairwise, power)
-        fixed = options.power and (options.potts or self.pairwise is not None)
-        if options.method == "none" or (
-            options.iterations if options.method == "diffusion" else fixed
-        ):
-            self.allowed = range(NEUTRAL + 2, NEUTRAL + 3)
-            return
-        light = Inference(iterations=4, potts=5, power=0.35)
-        marginals = validation.marginals(likelihood, self._bias(prior_weight), light)
-        predicted = validation.model.class_of_segment.take(winners(marginals), mode="clip")
-        if labels_show_boundaries(validation.canvas, predicted.reshape(validation.shape)):
-            return
-        size = marginals.shape[1]
-        parts = [index[index < size][:4000] for index in validation.examples]
+        if options.method in ("none", "diffusion"):
+            self.rungs = ladder(options, self.pairwise, self._pixel_power(likelihood, prior_weight))
+        size = likelihood[0].size
+        parts = [index[index < size] for index in validation.examples]
+        parts = [index[:: 1 + len(index) // 3000] for index in parts]
         segments = np.repeat(np.arange(len(parts)), [len(index) for index in parts])
         correlation = noise_correlation(likelihood, np.concatenate(parts), segments)
-        heaviest = rung_for(correlation)
-        log.debug("labels keep to interiors; noise correlation %.2f", correlation)
-        self.allowed = range(min(heaviest, NEUTRAL + 1), heaviest + 1)
+        mapped = first_map(likelihood, self._bias(prior_weight))
+        classes = validation.model.class_of_segment.astype(np.uint8).take(mapped, mode="clip")
+        in_map, _ = boundary_rate(classes, mapped < len(likelihood))
+        codes = validation.canvas.codes[: len(mapped)]
+        in_labels, crossings = boundary_rate(codes, codes > 0)
+        self.dense = crossings >= 20 and in_labels >= 0.1 * in_map
+        if self.dense:
+            self.expected = rung_for(correlation)
+        else:
+            # Labels that keep to interiors always favour more smoothing. Each rung is charged
+            # for the edges and small objects that it would cost.
+            self.expected = rung_for(min(correlation, TRUSTED_CORRELATION))
+            self.allowed = range(self.expected, HEAVIEST_UNPROVEN + 1)
+            self.toll = 0.001 + 0.25 * in_map
+        log.debug("correlation %.2f, boundaries %.3f of %.3f", correlation, in_labels, in_map)
+        fixed = options.power and (options.potts or self.pairwise is not None)
+        if options.method == "diffusion":
+            fixed = options.iterations is not None
+        if fixed or options.method == "none":
+            self.allowed = range(self.expected, self.expected + 1)
 
     def _smoothing(self, likelihood: np.ndarray, best: Tuned) -> Tuned:
-        """Climb the ladder, try other priors, and climb again if they changed."""
-        best = self._climb(likelihood, best)
-        if self.options.prior_weight is not None or np.ptp(self._bias(1) - self._bias(0)) < 0.3:
-            return best
-        others = [weight for weight in (0.0, 0.5, 1.0) if abs(weight - best.prior_weight) == 0.5]
-        trials = in_threads(lambda w: self._retried(likelihood, best, prior_weight=w), others)
-        rival = min(trials, key=_loss)
-        return self._climb(likelihood, rival) if _gains(rival, best) else best
-
-    def _climb(self, likelihood: np.ndarray, best: Tuned) -> Tuned:
-        """Of the rungs that score about as well as the best, the lightest."""
+        """Try other class priors, then other rungs."""
+        if self.options.prior_weight is None and np.ptp(self._bias(1) - self._bias(0)) > 0.3:
+            trials = in_threads(
+                lambda w: self._retried(likelihood, best, prior_weight=w), (0.0, 1.0)
+            )
+            rival = min(trials, key=_loss)
+            best = rival if _loss(rival) < 0.99 * _loss(best) - 1e-4 else best
+        toll = max(self.toll, 0.01 * _loss(best))
         tried = {best.rung: best}
-        while True:
-            centre = min(tried.values(), key=_loss).rung
+        while _loss(tried[self.expected]) > toll:
+            best = min(tried.values(), key=lambda t: _loss(t) + toll * abs(t.rung - self.expected))
             near = [
-                r for r in range(centre - 1, centre + 3) if r in self.allowed and r not in tried
+                r for r in (best.rung - 1, best.rung + 1) if r in self.allowed and r not in tried
             ]
             if not near:
                 break
-            for trial in in_threads(lambda r: self._retried(likelihood, best, rung=r), near):
-                tried[trial.rung] = trial
-        return next(tried[r] for r in sorted(tried) if not _gains(tried[centre], tried[r]))
+            trials = in_threads(
+                lambda r: self._retried(likelihood, tried[self.expected], rung=r), near
+            )
+            tried.update({trial.rung: trial for trial in trials})
+        return best
 
-    def _richer_families(self, current: Callable[[], Tuned]) -> Iterator[tuple[Family, float]]:
-        """Candidates, each with the multiple of the best Brier score that it must beat."""
-        options, start = self.options, current().family
-        if current().score.brier < _GOOD_ENOUGH:
-            return
+    def _best_family(self, best: Tuned, fitted: _CrossFit) -> tuple[Tuned, _CrossFit]:
+        options, start, densest = self.options, best.family, fitted.density
+
+        def consider(family: Family, allowance: float) -> float:
+            """Adopt it if its Brier score is under `allowance` times the best. Gives its density."""
+            nonlocal best, fitted
+            other = self._cross_fit(family)
+            trial = self._trial(other.likelihood, family, best.prior_weight, best.rung)
+            if trial.score.brier < allowance * best.score.brier:
+                best, fitted = trial, other
+            return other.density
+
+        if best.score.brier < _GOOD_ENOUGH:
+            return best, fitted
         if start.distribution == "histogram":
-            yield from ((replace(start, blur=blur), 0.99) for blur in (0.3, 2.0))
-            return
-        fewest = min(len(index) for index in self.validation.examples)
-        most = max(len(index) for index in self.validation.examples)
-        bands = len(self.quanta)
-        if options.shrinkage is None and fewest < 50 * bands:
+            for blur in (0.3, 2.0):
+                consider(replace(start, blur=blur), 0.99)
+            return best, fitted
+        sizes, bands = [len(index) for index in self.validation.examples], len(self.quanta)
+        if options.shrinkage is None and np.median(sizes) < 50 * bands:
             for shrinkage in (0.4, 0.95):
-                yield replace(start, shrinkage=shrinkage), 0.98
+                consider(replace(start, shrinkage=shrinkage), 0.95)
             for ridge in (0.003, 0.03):
-                yield replace(current().family, ridge=ridge), 0.98
+                consider(replace(best.family, ridge=ridge), 0.95)
+        tails = options.distribution or "student"
         if options.distribution is None:
-            yield replace(current().family, distribution="student"), 0.96
-        if options.components is not None or start.distribution == "zero-mean":
-            return
-        allowance = 0.97
-        for components in _COMPONENTS:
-            if most < 4 * components * bands:
-                return
-            before = current()
-            shrinkage = max(before.family.shrinkage, 0.05 * (options.shrinkage is None))
-            tails = options.distribution or "student"
-            yield Family(tails, components, shrinkage, before.family.ridge), allowance
-            if current() is before:
-                return
-            # Half the labels undersell a large mixture, so once mixtures help, a tie goes to it.
-            allowance = 1.03
+            densest = max(densest, consider(replace(best.family, distribution=tails), 0.92))
+        if options.components or tails == "zero-mean" or max(sizes) < 40 * bands:
+            return best, fitted
+        shrinkage = max(best.family.shrinkage, 0.1 * (options.shrinkage is None))
+        few = Family(tails, _FEW_COMPONENTS, shrinkage, best.family.ridge)
+        if consider(few, 0.85) > densest + _DENSITY_GAIN:
+            # Half of the labels undersell a large mixture, and their score is noisy. Where they
+            # cover the classes right up to their edges, only a clear failure rules it out.
+            count = int(np.clip(_ALL_COMPONENTS // len(sizes), *_MANY_COMPONENTS))
+            consider(replace(few, components=count), 2.0 if self.dense else 1.05)
+        return best, fitted
 
     def _with_unlabelled(
         self, qs: Sequence[Any], likelihood: np.ndarray, best: Tuned
@@ -257,9 +293,5 @@ class Tuner:
 
 
 def _loss(trial: Tuned) -> float:
-    # The error is the aim, but is noisy; the Brier score is steadier, and about twice as large.
-    return trial.score.error + trial.score.brier / 2
-
-
-def _gains(trial: Tuned, over: Tuned) -> bool:
-    return _loss(trial) < 0.995 * _loss(over) - 1e-4
+    # The error is the aim. A little of the Brier score steadies it where labels are few.
+    return 0.8 * trial.score.error + 0.1 * trial.score.brier

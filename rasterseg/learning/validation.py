@@ -10,14 +10,13 @@ from rasterseg.kernels.lanes import aligned
 from rasterseg.kernels.simplex import to_classes
 from rasterseg.learning.canvas import Canvas
 from rasterseg.learning.examples import Examples, cluster
+from rasterseg.learning.folds import FOLDS, assign_folds
 from rasterseg.learning.ground import in_threads
 from rasterseg.model.inference import Inference, infer
 from rasterseg.model.pixels import gather
 from rasterseg.model.record import Model
 from rasterseg.window import Window
 
-FOLDS = 2
-_BLOCK_SIDES = (64, 32, 16, 8, 4, 2, 1)
 _MOST_EXAMPLES = 12_000  # per segment, up to 10 bands
 _MOST_JUDGED = 40_000
 _CANVAS_PIXELS = 700_000
@@ -140,7 +139,7 @@ def prepare(model: Model, canvas: Canvas, frequencies: np.ndarray, seed: int) ->
     rng, classes = np.random.default_rng(seed), len(model.classes)
     codes = canvas.codes.ravel()
     labelled = np.flatnonzero(codes)
-    examples, folds = choose_examples(model, canvas, seed), _folds(canvas, _members(canvas))
+    examples, folds = choose_examples(model, canvas, seed), assign_folds(canvas, _members(canvas))
     height, width = canvas.observed.shape
     budget = _CANVAS_PIXELS * min(1, 12 / len(model.bands), 8 / model.segments)
     height = min(height, max(int(budget / width) // 2 * 2, 256))
@@ -176,26 +175,6 @@ def _split(pixels: np.ndarray, index: np.ndarray, segments: int, seed: int) -> l
         return [index]
     groups = cluster(pixels[:, index], segments, seed, starts=3)
     return [index[groups == s] if (groups == s).any() else index for s in range(segments)]
-
-
-def _folds(canvas: Canvas, members: list[np.ndarray]) -> np.ndarray:
-    """Labelled blocks take turns. A class that this leaves lopsided gets smaller blocks."""
-    folds = np.zeros(canvas.observed.size, np.int8)
-
-    def blocks(index: np.ndarray, side: int) -> np.ndarray:
-        scene, row, column = canvas.positions(index)
-        return (scene << 48) + (row // side << 24) + column // side
-
-    everywhere = np.flatnonzero(canvas.observed)
-    keys = blocks(everywhere, _BLOCK_SIDES[0])
-    labelled = np.unique(keys[canvas.codes.ravel()[everywhere] > 0])
-    folds[everywhere] = np.searchsorted(labelled, keys) % FOLDS
-    for index in members:
-        for side in _BLOCK_SIDES[1:]:
-            if np.bincount(folds[index], minlength=FOLDS).min() >= 0.2 * len(index):
-                break
-            folds[index] = np.unique(blocks(index, side), return_inverse=True)[1] % FOLDS
-    return folds
 
 
 def _pack(canvas: Canvas, folds: np.ndarray, fold: int, size: int) -> _Part:
