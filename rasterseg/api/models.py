@@ -124,6 +124,8 @@ def _check(model: Model) -> None:
     sane = (1e-30 < band.scale < 1e38 and abs(band.centre) < 1e38 for band in model.bands)
     _require(len(model.image_bands) and all(sane), "bands")
     _require(0 < model.pixel_power <= 100, "powers")
+    if (curve := model.inference.curve) is not None:
+        _require(curve.ndim == 2 and len(curve) == 2 and (curve >= 0).all(), "calibration curves")
     if (pairwise := model.inference.pairwise) is not None:
         bounded = 0 < pairwise.max() <= 1.01 * MAX_WEIGHT_RATIO * pairwise.min()
         _require(pairwise.shape == (segments, segments) and bounded, "pairwise weights")

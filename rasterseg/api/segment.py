@@ -119,7 +119,7 @@ def configured(model: Model, pairwise: Table | None, options: dict[str, Any]) ->
     inference = inference.overridden(chosen)
     if pairwise is not None:
         weights = pairwise_weights(pairwise, model, inference.potts)
-        inference = msgspec.structs.replace(inference, pairwise=weights)
+        inference = msgspec.structs.replace(inference, pairwise=weights, curve=None)
     return model.replace(inference=inference)
 
 
@@ -160,7 +160,7 @@ def settings(model: Model) -> dict[str, Any]:
     names += ["diffusion_steps"] * (inference.method == "bp+diffusion")
     names += ["flow", "beta"] * (inference.steps > 0)
     names += ["time_step"] * (inference.steps > 0 and inference.time_step is not None)
-    names += ["power", "sharpness"]
+    names += ["power", *["sharpness"] * (inference.curve is None)]
     return model.report.choices | {name: getattr(inference, name) for name in names}
 
 

@@ -4,12 +4,15 @@ Arrays are (segment or class, n), with n a multiple of 64. An unobserved pixel h
 log-likelihoods and all-zero probabilities.
 """
 
+from typing import Any
+
 import numpy as np
 
-from rasterseg.kernels.compile import kernel
+from rasterseg.kernels.compile import helper, kernel
 from rasterseg.kernels.lanes import (
     WIDE,
     exp2,
+    fma,
     load_wide,
     log2,
     maximum,
@@ -40,8 +43,8 @@ def to_evidence(values: np.ndarray, bias: np.ndarray, power: float) -> None:
 
 
 @kernel
-def to_classes(marginals: np.ndarray, first: np.ndarray, sharpness: float) -> None:
-    """Put class probabilities in the leading planes: Σ marginals ** sharpness, normalised.
+def to_classes(marginals: np.ndarray, first: np.ndarray) -> None:
+    """Put each class's share of the total in the leading planes.
 
     Class k owns segments `first[k]:first[k + 1]`.
     """
@@ -53,14 +56,36 @@ def to_classes(marginals: np.ndarray, first: np.ndarray, sharpness: float) -> No
             value = splat_wide(0.0)
             for segment in range(first[k], first[k + 1]):
                 value += load_wide(data, segment * count + i)
-            if sharpness != 1:
-                raised = exp2(maximum(log2(maximum(value, 1e-36)) * sharpness, -100.0))
-                value = where_greater(value, 0.0, raised, 0.0)
             store(data, k * count + i, value)
             mass += value
-        scale = 1.0 / mass
-        for k in range(len(first) - 1):
-            store(data, k * count + i, load_wide(data, k * count + i) * scale)
+        _scale(data, i, count, len(first) - 1, 1.0 / mass)
+
+
+@kernel
+def recalibrate(probabilities: np.ndarray, knots: np.ndarray, bends: np.ndarray) -> None:
+    """Make each p proportional to 2 ** -Σ bends max(gap - knots, 0), for gap = log2(p_max / p)."""
+    classes, count = probabilities.shape
+    data = pointer(probabilities)
+    for i in range(0, count, WIDE):
+        best, mass = splat_wide(1e-36), splat_wide(1e-36)
+        for k in range(classes):
+            best = maximum(load_wide(data, k * count + i), best)
+        top = log2(best)
+        for k in range(classes):
+            value, fall = load_wide(data, k * count + i), splat_wide(0.0)
+            gap = top - log2(maximum(value, 1e-36))
+            for j in range(len(knots)):
+                fall = fma(maximum(gap - knots[j], 0.0), -bends[j], fall)
+            value = where_greater(value, 0.0, exp2(maximum(fall, -100.0)), 0.0)
+            store(data, k * count + i, value)
+            mass += value
+        _scale(data, i, count, classes, 1.0 / mass)
+
+
+@helper
+def _scale(data: Any, at: int, count: int, planes: int, factor: Any) -> None:
+    for k in range(planes):
+        store(data, k * count + at, load_wide(data, k * count + at) * factor)
 
 
 @kernel

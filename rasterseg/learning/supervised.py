@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 _ROUNDS, _ROUNDS_AFTER_SETTLING = 5, 1
 # With --fit-on all every pixel counts, however little the held-out labels favour that.
 _LEAST_SHARE = 0.05
-_WORTH_SHADING = 0.02  # held-out error
+_WORTH_SHADING = 0.03  # the least gain in held-out accuracy
 
 
 def learn_with_labels(job: Job, frequencies: np.ndarray) -> State:
@@ -117,5 +117,8 @@ def _shading_helps(job: Job, tuned: Tuned, frequencies: np.ndarray) -> bool:
     )
     tuner = Tuner(validation, frequencies, job.quanta, Options(), None)
     score = tuner.quick_score(tuned.prior_weight)
-    log.debug("with shading: %s", score)
-    return score.error < 0.7 * tuned.score.error
+    log.debug("held-out error %.3f, and %.3f with shading", tuned.score.error, score.error)
+    # The two scores are of different pixels, so their errors of chance add up.
+    chance = np.sqrt((score.by_block**2).sum() + (tuned.score.by_block**2).sum())
+    gain = tuned.score.error - score.error
+    return gain > max(0.3 * tuned.score.error, _WORTH_SHADING, 2.5 * chance)

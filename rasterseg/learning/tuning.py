@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
+from rasterseg.learning.calibration import fit_curve
 from rasterseg.learning.examples import Examples, Family, fit_q, refit
 from rasterseg.learning.folds import FOLDS
 from rasterseg.learning.ground import in_threads
@@ -34,6 +35,7 @@ _FEW_COMPONENTS = 6
 _ALL_COMPONENTS, _MANY_COMPONENTS = 96, (12, 48)
 _DENSITY_GAIN = 0.15  # nats per held-out pixel that show classes to be more than one lump
 _GOOD_ENOUGH = 0.002  # A Brier score that leaves nothing for a costlier model to gain.
+_BLOCKS_FOR_A_CURVE = 12  # that hold an error
 _SCARCE = 400  # Examples per segment below which unlabelled pixels are tried.
 _UNLABELLED_PIXELS = 20_000
 
@@ -93,20 +95,23 @@ class Tuner:
         # away from it must save.
         self.allowed, self.expected, self.toll = range(len(self.rungs)), NEUTRAL, 0.0
         self.dense = False
+        self.prior_weight = 0.5 if options.prior_weight is None else options.prior_weight
 
     def tune(self) -> Tuned:
         options, family = self.options, simplest_family(self.options)
-        prior_weight = 0.5 if options.prior_weight is None else options.prior_weight
+        prior_weight = self.prior_weight
         if not len(self.validation.judged):  # Every label is a set of classes.
-            score = Score(np.nan, np.nan, 1.0)
+            score = Score(np.nan, np.nan, 1.0, np.empty(0))
             return Tuned(family, prior_weight, NEUTRAL, score, self.rungs[NEUTRAL], 1.0, 1.0)
         fitted = self._cross_fit(family)
-        self._set_ladder(fitted.likelihood, prior_weight)
-        first = self._trial(fitted.likelihood, family, prior_weight, self.expected)
+        self._set_ladder(fitted.likelihood)
+        first = self._trial(fitted.likelihood, family, self.prior_weight, self.expected)
         best, better = self._best_family(first, fitted)
         if better is not fitted:
-            self._set_ladder(better.likelihood, prior_weight)
-            best = self._retried(better.likelihood, best, rung=self.expected)
+            self._set_ladder(better.likelihood)
+            best = self._retried(
+                better.likelihood, best, rung=self.expected, prior_weight=self.prior_weight
+            )
         best, likelihood = self._with_unlabelled(better.qs, better.likelihood, best)
         best = self._smoothing(likelihood, best)
         inference = self.rungs[best.rung]
@@ -116,8 +121,8 @@ class Tuner:
         if inference.iterations != self.rungs[best.rung].iterations:
             self.rungs[best.rung] = inference
             best = self._retried(likelihood, best)
-        sharpness = options.sharpness or round(best.score.sharpness, 2)
-        inference = msgspec.structs.replace(inference, sharpness=sharpness)
+        if options.sharpness is None:
+            inference = self._calibrated(inference, likelihood, best)
         pixel_power = self._pixel_power(likelihood, best.prior_weight)
         return replace(best, inference=inference, pixel_power=pixel_power)
 
@@ -147,7 +152,7 @@ class Tuner:
     ) -> Tuned:
         inference = for_trials(self.rungs[rung])
         score = self.validation.score(likelihood, self._bias(prior_weight), inference)
-        log.debug("%s, prior weight %g, rung %d: %s", family, prior_weight, rung, score)
+        log.debug("%s, prior weight %g, rung %d: %s", family, prior_weight, rung, score[:3])
         return Tuned(family, prior_weight, rung, score)
 
     def _retried(self, likelihood: np.ndarray, known: Tuned, **changes: Any) -> Tuned:
@@ -156,13 +161,26 @@ class Tuner:
             new, score=self._trial(likelihood, new.family, new.prior_weight, new.rung).score
         )
 
+    def _calibrated(self, inference: Inference, likelihood: np.ndarray, best: Tuned) -> Inference:
+        validation, sharpness = self.validation, round(best.score.sharpness, 2)
+        if not self.dense:  # Interiors say nothing of the doubt at edges, nor a few errors of much.
+            sharpness = min(sharpness, 1.0)
+        curve, trust = None, np.count_nonzero(best.score.by_block)
+        if trust >= _BLOCKS_FOR_A_CURVE:
+            p = validation.probabilities(
+                likelihood, self._bias(best.prior_weight), for_trials(inference)
+            )
+            truth = validation.truth
+            curve = fit_curve(p[:, : len(truth)], truth, validation.weights, sharpness, 10 * trust)
+        return msgspec.structs.replace(inference, sharpness=sharpness, curve=curve)
+
     def _pixel_power(self, likelihood: np.ndarray, prior_weight: float) -> float:
         alone = Inference("none", power=0.25)
         score = self.validation.score(likelihood, self._bias(prior_weight), alone)
         return round(min(alone.power * score.sharpness, 1.0), 3)
 
-    def _set_ladder(self, likelihood: np.ndarray, prior_weight: float) -> None:
-        validation, options = self.validation, self.options
+    def _set_ladder(self, likelihood: np.ndarray) -> None:
+        validation, options, prior_weight = self.validation, self.options, self.prior_weight
         if options.method in ("none", "diffusion"):
             self.rungs = ladder(options, self.pairwise, self._pixel_power(likelihood, prior_weight))
         size = likelihood[0].size
@@ -177,13 +195,20 @@ class Tuner:
         in_labels, crossings = boundary_rate(codes, codes > 0)
         self.dense = crossings >= 20 and in_labels >= 0.1 * in_map
         if self.dense:
-            self.expected = rung_for(correlation)
+            self.allowed, self.expected, self.toll = (
+                range(len(self.rungs)),
+                rung_for(correlation),
+                0.0,
+            )
+            if options.prior_weight is None:
+                # Neighbours that repeat each other are one observation, with one whole prior.
+                self.prior_weight = 1.0 if correlation > 0.8 else 0.5
         else:
             # Labels that keep to interiors always favour more smoothing. Each rung is charged
             # for the edges and small objects that it would cost.
             self.expected = rung_for(min(correlation, TRUSTED_CORRELATION))
             self.allowed = range(self.expected, HEAVIEST_UNPROVEN + 1)
-            self.toll = 0.001 + 0.25 * in_map
+            self.toll = 0.001 + 0.4 * in_map
         log.debug("correlation %.2f, boundaries %.3f of %.3f", correlation, in_labels, in_map)
         fixed = options.power and (options.potts or self.pairwise is not None)
         if options.method == "diffusion":
@@ -194,11 +219,10 @@ class Tuner:
     def _smoothing(self, likelihood: np.ndarray, best: Tuned) -> Tuned:
         """Try other class priors, then other rungs."""
         if self.options.prior_weight is None and np.ptp(self._bias(1) - self._bias(0)) > 0.3:
-            trials = in_threads(
-                lambda w: self._retried(likelihood, best, prior_weight=w), (0.0, 1.0)
-            )
+            others = [w for w in (0.0, 0.5, 1.0) if w != best.prior_weight]
+            trials = in_threads(lambda w: self._retried(likelihood, best, prior_weight=w), others)
             rival = min(trials, key=_loss)
-            best = rival if _loss(rival) < 0.99 * _loss(best) - 1e-4 else best
+            best = rival if rival.score.beats(best.score, 0.98) else best
         toll = max(self.toll, 0.01 * _loss(best))
         tried = {best.rung: best}
         while _loss(tried[self.expected]) > toll:
@@ -218,11 +242,12 @@ class Tuner:
         options, start, densest = self.options, best.family, fitted.density
 
         def consider(family: Family, allowance: float) -> float:
-            """Adopt it if its Brier score is under `allowance` times the best. Gives its density."""
+            """Adopt it if its Brier score is under `allowance` times the best's."""
             nonlocal best, fitted
             other = self._cross_fit(family)
             trial = self._trial(other.likelihood, family, best.prior_weight, best.rung)
-            if trial.score.brier < allowance * best.score.brier:
+            unrefuted = allowance > 1 and self.dense and not best.score.beats(trial.score, 0.8)
+            if unrefuted or trial.score.brier < allowance * best.score.brier:
                 best, fitted = trial, other
             return other.density
 
@@ -249,7 +274,7 @@ class Tuner:
             # Half of the labels undersell a large mixture, and their score is noisy. Where they
             # cover the classes right up to their edges, only a clear failure rules it out.
             count = int(np.clip(_ALL_COMPONENTS // len(sizes), *_MANY_COMPONENTS))
-            consider(replace(few, components=count), 2.0 if self.dense else 1.05)
+            consider(replace(few, components=count), 1.05)
         return best, fitted
 
     def _with_unlabelled(

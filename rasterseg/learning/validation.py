@@ -12,13 +12,14 @@ from rasterseg.learning.canvas import Canvas
 from rasterseg.learning.examples import Examples, cluster
 from rasterseg.learning.folds import FOLDS, assign_folds
 from rasterseg.learning.ground import in_threads
-from rasterseg.model.inference import Inference, infer
+from rasterseg.model.inference import Inference, calibrate, infer
 from rasterseg.model.pixels import gather
 from rasterseg.model.record import Model
 from rasterseg.window import Window
 
 _MOST_EXAMPLES = 12_000  # per segment, up to 10 bands
 _MOST_JUDGED = 40_000
+_BLOCK = 48
 _CANVAS_PIXELS = 700_000
 _SHARPNESS = 2.0 ** np.arange(-5, 5.1, 0.25)
 
@@ -27,6 +28,16 @@ class Score(NamedTuple):
     error: float
     brier: float  # after calibration
     sharpness: float
+    by_block: np.ndarray  # the error, split among blocks of the canvas
+
+    def beats(self, other: "Score", factor: float = 1.0) -> bool:
+        """Whether the error is under `factor` times the other's, and not by chance.
+
+        Errors come in patches, so the unit of chance is the block: the gain must be at least
+        two of its standard errors.
+        """
+        gains = other.by_block - self.by_block
+        return self.error < factor * other.error and gains.sum() > 2 * np.sqrt((gains**2).sum())
 
 
 class _Part(NamedTuple):
@@ -49,6 +60,7 @@ class Validation:
     parts: list[_Part]
     judged: np.ndarray
     truth: np.ndarray
+    blocks: np.ndarray
     weights: np.ndarray  # of the judged pixels: they restore the labels' class frequencies
 
     def training(self, fold: int | None = None) -> list[Examples]:
@@ -81,26 +93,28 @@ class Validation:
         infer(values, bias, inference, Window.of(self.shape))
         return values.reshape(len(values), -1)
 
+    def probabilities(
+        self, likelihood: np.ndarray, bias: np.ndarray, inference: Inference
+    ) -> np.ndarray:
+        """Padded (class, judged pixel), before calibration."""
+        values = gather(self.marginals(likelihood, bias, inference), self.judged)
+        to_classes(values, self.model.first_segment)
+        return values[: len(self.model.classes)]
+
     def score(self, likelihood: np.ndarray, bias: np.ndarray, inference: Inference) -> Score:
-        marginals = gather(self.marginals(likelihood, bias, inference), self.judged)
-        return judge(marginals, self.model.first_segment, self.truth, self.weights)
+        p = self.probabilities(likelihood, bias, inference)
+        return judge(p, self.truth, self.blocks, self.weights)
 
 
-def judge(
-    marginals: np.ndarray, first: np.ndarray, truth: np.ndarray, weights: np.ndarray
-) -> Score:
-    """Score padded (segment, n) marginals, at the sharpness that gives the best Brier score."""
-    count, classes = len(truth), len(first) - 1
-    at_truth = truth * marginals.shape[1] + np.arange(count)
-
-    def probabilities(sharpness: float) -> np.ndarray:
-        values = marginals.copy()
-        to_classes(values, first, float(sharpness))
-        return values[:classes]
+def judge(raw: np.ndarray, truth: np.ndarray, blocks: np.ndarray, weights: np.ndarray) -> Score:
+    """Score padded (class, n) probabilities, at the sharpness that gives the best Brier score."""
+    count = len(truth)
+    at_truth = truth * raw.shape[1] + np.arange(count)
 
     def brier(step: int) -> float:
         if step not in known:
-            p = probabilities(_SHARPNESS[step])
+            p = raw.copy()
+            calibrate(p, _SHARPNESS[step])
             squares = np.einsum("kn,kn->n", p, p)[:count] - 2 * p.ravel()[at_truth] + 1
             # The pull towards 1 decides where the held-out pixels cannot, as when all are right.
             pull = 1e-5 * np.log2(_SHARPNESS[step]) ** 2
@@ -113,9 +127,9 @@ def judge(
         for sign in (-stride, stride):
             while 0 <= step + sign < len(_SHARPNESS) and brier(step + sign) < brier(step):
                 step += sign
-    p = probabilities(1.0)
-    wrong = (p[:, :count] >= p.ravel()[at_truth]).sum(0) > 1
-    return Score(float(weights[wrong].sum()), brier(step), float(_SHARPNESS[step]))
+    wrong = (raw[:, :count] >= raw.ravel()[at_truth]).sum(0) > 1
+    by_block = np.bincount(blocks, weights * wrong)
+    return Score(float(by_block.sum()), brier(step), float(_SHARPNESS[step]), by_block)
 
 
 def choose_examples(model: Model, canvas: Canvas, seed: int) -> list[np.ndarray]:
@@ -151,9 +165,10 @@ def prepare(model: Model, canvas: Canvas, frequencies: np.ndarray, seed: int) ->
     # A class that the judged part happens to lack must not pass its weight to a few pixels.
     weights = (frequencies / (np.bincount(truth, minlength=classes) + 0.01 * len(truth)))[truth]
     weights = (weights / weights.sum()).astype(np.float32)
+    blocks = judged // width // _BLOCK * -(-width // _BLOCK) + judged % width // _BLOCK
     parts = [_pack(canvas, folds, fold, height * width) for fold in range(FOLDS)]
     return Validation(
-        model, canvas, examples, folds, (height, width), parts, judged, truth, weights
+        model, canvas, examples, folds, (height, width), parts, judged, truth, blocks, weights
     )
 
 

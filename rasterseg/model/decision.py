@@ -7,6 +7,7 @@ import numpy as np
 from rasterseg.kernels.lanes import aligned
 from rasterseg.kernels.simplex import most_probable, to_classes
 from rasterseg.legend import label_dtype
+from rasterseg.model.inference import calibrate
 from rasterseg.model.record import Model
 from rasterseg.window import Window
 
@@ -62,13 +63,17 @@ def decide(
     """
     classes = len(model.classes)
     flat = marginals.reshape(len(marginals), -1)
-    to_classes(flat, model.first_segment, float(model.inference.sharpness))
+    to_classes(flat, model.first_segment)
     merit = flat[:classes]
+    if loss is None:  # Calibration changes no label, so labels alone go without it.
+        index = winners(merit)
+    if loss is not None or len(outputs) > 1:
+        calibrate(merit, model.inference.sharpness, model.inference.curve)
     if loss is not None:
         # Positive wherever a pixel is observed, and summed in one order for every tile shape.
         gains = (loss.max() - loss + 0.01 * np.ptp(loss)).astype(np.float32)
-        merit = np.stack([(row[:, None] * merit).sum(0) for row in gains])
-    index = winners(merit).reshape(marginals.shape[1:])[inside]
+        index = winners(np.stack([(row[:, None] * merit).sum(0) for row in gains]))
+    index = index.reshape(marginals.shape[1:])[inside]
     dtype = outputs["labels"].dtype
     values = np.array([*(entry.value for entry in model.classes), np.iinfo(dtype).max], dtype)
     outputs["labels"][:] = values.take(index)

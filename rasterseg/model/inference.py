@@ -7,7 +7,7 @@ from rasterseg.errors import InputError
 from rasterseg.kernels.diffusion import diffuse
 from rasterseg.kernels.gibbs import sample_marginals
 from rasterseg.kernels.propagation import propagate
-from rasterseg.kernels.simplex import to_classes, to_evidence
+from rasterseg.kernels.simplex import recalibrate, to_classes, to_evidence
 from rasterseg.options import MAX_WEIGHT_RATIO, Flow, Method, Options, parse_options
 from rasterseg.window import Window
 
@@ -28,6 +28,8 @@ class Inference(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     time_step: float | None = None
     diffusion_steps: int = 10
     sharpness: float = 1.0
+    # In place of the sharpness: knots in bits of log-odds, and the slope after each.
+    curve: np.ndarray | None = None
     seed: int = 0
 
     def __post_init__(self) -> None:
@@ -46,6 +48,15 @@ class Inference(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         changes = {name: value for name, value in given.items() if value is not None}
         if options.potts is not None:
             changes["pairwise"] = None
+        if (
+            any(
+                getattr(self, name) != changes[name]
+                for name in _OPTIONS
+                if name in changes and name != "seed"
+            )
+            or options.sharpness
+        ):
+            changes["curve"] = None  # It was fitted to the beliefs of these very settings.
         return msgspec.structs.replace(self, **changes)
 
     @property
@@ -73,7 +84,7 @@ class Inference(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         return even(2 * self.sweeps + min(self.steps, STEPS_PER_ROUND))
 
 
-_OPTIONS = [name for name in Inference.__struct_fields__ if name != "pairwise"]
+_OPTIONS = [name for name in Inference.__struct_fields__ if name not in ("pairwise", "curve")]
 
 
 def even(depth: int) -> int:
@@ -103,7 +114,7 @@ def infer(
     to_evidence(flat, np.asarray(bias, np.float32), float(inference.power))
     pairwise = float(inference.potts) if inference.pairwise is None else inference.pairwise
     if not inference.sweeps:
-        to_classes(flat, np.arange(segments + 1), 1.0)
+        to_classes(flat, np.arange(segments + 1))
     elif inference.method == "gibbs":
         _sample(values, pairwise, inference, window)
     else:
@@ -130,7 +141,15 @@ def spread(
     for _ in range(steps):
         for plane in values:
             diffuse(plane[None], ties, 1, beta, rate, "tv")
-        to_classes(values.reshape(len(values), -1), np.arange(len(values) + 1), 1.0)
+        to_classes(values.reshape(len(values), -1), np.arange(len(values) + 1))
+
+
+def calibrate(probabilities: np.ndarray, sharpness: float, curve: np.ndarray | None = None) -> None:
+    """Calibrate padded (class, n) probabilities in place."""
+    if curve is not None or sharpness != 1:
+        knots, slopes = np.array([[0], [sharpness]]) if curve is None else curve
+        bends = np.diff(slopes, prepend=0)
+        recalibrate(probabilities, knots.astype(np.float32), bends.astype(np.float32))
 
 
 def bounded_pairwise(weights: np.ndarray) -> np.ndarray:
