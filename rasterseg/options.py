@@ -43,6 +43,9 @@ class Options(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
         Annotated[float, _learning("Share of the pooled covariance in each one.", ge=0, le=1)]
         | None
     ) = None
+    refinements: (
+        Annotated[int, _learning("Discriminative steps after EM.", ge=0, le=100)] | None
+    ) = None
     prior_weight: (
         Annotated[float, _learning("Class priors: 0 equal, 1 as in the labels.", ge=0, le=1)] | None
     ) = None

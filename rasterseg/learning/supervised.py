@@ -10,6 +10,7 @@ from rasterseg.learning.canvas import paint
 from rasterseg.learning.em import Plot, State
 from rasterseg.learning.examples import Family, fit_q
 from rasterseg.learning.job import Job, final_rounds, weight_for_share
+from rasterseg.learning.refinement import refine
 from rasterseg.learning.sample import Piece, usable_counts
 from rasterseg.learning.shade import first_fields, follow_trends, settle
 from rasterseg.learning.shading_settings import shading_for
@@ -25,6 +26,7 @@ log = logging.getLogger(__name__)
 _ROUNDS, _ROUNDS_AFTER_SETTLING = 5, 1
 # With --fit-on all every pixel counts, however little the held-out labels favour that.
 _LEAST_SHARE = 0.05
+_REFINEMENTS = 4
 _WORTH_SHADING = 0.03  # the least gain in held-out accuracy
 
 
@@ -60,10 +62,19 @@ def learn_with_labels(job: Job, frequencies: np.ndarray) -> State:
         rounds = _ROUNDS if weight or hidden else _ROUNDS_AFTER_SETTLING * (mode != "none")
     state = final_rounds(State(model, state.lattices), plots, rounds, weight)
 
-    family = tuned.family
+    family, steps = tuned.family, options.refinements
+    if steps is None:
+        steps = _REFINEMENTS * (family.components > 1 and not rounds)
+    if steps and family.distribution in ("gaussian", "student"):
+        q = refine(state.model.q, validation.training(), model.bias, steps)
+        state = State(state.model.replace(q=q), state.lattices)
     choices: dict[str, str | int | float] = {"distribution": family.distribution}
     if family.distribution != "histogram":
-        choices |= {"components": family.components, "shrinkage": family.shrinkage}
+        choices |= {
+            "components": family.components,
+            "shrinkage": family.shrinkage,
+            "refinements": steps,
+        }
     choices |= {"prior_weight": tuned.prior_weight, "unlabelled_weight": weight}
     choices |= {"shading": mode, "em_rounds": rounds}
     accuracy = None if np.isnan(tuned.score.error) else round(1 - tuned.score.error, 4)

@@ -17,7 +17,7 @@ from rasterseg.model.pixels import gather
 from rasterseg.model.record import Model
 from rasterseg.window import Window
 
-_MOST_EXAMPLES = 12_000  # per segment, up to 10 bands
+_ALL_EXAMPLES, _LEAST_EXAMPLES = 48_000, 8_000  # in all, and per segment; for up to 10 bands
 _MOST_JUDGED = 40_000
 _BLOCK = 48
 _CANVAS_PIXELS = 700_000
@@ -135,7 +135,8 @@ def judge(raw: np.ndarray, truth: np.ndarray, blocks: np.ndarray, weights: np.nd
 def choose_examples(model: Model, canvas: Canvas, seed: int) -> list[np.ndarray]:
     """Flat indices of each segment's examples: a bounded number of its class's pixels."""
     rng = np.random.default_rng(seed)
-    most = int(_MOST_EXAMPLES * min(1, 10 / len(model.bands) + 0.15))
+    most = max(_ALL_EXAMPLES // model.segments, _LEAST_EXAMPLES)
+    most = int(most * min(1, 10 / len(model.bands) + 0.15))
     examples = []
     for k, index in enumerate(_members(canvas)):
         first, stop = model.first_segment[k : k + 2]

@@ -1,0 +1,43 @@
+"""Discriminative refinement: move a mixture's means to where they tell the classes apart."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from msgspec.structs import replace
+
+from rasterseg.kernels.lanes import aligned
+from rasterseg.learning.examples import Examples
+from rasterseg.learning.ground import in_threads
+from rasterseg.model.mixture import Mixture
+
+_POWER = 0.7  # Softer posteriors let more pixels than the few wrong ones take part.
+_RATE, _INERTIA = 2.0, 50.0  # the latter in pixels: a thinly held component moves little
+
+
+def refine(q: Mixture, examples: Sequence[Examples], bias: np.ndarray, steps: int) -> Mixture:
+    """Ascend the likelihood of the labels given the pixels, as in extended Baum-Welch.
+
+    Each mean moves towards its own segment's pixels that it fails to claim, and away from other
+    segments' pixels that it does claim.
+    """
+    every = slice(0, len(examples))
+    shares = np.exp(bias) / np.exp(bias).sum() * sum(part.count for part in examples)
+
+    def sums(segment: int) -> np.ndarray:
+        part = examples[segment]
+        weights = part.weights * np.float32(shares[segment] / part.count)
+        claims = aligned((len(examples), part.pixels.shape[1]))
+        q.log_likelihood(part.pixels, every, np.flatnonzero(np.isnan(part.pixels).any(0)), claims)
+        claims += bias.astype(np.float32)[:, None]
+        claims = np.exp(_POWER * (claims - claims.max(0)).clip(-50))
+        claims *= weights / claims.sum(0)
+        own, claimed = q.no_statistics(), q.no_statistics()
+        q.add_statistics(part.pixels, slice(segment, segment + 1), weights, part.index, own)
+        q.add_statistics(part.pixels, every, claims, part.index, claimed)
+        return np.stack([own[:, :, 0], claimed[:, :, 0]])
+
+    for _ in range(steps):
+        own, claimed = np.sum(in_threads(sums, range(len(examples))), 0)
+        pull = (own - claimed)[:, 1:] / ((own + claimed)[:, :1] + _INERTIA)
+        q = replace(q, means=q.means + _RATE * pull)
+    return q
