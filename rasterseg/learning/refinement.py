@@ -6,12 +6,23 @@ import numpy as np
 from msgspec.structs import replace
 
 from rasterseg.kernels.lanes import aligned
-from rasterseg.learning.examples import Examples
+from rasterseg.learning.examples import Examples, Family
 from rasterseg.learning.ground import in_threads
 from rasterseg.model.mixture import Mixture
+from rasterseg.options import Options
 
+_STEPS = 4
 _POWER = 0.7  # Softer posteriors let more pixels than the few wrong ones take part.
 _RATE, _INERTIA = 2.0, 50.0  # the latter in pixels: a thinly held component moves little
+
+
+def refinement_steps(family: Family, options: Options, after_em: bool) -> int:
+    """By default only mixtures of several components, and never what EM learned from the scene."""
+    if family.distribution not in ("gaussian", "student"):
+        return 0
+    if options.refinements is not None:
+        return options.refinements
+    return _STEPS * (family.components > 1 and not after_em)
 
 
 def refine(q: Mixture, examples: Sequence[Examples], bias: np.ndarray, steps: int) -> Mixture:

@@ -10,7 +10,7 @@ from rasterseg.learning.canvas import paint
 from rasterseg.learning.em import Plot, State
 from rasterseg.learning.examples import Family, fit_q
 from rasterseg.learning.job import Job, final_rounds, weight_for_share
-from rasterseg.learning.refinement import refine
+from rasterseg.learning.refinement import refine, refinement_steps
 from rasterseg.learning.sample import Piece, usable_counts
 from rasterseg.learning.shade import first_fields, follow_trends, settle
 from rasterseg.learning.shading_settings import shading_for
@@ -26,7 +26,6 @@ log = logging.getLogger(__name__)
 _ROUNDS, _ROUNDS_AFTER_SETTLING = 5, 1
 # With --fit-on all every pixel counts, however little the held-out labels favour that.
 _LEAST_SHARE = 0.05
-_REFINEMENTS = 4
 _WORTH_SHADING = 0.03  # the least gain in held-out accuracy
 
 
@@ -62,10 +61,8 @@ def learn_with_labels(job: Job, frequencies: np.ndarray) -> State:
         rounds = _ROUNDS if weight or hidden else _ROUNDS_AFTER_SETTLING * (mode != "none")
     state = final_rounds(State(model, state.lattices), plots, rounds, weight)
 
-    family, steps = tuned.family, options.refinements
-    if steps is None:
-        steps = _REFINEMENTS * (family.components > 1 and not rounds)
-    if steps and family.distribution in ("gaussian", "student"):
+    family = tuned.family
+    if steps := refinement_steps(family, options, rounds > 0):
         q = refine(state.model.q, validation.training(), model.bias, steps)
         state = State(state.model.replace(q=q), state.lattices)
     choices: dict[str, str | int | float] = {"distribution": family.distribution}

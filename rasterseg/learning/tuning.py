@@ -12,6 +12,7 @@ from rasterseg.learning.calibration import fit_curve
 from rasterseg.learning.examples import Examples, Family, fit_q, refit
 from rasterseg.learning.folds import FOLDS
 from rasterseg.learning.ground import in_threads
+from rasterseg.learning.refinement import refine, refinement_steps
 from rasterseg.learning.smoothing import (
     HEAVIEST_UNPROVEN,
     NEUTRAL,
@@ -113,6 +114,11 @@ class Tuner:
                 better.likelihood, best, rung=self.expected, prior_weight=self.prior_weight
             )
         best, likelihood = self._with_unlabelled(better.qs, better.likelihood, best)
+        if steps := refinement_steps(best.family, options, bool(best.unlabelled_share)):
+            bias = self._bias(best.prior_weight)
+            pairs = zip(better.qs, self.training, strict=True)
+            likelihood = self.validation.held_out([refine(*pair, bias, steps) for pair in pairs])
+            best = self._retried(likelihood, best)
         best = self._smoothing(likelihood, best)
         inference = self.rungs[best.rung]
         if not self.dense:
