@@ -16,7 +16,7 @@ from rasterseg.model.inference import Inference
 from rasterseg.model.mixture import Mixture
 from rasterseg.model.record import Band, Model, Report
 from rasterseg.model.shading import Lattice, Shading
-from rasterseg.options import MAX_SEGMENTS, MAX_WEIGHT_RATIO
+from rasterseg.options import MAX_LEVELS, MAX_SEGMENTS, MAX_WEIGHT_RATIO
 
 FORMAT_VERSION = 1
 
@@ -30,6 +30,7 @@ class _StoredLattice(msgspec.Struct, forbid_unknown_fields=True):
     step: int
     shape: tuple[int, int, int, int]
     values: bytes  # little-endian float32, which JSON holds as base64
+    spread: bytes | None = None  # likewise, some directions of that shape
 
 
 class _Stored(_Header, forbid_unknown_fields=True):
@@ -84,13 +85,16 @@ def load_model(path: PathLike) -> Model:
 
 
 def _packed(lattice: Lattice) -> _StoredLattice:
-    return _StoredLattice(
-        lattice.step, lattice.values.shape, lattice.values.astype("<f4").tobytes()
-    )
+    values, spread = lattice.values.astype("<f4"), lattice.spread
+    packed = None if spread is None else spread.astype("<f4").tobytes()
+    return _StoredLattice(lattice.step, values.shape, values.tobytes(), packed)
 
 
 def _unpacked(stored: _StoredLattice) -> Lattice:
-    return Lattice(stored.step, np.frombuffer(stored.values, "<f4").reshape(stored.shape))
+    values, spread = np.frombuffer(stored.values, "<f4").reshape(stored.shape), None
+    if stored.spread is not None:
+        spread = np.frombuffer(stored.spread, "<f4").reshape(-1, *values.shape)
+    return Lattice(stored.step, values, spread)
 
 
 def _nested_lists(array: np.ndarray) -> Any:
@@ -147,7 +151,15 @@ def _check(model: Model) -> None:
         _require(shading.sigma.shape == (channels,) and (shading.sigma > 0).all(), "shading priors")
         _require(shading.basis.shape == (bands, channels), "shading channels")
         _require(shading.step is None or shading.step > 0, "lattice steps")
+        _require(shading.bound.shape == (channels,) and (shading.bound > 0).all(), "shading bounds")
+        if shading.prior == "bounded" or isinstance(q, Histograms):
+            _require(3 <= (shading.levels or 0) <= MAX_LEVELS, "shading levels")
+        else:
+            _require(shading.levels is None, "shading levels")
         for lattice in filter(None, lattices):
             shaped = lattice.values.shape[:2] == (len(model.fields), channels)
             whole = lattice.step > 0 and lattice.values.size and math.isfinite(lattice.values.sum())
             _require(shaped and whole, "shading fields")
+            if (spread := lattice.spread) is not None:
+                sound = 1 <= len(spread) <= channels and np.isfinite(spread).all()
+                _require(shading.estimate == "mean" and sound, "shading spreads")

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from rasterseg.learning.ground import Ground, gather_statistics, in_threads
-from rasterseg.model.multigrid import laplacian, solve
 from rasterseg.model.record import Model
 from rasterseg.model.shading import Lattice
+from rasterseg.model.solvers import next_shading, node_weights, ready_for_expectation
 from rasterseg.model.statistics import Statistics, Wanted, floating
 from rasterseg.model.tile import Tile
 
@@ -43,9 +43,14 @@ def expect_all(state: State, plots: Sequence[Plot], wanted: Wanted, title: str) 
 def em_round(
     state: State, plots: Sequence[Plot], wanted: Wanted, title: str, stiffer: float = 1.0
 ) -> State:
-    """One E-step and M-step. Shading is learned only on plots that are whole scenes."""
+    """One E-step and M-step. Shading is learned only on plots that are whole scenes.
+
+    The model's q, prior and estimate choose the shading's solver; `stiffer` scales the linear one.
+    """
     model, lattices = state.model, state.lattices
-    sums = expect_all(state, plots, wanted, title)
+    if wanted.shading:
+        lattices = [lattice and ready_for_expectation(model, lattice) for lattice in lattices]
+    sums = expect_all(State(model, lattices), plots, wanted, title)
     if wanted.shading:
         # While q learns its means from the same residuals, the shading must leave them the level.
         free_means = wanted.q and not getattr(model.q, "shared_mean", False)
@@ -60,28 +65,19 @@ def _maximise_shading(
     lattices: Sequence[Lattice | None],
     sums: Sequence[Statistics],
     stiffer: float,
-    centred: bool,
+    keep_level: bool,
 ) -> list[Lattice | None]:
-    """The MAP fields (equation 29), as a correction to the present ones."""
-    assert model.shading is not None
-    stiffness = stiffer / model.shading.sigma**2
-    fields, weights = [], []
+    steps, moved, mass = [], 0.0, 1e-12
     for lattice, part in zip(lattices, sums, strict=True):
         assert lattice is not None
-        values = lattice.values.astype(float)
-        terms = floating(part.lattice).transpose(0, 3, 4, 1, 2)
-        for field, own in zip(values, terms, strict=True):
-            right = own[:, 0] - stiffness[:, None, None] * laplacian(field)
-            field += solve(np.ascontiguousarray(own[:, 1:]), stiffness, right)[0]
-        fields.append(values)
-        weights.append(np.einsum("fiiyx->fiyx", terms[:, :, 1:]))
-    level = 0.0
-    if centred:
-        mass = sum(weight.sum((2, 3), keepdims=True) for weight in weights)
-        pairs = zip(fields, weights, strict=True)
-        level = sum((f * w).sum((2, 3), keepdims=True) for f, w in pairs) / (mass + 1e-12)
+        terms = floating(part.lattice)
+        change, spread = next_shading(model, lattice, terms, stiffer, in_threads)
+        steps.append((lattice, change, None if spread is None else spread.astype(np.float32, "C")))
+        weights = node_weights(model, terms)
+        moved += (change * weights).sum((2, 3), keepdims=True)
+        mass += weights.sum((2, 3), keepdims=True)
+    level = moved / mass if keep_level else 0.0
     return [
-        Lattice(old.step, (new - level).astype(np.float32))
-        for old, new in zip(lattices, fields, strict=True)
-        if old is not None
+        Lattice(old.step, (old.values + change - level).astype(np.float32), spread)
+        for old, change, spread in steps
     ]

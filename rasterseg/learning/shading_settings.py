@@ -10,6 +10,9 @@ from rasterseg.model.shading import Shading
 from rasterseg.options import Options
 
 MAX_VECTOR_BANDS = 16
+_LEVELS = 32
+# Rounds of EM after the start, where its solver is not the final one.
+OWN_ROUNDS = 6
 _FIRST_SIGMA = 0.04  # in standard deviations of the scene, until the data give a better one
 
 
@@ -27,15 +30,41 @@ def shading_for(model: Model, options: Options, per_segment: bool) -> Shading:
     if form == "scalar":
         basis, scales = basis.sum(1, keepdims=True), scales.mean(keepdims=True)
     sigma = (options.shading_sigma or scales * _FIRST_SIGMA) / scales
-    return Shading(per_segment, basis, sigma, options.shading_step)
+    delta = None if options.shading_delta is None else options.shading_delta / scales
+    prior, estimate = options.shading_prior or "smooth", options.shading_estimate or "map"
+    levels = (options.shading_levels or _LEVELS) if _over_levels(options) else None
+    return Shading(per_segment, basis, sigma, options.shading_step, estimate, prior, delta, levels)
 
 
 def check_shading(model: Model, options: Options, shapes: Sequence[tuple[int, int]]) -> None:
     """Refuse what cannot be done, before any long work."""
     if options.shading not in ("shared", "segment"):
+        for name in ("prior", "estimate", "delta", "levels"):
+            if getattr(options, f"shading_{name}") is not None:
+                raise InputError(f"--shading-{name} needs --shading shared or --shading segment")
         return
-    if options.distribution == "histogram":
-        raise InputError("--distribution histogram cannot be combined with shading")
+    bounded = options.shading_prior == "bounded"
+    if bounded and options.shading_sigma is not None:
+        raise InputError("--shading-sigma is not for --shading-prior bounded; use --shading-delta")
+    if not bounded and options.shading_delta is not None:
+        raise InputError("--shading-delta needs --shading-prior bounded")
+    if options.shading_levels is not None and not _over_levels(options):
+        raise InputError(
+            "--shading-levels needs --shading-prior bounded or --distribution histogram; "
+            "other shading is continuous"
+        )
     shading = shading_for(model, options, options.shading == "segment")
     for shape in shapes:
         shading.flat_lattice(shape, model.segments)
+
+
+def shading_choices(shading: Shading | None) -> dict[str, str | int | float]:
+    """For the report: what sets the model apart from smooth, linear MAP shading."""
+    if shading is None or shading.settles_at_once:
+        return {}
+    levels = {} if shading.levels is None else {"shading_levels": shading.levels}
+    return {"shading_prior": shading.prior, "shading_estimate": shading.estimate, **levels}
+
+
+def _over_levels(options: Options) -> bool:
+    return options.shading_prior == "bounded" or options.distribution == "histogram"

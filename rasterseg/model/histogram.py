@@ -7,6 +7,7 @@ import numpy as np
 
 from rasterseg.kernels.likelihood import histogram_terms
 from rasterseg.kernels.sums import add_histograms
+from rasterseg.model.mixture import VARIANCE_FLOOR, Mixture
 
 # The share of q that is spread over all bins, so that an unseen value rules no segment out.
 FLOOR = 1e-4
@@ -58,6 +59,15 @@ class Histograms(
             statistics = statistics @ (spread / spread.sum(1, keepdims=True))
         counts = statistics + 1e-12
         return msgspec.structs.replace(self, shares=counts / counts.sum(2, keepdims=True))
+
+    def as_gaussians(self) -> Mixture:
+        """One Gaussian per segment, with the same means and variances."""
+        segments, bands, bins = self.shares.shape
+        centres = self.lowest[:, None] + self.widths[:, None] * (np.arange(bins) + 0.5)
+        means = (self.shares * centres).sum(2)
+        variances = (self.shares * (centres - means[:, :, None]) ** 2).sum(2) + VARIANCE_FLOOR
+        covariances = variances[:, :, None] * np.eye(bands)
+        return Mixture(np.arange(segments + 1), np.ones(segments), means, covariances)
 
     def _binning(self) -> tuple[np.ndarray, np.ndarray]:
         return self.lowest.astype(np.float32), (1 / self.widths).astype(np.float32)

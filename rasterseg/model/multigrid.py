@@ -36,7 +36,50 @@ def solve(
     stiffness = stiffness[:, None, None]
     # A trace of weight everywhere keeps a field without any data solvable.
     blocks = blocks + 1e-12 * stiffness * np.eye(len(right))[:, :, None, None]
-    levels = _hierarchy(blocks, stiffness)
+    return _conjugate_gradients(_hierarchy(blocks, stiffness), stiffness, right, tolerance)
+
+
+def covariances(
+    blocks: np.ndarray, stiffness: np.ndarray, draws: int = 16, seed: int = 0
+) -> np.ndarray:
+    """Each node's block (y, x, channel, channel) of the inverse of W + λ L, estimated.
+
+    A solve with a random right side is a draw from the Gaussian with that precision. A node's
+    covariance is its known one given its neighbours, plus that of its mean given them.
+    """
+    channels, _, *shape = blocks.shape
+    rng, stiffness, identity = (
+        np.random.default_rng(seed),
+        stiffness[:, None, None],
+        np.eye(channels),
+    )
+    # The level of a field without any data is known to the scene's standard deviation. The
+    # second term outweighs the rounding of the blocks.
+    least = 1 / np.prod(shape) + 1e-8 * np.einsum("iiyx->yx", blocks)
+    blocks = blocks + (least + 1e-12 * stiffness) * identity[:, :, None, None]
+    levels, own = _hierarchy(blocks, stiffness), blocks.transpose(2, 3, 0, 1)
+    roots = np.linalg.cholesky(own).transpose(2, 3, 0, 1)
+    signs = (-1.0) ** np.indices(shape).sum(0)
+    neighbours = signs * laplacian(signs) / 2
+    given = np.linalg.inv(own + neighbours[:, :, None, None] * stiffness[:, 0] * identity)
+    total = np.zeros_like(blocks)
+    for _ in range(draws):
+        at_nodes, down, across = rng.standard_normal((3, channels, *shape))
+        down[:, -1] = across[:, :, -1] = 0
+        on_edges = np.diff(down, axis=1, prepend=0) + np.diff(across, axis=2, prepend=0)
+        right = _times(roots, at_nodes) + np.sqrt(stiffness) * on_edges
+        draw = _conjugate_gradients(levels, stiffness, right, 0.03)[0]
+        mean = _times(
+            given.transpose(2, 3, 0, 1), stiffness * (neighbours * draw - laplacian(draw))
+        )
+        total += mean[:, None] * mean
+    return given + total.transpose(2, 3, 0, 1) / draws
+
+
+def _conjugate_gradients(
+    levels: list[_Level], stiffness: np.ndarray, right: np.ndarray, tolerance: float
+) -> tuple[np.ndarray, int]:
+    blocks = levels[0].blocks
     solution, residual = np.zeros_like(right), right.copy()
     direction = _cycle(levels, stiffness, residual)
     energy = first_energy = (residual * direction).sum()

@@ -40,13 +40,14 @@ class Shading(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         return msgspec.structs.replace(self, prior="smooth", estimate="map")
 
     @property
+    def settles_at_once(self) -> bool:
+        """Whether the start's linear solver is also the final one."""
+        return self.levels is None and self.estimate == "map"
+
+    @property
     def bound(self) -> np.ndarray:
         """δ of equation 6. A σ fitted to the data is three times the field's typical slope."""
         return self.sigma if self.delta is None else self.delta
-
-    def for_start(self) -> "Shading":
-        """The same fields under the smooth prior and the MAP criterion."""
-        return msgspec.structs.replace(self, estimate="map")
 
     def fields(self, segments: int) -> list[slice]:
         """The segments that share each field."""
@@ -85,6 +86,20 @@ class Shading(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 @dataclass(frozen=True)
+class Levels:
+    """The values that each node chooses from in one round, relative to its present value."""
+
+    count: int
+    spacing: np.ndarray  # (field, channel)
+    lowest: np.ndarray  # (field, channel, node row, node column)
+
+    def offsets(self, field: int, channel: int) -> np.ndarray:
+        """(node row, node column, level)."""
+        above = self.spacing[field, channel] * np.arange(self.count)
+        return self.lowest[field, channel, :, :, None] + above
+
+
+@dataclass(frozen=True)
 class Lattice:
     """The shading of one scene."""
 
@@ -93,6 +108,7 @@ class Lattice:
     # Around a posterior mean, (direction, field, channel, node row, node column): each node's
     # covariance is the sum of its directions' outer products.
     spread: np.ndarray | None = None
+    levels: Levels | None = None  # only during an E-step that adds up costs over levels
 
     def nodes_of(self, window: Window) -> Window:
         """The nodes that own the window's pixels."""
@@ -111,6 +127,12 @@ class Lattice:
         for band, channel in zip(*np.nonzero(basis), strict=True):
             gain = np.float32(basis[band, channel])
             add_between_rows(lines[channel], rows - rows[0], down, gain, out[band])
+
+    def owners(self, window: Window) -> tuple[np.ndarray, np.ndarray]:
+        """Which of `nodes_of(window)` owns each of the window's rows, and each of its columns."""
+        nodes = self.nodes_of(window)
+        rows = np.arange(window.top, window.bottom) // self.step - nodes.top
+        return rows, np.arange(window.left, window.right) // self.step - nodes.left
 
     def _between(self, start: int, count: int, nodes: int) -> tuple[np.ndarray, np.ndarray]:
         position = (np.arange(start, start + count) + 0.5) / self.step - 0.5

@@ -8,11 +8,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from rasterseg.kernels.levels import add_level_costs
 from rasterseg.kernels.sums import add_node_sums
+from rasterseg.model.histogram import Histograms
 from rasterseg.model.mixture import Members, Mixture
 from rasterseg.model.record import Model
 from rasterseg.model.shading import Lattice
-from rasterseg.model.tile import Pixels, Tile, marginals, padded, pieces, unshaded
+from rasterseg.model.tile import Pixels, Tile, marginals, over_posterior, padded, pieces, unshaded
 from rasterseg.window import CELL, Window
 
 _FRACTIONS = 2.0**30
@@ -44,21 +46,23 @@ class Statistics:
     q: np.ndarray  # as `q.no_statistics()`
     mass: np.ndarray  # of each segment, over all observed pixels
     nodes: Window
-    # (field, node row, node column, channel, 1 + channel): Σ γ Σ⁻¹ (x - h - μ), then Σ γ Σ⁻¹
+    # (field, node row, node column, channel, 1 + channel): Σ γ Σ⁻¹ (x - h - μ), then Σ γ Σ⁻¹.
+    # Over levels the last axis is 1 + level: Σ γ, then -Σ γ ln q(x - level).
     lattice: np.ndarray
 
     @classmethod
     def empty(
         cls, model: Model, lattice: Lattice | None, window: Window, wanted: Wanted
     ) -> "Statistics":
-        nodes, fields, channels = Window(0, 0, 0, 0), 0, 0
+        nodes, fields, channels, terms = Window(0, 0, 0, 0), 0, 0, 1
         if lattice is not None and wanted.shading:
             nodes, (fields, channels) = lattice.nodes_of(window), lattice.values.shape[:2]
+            terms += channels if lattice.levels is None else lattice.levels.count
         return cls(
             fixed(model.q.no_statistics() if wanted.q else np.zeros(0)),
             np.zeros((2, model.segments), np.int64),
             nodes,
-            np.zeros((2, fields, *nodes.shape, channels, channels + 1), np.int64),
+            np.zeros((2, fields, *nodes.shape, channels, terms), np.int64),
         )
 
     def add(self, other: "Statistics") -> None:
@@ -110,9 +114,14 @@ def _add_cell(
         pixels.values[:, cell.shape[0] :] = pixels.values[:, :, cell.shape[1] :] = 0
         if learns_q:
             flat = weights.reshape(len(weights), -1)[segments]
-            model.q.add_statistics(pixels.flat, segments, flat, pixels.observed, moments)
+            for share, point in over_posterior(model, lattice, field, pixels):
+                part = flat if share == 1 else share * flat
+                model.q.add_statistics(point.flat, segments, part, point.observed, moments)
         if wanted.shading and lattice is not None:
-            terms = _shading_terms(model, lattice, pixels, segments, posterior[segments])
+            if lattice.levels is None:
+                terms = _shading_terms(model, lattice, pixels, segments, posterior[segments])
+            else:
+                terms = _level_costs(model, lattice, pixels, field, posterior[segments])
             sums.on_nodes(lattice.nodes_of(cell))[:, field] += fixed(terms)
     if learns_q:
         sums.q += fixed(moments)
@@ -123,9 +132,7 @@ def _shading_terms(
 ) -> np.ndarray:
     assert model.shading is not None
     q: Mixture = model.q
-    cell, nodes = pixels.window, lattice.nodes_of(pixels.window)
-    rows = np.arange(cell.top, cell.bottom) // lattice.step - nodes.top
-    columns = np.arange(cell.left, cell.right) // lattice.step - nodes.left
+    nodes, (rows, columns) = lattice.nodes_of(pixels.window), lattice.owners(pixels.window)
     channels = model.shading.basis.shape[1]
     terms = np.zeros((*nodes.shape, channels, channels + 1))
     flat = posterior.reshape(len(posterior), -1)
@@ -138,6 +145,27 @@ def _shading_terms(
         linear = _linear_map(q, group, model.shading.basis)
         terms += np.tensordot(moments, linear, 2)
     return terms
+
+
+def _level_costs(
+    model: Model, lattice: Lattice, pixels: Pixels, field: int, posterior: np.ndarray
+) -> np.ndarray:
+    assert model.shading is not None and lattice.levels is not None
+    q: Histograms = model.q
+    basis, levels, nodes = model.shading.basis, lattice.levels, lattice.nodes_of(pixels.window)
+    costs = np.zeros((basis.shape[1], *nodes.shape, 1 + levels.count))
+    for band, channel in zip(*np.nonzero(basis), strict=True):
+        gain = basis[band, channel] / q.widths[band]
+        add_level_costs(
+            (pixels.values[band] - q.lowest[band]) / q.widths[band],
+            posterior,
+            np.ascontiguousarray(q.log_density[model.fields[field], band]),
+            *lattice.owners(pixels.window),
+            gain * levels.lowest[field, channel][nodes.slices],
+            gain * levels.spacing[field, channel],
+            costs[channel],
+        )
+    return np.moveaxis(costs, 0, 2)
 
 
 def _as_image(group: Members, values: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:

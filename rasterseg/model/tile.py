@@ -101,12 +101,43 @@ def unshaded(
         yield segments, pixels._replace(values=values)
 
 
+def over_posterior(
+    model: Model, lattice: Lattice | None, field: int, clean: Pixels
+) -> Iterator[tuple[np.float32, Pixels]]:
+    """Weights and values of x - h that average over the posterior of h, given those at its mean.
+
+    The points match its mean and covariance, so the average of a quadratic is exact. With one
+    direction they are Gauss and Hermite's three.
+    """
+    if lattice is None or lattice.spread is None or model.shading is None:
+        yield np.float32(1), clean
+        return
+    directions, window = len(lattice.spread), clean.window
+    square = max(3, directions)
+    if directions < square:
+        yield np.float32(1 - directions / square), clean
+    for direction in lattice.spread:
+        for sign in (1, -1):
+            values, basis = clean.values.copy(), sign * np.sqrt(square) * model.shading.basis
+            Lattice(lattice.step, direction).add_to(values, field, basis, window.top, window.left)
+            yield np.float32(0.5 / square), clean._replace(values=values)
+
+
 def log_likelihood(model: Model, lattice: Lattice | None, pixels: Pixels) -> np.ndarray:
-    """Padded (segment, y, x), NaN where unobserved. `pixels` is used up."""
+    """Padded (segment, y, x), NaN where unobserved. `pixels` is used up.
+
+    If the shading has a spread, this is the expectation of ln q over it.
+    """
     out = aligned((model.segments, *pixels.values.shape[1:]))
     flat = out.reshape(len(out), -1)
-    for segments, clean in unshaded(model, lattice, pixels):
-        model.q.log_likelihood(clean.flat, segments, clean.partial, flat[segments])
+    for field, (segments, clean) in enumerate(unshaded(model, lattice, pixels)):
+        if lattice is None or lattice.spread is None:
+            model.q.log_likelihood(clean.flat, segments, clean.partial, flat[segments])
+            continue
+        flat[segments], terms = 0, aligned(flat[segments].shape)
+        for share, point in over_posterior(model, lattice, field, clean):
+            model.q.log_likelihood(point.flat, segments, point.partial, terms)
+            flat[segments] += share * terms
     return out
 
 
