@@ -12,11 +12,14 @@ from msgspec.structs import replace
 
 from rasterseg.learning.em import Plot, State, em_round, expect_all
 from rasterseg.learning.sample import Piece
+from rasterseg.learning.shading_settings import OWN_ROUNDS
 from rasterseg.learning.surfaces import Thumbnail, best_surfaces
+from rasterseg.model.histogram import Histograms
 from rasterseg.model.inference import Inference
 from rasterseg.model.mixture import Mixture
 from rasterseg.model.record import Model
 from rasterseg.model.shading import Lattice
+from rasterseg.model.solvers import channel_noise
 from rasterseg.model.statistics import Statistics, Wanted, floating
 from rasterseg.model.trend import trend
 
@@ -76,7 +79,7 @@ def follow_trends(
     scales = [_FIRST_SCALE] * len(plots)
     for number in range(1, rounds + 1):
         sums = expect_all(State(model, list(lattices)), plots, wanted, f"shading: round {number}")
-        noise, changes, weights = _noise(model)[:, None, None], [], []
+        noise, changes, weights = channel_noise(model)[:, None, None], [], []
         for scene, (lattice, part) in enumerate(zip(lattices, sums, strict=True)):
             targets, weight = _targets(lattice, part)
             fields, scales[scene] = _stiffest(targets, weight, noise, scales[scene], lattice.step)
@@ -113,8 +116,29 @@ def settle(state: State, plots: Sequence[Plot], wanted: Wanted, *, adapt_sigma: 
     return State(model.replace(q=state.model.q), state.lattices)
 
 
+def with_means_in_fields(state: State) -> State:
+    """The same model, in which each segment's own field carries the mean of its one Gaussian."""
+    model = state.model
+    if model.shading is None or not model.shading.per_segment:
+        return state
+    basis, means = model.shading.basis, model.q.means
+    levels = means @ np.linalg.pinv(basis).T
+    raised = levels[:, :, None, None].astype(np.float32)
+    lattices = [old and Lattice(old.step, old.values + raised) for old in state.lattices]
+    return State(model.replace(q=replace(model.q, means=means - levels @ basis.T)), lattices)
+
+
 def shading_of_new_scene(model: Model, plot: Plot) -> Lattice | None:
     """Estimate another scene's shading, with q frozen."""
+    assert model.shading is not None
+    q = model.q.as_gaussians() if isinstance(model.q, Histograms) else model.q
+    state = State(model, [_start_of_new_scene(model.replace(q=q), plot)])
+    for number in range(0 if model.shading.settles_at_once else OWN_ROUNDS):
+        state = em_round(state, [plot], Wanted(q=False, shading=True), f"shading: {number + 1}")
+    return state.lattices[0]
+
+
+def _start_of_new_scene(model: Model, plot: Plot) -> Lattice | None:
     assert model.shading is not None
     q: Mixture = model.q
     (lattice,), apart = first_fields(model, [plot], seed=model.inference.seed)
@@ -143,14 +167,6 @@ def _targets(lattice: Lattice, sums: Statistics) -> tuple[np.ndarray, np.ndarray
     blocks = terms[..., 1:] + 1e-6 * np.eye(terms.shape[-2])
     shifts = np.linalg.solve(blocks, terms[..., :1])[..., 0]
     return lattice.values + np.moveaxis(shifts, -1, 1), np.einsum("fyxii->fyx", terms[..., 1:])
-
-
-def _noise(model: Model) -> np.ndarray:
-    """Per channel, the deviation of a pixel about its segment's mean."""
-    assert model.shading is not None
-    basis, covariances = model.shading.basis, model.q.covariances
-    precision = np.einsum("bi,cbd,di->i", basis, np.linalg.inv(covariances), basis)
-    return np.sqrt(len(covariances) / precision)
 
 
 def _stiffest(
@@ -230,6 +246,6 @@ def _with_fitting_sigma(state: State) -> Model:
         for axis in (2, 3)
     )
     slope = np.sqrt(squares / sum(2 * lattice.values[:, 0].size for lattice in lattices))
-    noise = _noise(model)
+    noise = channel_noise(model)
     length = np.clip(noise / (3 * slope + 1e-12), _SHORTEST, _LONGEST)
     return model.replace(shading=replace(model.shading, sigma=noise / length))

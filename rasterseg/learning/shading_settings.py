@@ -54,6 +54,11 @@ def check_shading(model: Model, options: Options, shapes: Sequence[tuple[int, in
             "other shading is continuous"
         )
     shading = shading_for(model, options, options.shading == "segment")
+    if options.em_rounds == 0 and not shading.settles_at_once:
+        raise InputError(
+            "--em-rounds 0 stops at the start, which has smooth MAP shading and Gaussian q; "
+            "give at least 1"
+        )
     for shape in shapes:
         shading.flat_lattice(shape, model.segments)
 

@@ -12,8 +12,8 @@ from rasterseg.learning.examples import Family, fit_q
 from rasterseg.learning.job import Job, final_rounds, weight_for_share
 from rasterseg.learning.refinement import refine, refinement_steps
 from rasterseg.learning.sample import Piece, usable_counts
-from rasterseg.learning.shade import first_fields, follow_trends, settle
-from rasterseg.learning.shading_settings import shading_for
+from rasterseg.learning.shade import first_fields, follow_trends, settle, with_means_in_fields
+from rasterseg.learning.shading_settings import OWN_ROUNDS, shading_choices, shading_for
 from rasterseg.learning.tuning import Tuned, Tuner, segment_bias
 from rasterseg.learning.validation import Validation, choose_examples, examples_on, prepare
 from rasterseg.model.record import Report
@@ -40,6 +40,8 @@ def learn_with_labels(job: Job, frequencies: np.ndarray) -> State:
             mode = "shared" if helps else "none"
     if mode != "none":
         state = _find_shading(job, mode == "segment")
+        if options.distribution == "zero-mean":
+            state = with_means_in_fields(state)
         validation, tuned = _tune(job, state, frequencies)
 
     model = state.model.replace(
@@ -59,6 +61,8 @@ def learn_with_labels(job: Job, frequencies: np.ndarray) -> State:
     rounds = options.em_rounds
     if rounds is None:
         rounds = _ROUNDS if weight or hidden else _ROUNDS_AFTER_SETTLING * (mode != "none")
+        if model.shading is not None and not model.shading.settles_at_once:
+            rounds = OWN_ROUNDS
     state = final_rounds(State(model, state.lattices), plots, rounds, weight)
 
     family = tuned.family
@@ -73,7 +77,7 @@ def learn_with_labels(job: Job, frequencies: np.ndarray) -> State:
             "refinements": steps,
         }
     choices |= {"prior_weight": tuned.prior_weight, "unlabelled_weight": weight}
-    choices |= {"shading": mode, "em_rounds": rounds}
+    choices |= {"shading": mode, "em_rounds": rounds} | shading_choices(model.shading)
     accuracy = None if np.isnan(tuned.score.error) else round(1 - tuned.score.error, 4)
     report = Report(choices=choices, held_out_accuracy=accuracy)
     return State(state.model.replace(report=report), state.lattices)

@@ -6,8 +6,8 @@ from rasterseg.learning.canvas import Canvas, paint
 from rasterseg.learning.em import State
 from rasterseg.learning.examples import Examples, Family, cluster, fit_q
 from rasterseg.learning.job import Job, final_rounds
-from rasterseg.learning.shade import first_fields, settle
-from rasterseg.learning.shading_settings import shading_for
+from rasterseg.learning.shade import first_fields, settle, with_means_in_fields
+from rasterseg.learning.shading_settings import OWN_ROUNDS, shading_choices, shading_for
 from rasterseg.learning.smoothing import estimate_without_labels
 from rasterseg.learning.tuning import simplest_family
 from rasterseg.learning.validation import examples_on
@@ -34,6 +34,8 @@ def learn_without_labels(job: Job) -> State:
     if mode != "none":
         adapt = options.shading_sigma is None
         state = settle(State(model, lattices), job.whole, Wanted(shading=True), adapt_sigma=adapt)
+        if options.distribution == "zero-mean":
+            state = with_means_in_fields(state)
         model, lattices = state.model, state.lattices
         canvas = paint(model, lattices, job.sample.areas)
 
@@ -45,7 +47,10 @@ def learn_without_labels(job: Job) -> State:
     rounds = options.em_rounds
     if rounds is None:
         rounds = _ROUNDS if mode == "none" else _ROUNDS_AFTER_SETTLING
+        if model.shading is not None and not model.shading.settles_at_once:
+            rounds = OWN_ROUNDS
     choices = {"distribution": family.distribution, "shading": mode, "em_rounds": rounds}
+    choices |= shading_choices(model.shading)
     state = State(model.replace(report=Report(choices=choices)), lattices)  # type: ignore[arg-type]
     return final_rounds(state, job.plots_for_q(mode != "none"), rounds, 1.0)
 
