@@ -5,13 +5,15 @@ stiffest local-linear trend that follows the data, which cannot keep the bump th
 region needs. The paper's own estimates take over from there.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from msgspec.structs import replace
 
+from rasterseg.learning.canvas import Canvas, paint
 from rasterseg.learning.em import Plot, State, em_round, expect_all
-from rasterseg.learning.sample import Piece
+from rasterseg.learning.ground import Scene
+from rasterseg.learning.sample import Piece, draw_sample
 from rasterseg.learning.shading_settings import OWN_ROUNDS
 from rasterseg.learning.surfaces import Thumbnail, best_surfaces
 from rasterseg.model.histogram import Histograms
@@ -66,6 +68,32 @@ def first_fields(
             fields, apart = fields if surfaces is None else surfaces, apart or surfaces is not None
         lattices.append(Lattice(lattice.step, fields.astype(np.float32)))
     return lattices, apart
+
+
+def likelier_start(
+    lattices: list[Lattice | None],
+    apart: bool,
+    fit: Callable[[list[Lattice | None]], tuple[Model, float]],
+) -> State:
+    """Start from the smoothed image or from no shading, whichever `fit` finds the more likely.
+
+    Where regions are large and their contrast is above the shading's, the smoothed image is
+    mostly classes, and a bad start. Fields that lie `apart` were already chosen by their fit.
+    """
+    flat = [old and Lattice(old.step, np.zeros_like(old.values)) for old in lattices]
+    trials = [(*fit(start), start) for start in ([lattices] if apart else [lattices, flat])]
+    model, _, start = max(trials, key=lambda trial: trial[1])
+    return State(model, start)
+
+
+def mean_log_likelihood(model: Model, canvas: Canvas) -> float:
+    """Of each observed pixel, under the best segment that its label permits."""
+    values = canvas.log_likelihood(model)
+    known = canvas.codes > 0 if canvas.codes.any() else canvas.observed
+    permitted = canvas.permits[canvas.codes[known]].T[model.class_of_segment]
+    return float(np.where(permitted, values[:, known], -np.inf).max(0).sum(dtype=float)) / max(
+        known.sum(), 1
+    )
 
 
 def follow_trends(
@@ -147,7 +175,14 @@ def _start_of_new_scene(model: Model, plot: Plot) -> Lattice | None:
     if not apart:
         means = np.average(means, 0, np.exp(model.bias), keepdims=True)
     levels = (means @ np.linalg.pinv(model.shading.basis).T)[:, :, None, None]
-    start = State(model, [Lattice(lattice.step, (lattice.values - levels).astype(np.float32))])
+    lattices: list[Lattice | None] = [Lattice(lattice.step, (lattice.values - levels).astype("f4"))]
+    assert isinstance(plot.ground, Scene)
+    areas = draw_sample([plot.ground.without_labels()], model.image_bands, 0).areas
+
+    def fit(own: list[Lattice | None]) -> tuple[Model, float]:
+        return model, mean_log_likelihood(model, paint(model, own, areas)) if areas else 0.0
+
+    start = likelier_start(lattices, apart, fit)
     return settle(start, [plot], Wanted(q=False, shading=True), adapt_sigma=False).lattices[0]
 
 

@@ -12,11 +12,19 @@ from rasterseg.learning.examples import Family, fit_q
 from rasterseg.learning.job import Job, final_rounds, weight_for_share
 from rasterseg.learning.refinement import refine, refinement_steps
 from rasterseg.learning.sample import Piece, usable_counts
-from rasterseg.learning.shade import first_fields, follow_trends, settle, with_means_in_fields
+from rasterseg.learning.shade import (
+    first_fields,
+    follow_trends,
+    likelier_start,
+    mean_log_likelihood,
+    settle,
+    with_means_in_fields,
+)
 from rasterseg.learning.shading_settings import OWN_ROUNDS, shading_choices, shading_for
 from rasterseg.learning.tuning import Tuned, Tuner, segment_bias
 from rasterseg.learning.validation import Validation, choose_examples, examples_on, prepare
-from rasterseg.model.record import Report
+from rasterseg.model.record import Model, Report
+from rasterseg.model.shading import Lattice
 from rasterseg.model.statistics import Wanted
 from rasterseg.options import Options
 from rasterseg.window import Window
@@ -93,13 +101,17 @@ def _tune(job: Job, state: State, frequencies: np.ndarray) -> tuple[Validation, 
 def _shaded_start(
     job: Job, plots: Sequence[Plot], patches: Sequence[Piece], per_segment: bool
 ) -> State:
-    """Smoothed images as the fields, and one Gaussian per segment: a mixture would absorb them."""
+    """First fields, and one Gaussian per segment: a mixture would absorb them."""
     model = job.outline.replace(shading=shading_for(job.outline, job.options, per_segment))
-    lattices, _ = first_fields(model, plots, patches, job.seed)
-    canvas = paint(model, lattices, patches)
-    examples = examples_on(canvas, choose_examples(model, canvas, job.seed))
-    q = fit_q(Family(shrinkage=0.5), examples, job.quanta, job.seed)
-    return State(model.replace(q=q), lattices)
+    lattices, apart = first_fields(model, plots, patches, job.seed)
+
+    def fit(start: list[Lattice | None]) -> tuple[Model, float]:
+        canvas = paint(model, start, patches)
+        examples = examples_on(canvas, choose_examples(model, canvas, job.seed))
+        fitted = model.replace(q=fit_q(Family(shrinkage=0.5), examples, job.quanta, job.seed))
+        return fitted, mean_log_likelihood(fitted, canvas)
+
+    return likelier_start(lattices, apart, fit)
 
 
 def _find_shading(job: Job, per_segment: bool) -> State:

@@ -6,13 +6,20 @@ from rasterseg.learning.canvas import Canvas, paint
 from rasterseg.learning.em import State
 from rasterseg.learning.examples import Examples, Family, cluster, fit_q
 from rasterseg.learning.job import Job, final_rounds
-from rasterseg.learning.shade import first_fields, settle, with_means_in_fields
+from rasterseg.learning.shade import (
+    first_fields,
+    likelier_start,
+    mean_log_likelihood,
+    settle,
+    with_means_in_fields,
+)
 from rasterseg.learning.shading_settings import OWN_ROUNDS, shading_choices, shading_for
 from rasterseg.learning.smoothing import estimate_without_labels
 from rasterseg.learning.tuning import simplest_family
 from rasterseg.learning.validation import examples_on
 from rasterseg.model.inference import Inference, infer
 from rasterseg.model.record import Model, Report
+from rasterseg.model.shading import Lattice
 from rasterseg.model.statistics import Wanted
 from rasterseg.options import Options
 from rasterseg.window import Window
@@ -25,15 +32,13 @@ def learn_without_labels(job: Job) -> State:
     """Classes come out in order of brightness."""
     options, (model, lattices) = job.options, (job.outline, job.unshaded.lattices)
     mode = options.shading if options.shading in ("shared", "segment") else "none"
-    apart = False
-    if mode != "none":
-        model = model.replace(shading=shading_for(model, options, mode == "segment"))
-        lattices, apart = first_fields(model, job.whole, seed=job.seed)
-    canvas = paint(model, lattices, job.sample.areas)
-    model = _first_q(model, canvas, job, apart)
-    if mode != "none":
+    if mode == "none":
+        canvas = paint(model, lattices, job.sample.areas)
+        model = _first_q(model, canvas, job, apart=False)
+    else:
+        start = _shaded_start(job, per_segment=mode == "segment")
         adapt = options.shading_sigma is None
-        state = settle(State(model, lattices), job.whole, Wanted(shading=True), adapt_sigma=adapt)
+        state = settle(start, job.whole, Wanted(shading=True), adapt_sigma=adapt)
         if options.distribution == "zero-mean":
             state = with_means_in_fields(state)
         model, lattices = state.model, state.lattices
@@ -53,6 +58,18 @@ def learn_without_labels(job: Job) -> State:
     choices |= shading_choices(model.shading)
     state = State(model.replace(report=Report(choices=choices)), lattices)  # type: ignore[arg-type]
     return final_rounds(state, job.plots_for_q(mode != "none"), rounds, 1.0)
+
+
+def _shaded_start(job: Job, per_segment: bool) -> State:
+    model = job.outline.replace(shading=shading_for(job.outline, job.options, per_segment))
+    lattices, apart = first_fields(model, job.whole, seed=job.seed)
+
+    def fit(start: list[Lattice | None]) -> tuple[Model, float]:
+        canvas = paint(model, start, job.sample.areas)
+        fitted = _first_q(model, canvas, job, apart)
+        return fitted, mean_log_likelihood(fitted, canvas)
+
+    return likelier_start(lattices, apart, fit)
 
 
 def _first_q(model: Model, canvas: Canvas, job: Job, apart: bool) -> Model:

@@ -52,11 +52,11 @@ def everest():
     rgb, grid = read(DATA / "everest/LE71400412000304SGS00_RGB.tif")
     nir, _ = read(DATA / "everest/LE71400412000304SGS00_B4.tif")
     shape = {"height": rgb.shape[1], "width": rgb.shape[2]}
-    with rasterio.open(DATA / "everest/dem_90m_fitted_wgs84.tif") as source:
-        with WarpedVRT(
-            source, resampling=Resampling.cubic, dtype="float32", **grid, **shape
-        ) as dem:
-            height = dem.read()
+    with (
+        rasterio.open(DATA / "everest/dem_90m_fitted_wgs84.tif") as source,
+        WarpedVRT(source, resampling=Resampling.cubic, dtype="float32", **grid, **shape) as dem,
+    ):
+        height = dem.read()
     slope = np.degrees(np.arctan(np.hypot(*np.gradient(height[0], 30))))
     image = np.concatenate([rgb, nir, height, slope[None]]).astype("f4")
     return image, read(DATA / "everest/labels_rgi.tif")[0] + 1, grid, 64

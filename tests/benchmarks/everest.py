@@ -11,7 +11,7 @@ from measure import RASTERSEG, measure
 
 folder = DATA / "everest"
 command = [
-    *RASTERSEG, "segment", *sorted(folder.glob("LE7*_RGB.tif")), *sorted(folder.glob("LE7*_B4.tif")),
+    *RASTERSEG, "segment", *folder.glob("LE7*_RGB.tif"), *folder.glob("LE7*_B4.tif"),
     "--dem", folder / "dem_90m_fitted_wgs84.tif",
     "--labels", folder / "15_rgi60_glacier_outlines.gpkg", "--background", "other",
 ]  # fmt: skip
@@ -30,6 +30,5 @@ for options in (
             [*command, *outputs, "--save-model", out / "model.json", *options]
         )
         agreement = 100 * (read(out / "labels.tif")[0] == truth).mean()
-    print(
-        f"{' '.join(options) or 'defaults':22} {agreement:6.2f} % {seconds:5.1f} s {megabytes:5.0f} MB"
-    )
+    name = " ".join(options) or "defaults"
+    print(f"{name:22} {agreement:6.2f} % {seconds:5.1f} s {megabytes:5.0f} MB")

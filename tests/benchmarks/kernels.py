@@ -37,7 +37,7 @@ def belief_propagation(evidence):
         cavities = horizontal * m[0], horizontal * m[1], vertical * m[2], vertical * m[3]
         return tuple(
             shifted(1 + cavity * (3 / over_classes(cavity)), *direction, 1)
-            for cavity, direction in zip(cavities, ((1, 1), (1, -1), (2, 1), (2, -1)))
+            for cavity, direction in zip(cavities, ((1, 1), (1, -1), (2, 1), (2, -1)), strict=True)
         )
 
     m = lax.fori_loop(0, ITERATIONS, step, (jnp.ones_like(evidence),) * 4, unroll=2)
