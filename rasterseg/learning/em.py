@@ -41,11 +41,12 @@ def expect_all(state: State, plots: Sequence[Plot], wanted: Wanted, title: str) 
 
 
 def em_round(
-    state: State, plots: Sequence[Plot], wanted: Wanted, title: str, stiffer: float = 1.0
+    state: State, plots: Sequence[Plot], wanted: Wanted, title: str, damped: bool = False
 ) -> State:
     """One E-step and M-step. Shading is learned only on plots that are whole scenes.
 
-    The model's q, prior and estimate choose the shading's solver; `stiffer` scales the linear one.
+    The model's q, prior and estimate choose the shading's solver. A `damped` step is shorter
+    where a field has no pixels.
     """
     model, lattices = state.model, state.lattices
     if wanted.shading:
@@ -54,7 +55,7 @@ def em_round(
     if wanted.shading:
         # While q learns its means from the same residuals, the shading must leave them the level.
         free_means = wanted.q and not getattr(model.q, "shared_mean", False)
-        lattices = _maximise_shading(model, lattices, sums, stiffer, free_means)
+        lattices = _maximise_shading(model, lattices, sums, damped, free_means)
     if wanted.q:
         model = model.replace(q=model.q.maximise(floating(np.sum([part.q for part in sums], 0))))
     return State(model, lattices)
@@ -64,14 +65,14 @@ def _maximise_shading(
     model: Model,
     lattices: Sequence[Lattice | None],
     sums: Sequence[Statistics],
-    stiffer: float,
+    damped: bool,
     keep_level: bool,
 ) -> list[Lattice | None]:
     steps, moved, mass = [], 0.0, 1e-12
     for lattice, part in zip(lattices, sums, strict=True):
         assert lattice is not None
         terms = floating(part.lattice)
-        change, spread = next_shading(model, lattice, terms, stiffer, in_threads)
+        change, spread = next_shading(model, lattice, terms, damped, in_threads)
         steps.append((lattice, change, None if spread is None else spread.astype(np.float32, "C")))
         weights = node_weights(model, terms)
         moved += (change * weights).sum((2, 3), keepdims=True)

@@ -81,5 +81,5 @@ def final_rounds(state: State, plots: Sequence[Plot], rounds: int, weight: float
     """The paper's EM, with the model's own q and inference."""
     wanted = Wanted(shading=state.model.shading is not None, unlabelled_weight=weight)
     for number in range(1, rounds + 1):
-        state = em_round(state, plots, wanted, f"EM round {number} of {rounds}")
+        state = em_round(state, plots, wanted, f"EM round {number} of {rounds}", damped=True)
     return state

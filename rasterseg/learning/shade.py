@@ -35,6 +35,7 @@ _SHORTEST, _LONGEST = 3.0, 24.0
 # Light and quick: the shading needs only roughly right marginals.
 _SETTLING = Inference(iterations=3, potts=3.0, power=0.4)
 _MOST_ROUNDS = 10
+_FLAT_START_MARGIN = 0.25  # nats per pixel and channel
 
 
 def first_fields(
@@ -81,8 +82,10 @@ def likelier_start(
     mostly classes, and a bad start. Fields that lie `apart` were already chosen by their fit.
     """
     flat = [old and Lattice(old.step, np.zeros_like(old.values)) for old in lattices]
+    # EM recovers from too little shading more surely than from too much.
+    margin = _FLAT_START_MARGIN * max(old.values.shape[1] for old in lattices if old)
     trials = [(*fit(start), start) for start in ([lattices] if apart else [lattices, flat])]
-    model, _, start = max(trials, key=lambda trial: trial[1])
+    model, _, start = max(trials, key=lambda trial: trial[1] + margin * (trial[2] is flat))
     return State(model, start)
 
 
@@ -140,7 +143,7 @@ def settle(state: State, plots: Sequence[Plot], wanted: Wanted, *, adapt_sigma: 
         values = _resampled(coarse.values, coarse.step / fine.step, fine.values.shape[2:])
         lattices.append(Lattice(fine.step, values.astype(np.float32)))
     quick = model.replace(inference=_SETTLING, shading=model.shading.for_start())
-    state = em_round(State(quick, lattices), plots, wanted, "shading: MAP")
+    state = em_round(State(quick, lattices), plots, wanted, "shading: MAP", damped=True)
     return State(model.replace(q=state.model.q), state.lattices)
 
 

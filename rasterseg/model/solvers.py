@@ -75,24 +75,44 @@ def node_weights(model: Model, terms: np.ndarray) -> np.ndarray:
 
 
 def next_shading(
-    model: Model, lattice: Lattice, terms: np.ndarray, stiffer: float = 1.0, mapper: Mapper = map
+    model: Model, lattice: Lattice, terms: np.ndarray, damped: bool = False, mapper: Mapper = map
 ) -> tuple[np.ndarray, np.ndarray | None]:
     """The change of the lattice's values, and its new spread.
 
     `terms` is `Statistics.lattice` as floats, and `mapper` may work on the fields in parallel.
     """
     assert model.shading is not None
+    if (
+        damped
+        and model.shading.per_segment
+        and model.shading.estimate == "map"
+        and not isinstance(model.q, Histograms)
+    ):
+        terms = _held_where_empty(terms)
     if model.shading.prior == "smooth" and not isinstance(model.q, Histograms):
-        return _linear(model, lattice, terms, stiffer)
+        return _linear(model, lattice, terms)
     return _over_levels(model, lattice, terms, mapper)
 
 
+def _held_where_empty(terms: np.ndarray) -> np.ndarray:
+    """Slow a field down where its segment is absent. EM's fixed points stay the same.
+
+    Both priors flatten a field beyond its region. Done at once, that can lay it exactly on
+    another segment's ground, which it then takes over.
+    """
+    weights = np.einsum("fyxii->fyxi", terms[..., 1:])
+    lacking = (0.1 * weights.max((1, 2), keepdims=True) - weights).clip(0)
+    held = terms.copy()
+    held[..., 1:] += lacking[..., None] * np.eye(terms.shape[-2])
+    return held
+
+
 def _linear(
-    model: Model, lattice: Lattice, terms: np.ndarray, stiffer: float
+    model: Model, lattice: Lattice, terms: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray | None]:
     """Q(shading) is Gaussian, so its mean and its mode solve the same equations."""
     assert model.shading is not None
-    stiffness, changes, spreads = stiffer / model.shading.sigma**2, [], []
+    stiffness, changes, spreads = 1 / model.shading.sigma**2, [], []
     for field, own in zip(lattice.values, terms.transpose(0, 3, 4, 1, 2), strict=True):
         blocks = np.ascontiguousarray(own[:, 1:])
         right = own[:, 0] - stiffness[:, None, None] * laplacian(field.astype(float))
