@@ -21,6 +21,10 @@ from rasterseg.io.bands import Band, bands_of, check_size, storable
 from rasterseg.io.fill import with_fill_declared
 from rasterseg.io.naming import unique_names
 from rasterseg.io.reader import band_reader
+from rasterseg.io.sensors.clouds import Screen, screen_for, screened_reader
+from rasterseg.io.sensors.find import find_products
+from rasterseg.io.sensors.product import Product
+from rasterseg.io.sensors.sun import sun_over
 from rasterseg.io.sources import Source, redacted
 from rasterseg.io.xarrays import grid_of
 
@@ -45,13 +49,16 @@ def open_scene(
     bounds: Bounds | None = None,
     date: str | datetime.date | None = None,
     stack: bool = False,
+    sensor: str | None = None,
+    keep_clouds: bool = False,
 ) -> xr.DataArray:
     """Open the bands of one acquisition as a lazy (band, y, x) array.
 
     Parameters
     ----------
     images
-        Paths or URLs of rasters, in any CRS and resolution.
+        Paths or URLs of rasters, in any CRS and resolution; or the folder, archive or files of
+        an ASTER, Landsat or Sentinel-2 product, which is calibrated and screened for cloud.
     dem
         Heights, added as the bands "elevation" (metres) and "slope" (degrees).
     bands
@@ -66,15 +73,23 @@ def open_scene(
     bounds
         (left, bottom, right, top) in the grid's CRS: the part to keep.
     date
-        The ISO date of the acquisition, in place of what metadata and file names show.
+        The ISO date of the acquisition, in place of what metadata and file names show. With a
+        time, as in "2000-10-30T04:25", it also gives the sun's position.
     stack
         Whether to accept files of different dates.
+    sensor
+        "aster", "landsat" or "sentinel2" if the files' names do not tell; "none" to read a
+        product's files as plain rasters.
+    keep_clouds
+        Whether to leave a product's cloud in.
 
     Returns
     -------
     xarray.DataArray
         The files' own integers, with `.rio.nodata`, if all bands share both and need no
         resampling, mask or scale. Otherwise float32, with NaN where a value is missing.
+        Where known, the attributes hold `sensor`, `date`, `sun_azimuth`, `sun_elevation`, the
+        `sources` and `dem_metres`, the side of the DEM's own pixels.
 
     Examples
     --------
@@ -83,25 +98,42 @@ def open_scene(
     paths = [images] if isinstance(images, str | os.PathLike) else list(images)
     if not paths:
         raise InputError("no image was given; name at least one raster")
-    found = _with_nodata([band for path in paths for band in bands_of(path)], nodata)
+    moment = _moment(date)
+    given_day = moment.date().isoformat() if moment else None
+    products, plain = find_products(paths, sensor, given_day)
+    found = [band for product in products for band in product.bands]
+    found = _with_nodata(found + [band for path in plain for band in bands_of(path)], nodata)
     if stack:
         found = _named_by_date(found)
     names, named = unique_names([band.name for band in found])
     kept = _selected(names, bands)
     chosen = [found[i] for i in kept]
-    day = _date(chosen, date, stack)
+    shown_day = _date(chosen, stack)
     terrain = [] if dem is None else terrain_bands(dem)
     sources = [redacted(path) for path in (*paths, dem, mask) if path is not None]
     # The DEM keeps its names if an image has the same.
     names = unique_names([*(band.name for band in terrain), *(names[i] for i in kept)])[0]
+    target = target_grid(chosen, grid, bounds)
     scene = scene_from_bands(
         [*chosen, *terrain],
-        target_grid(chosen, grid, bounds),
+        target,
+        screens=[] if keep_clouds else _screens(products, terrain, mask is not None),
         masks=[] if mask is None else [single_band(mask, "a mask")],
         names=names[len(terrain) :] + names[: len(terrain)],
         named=[named[i] for i in kept] + [True] * len(terrain),
     )
-    scene.attrs.update({"sources": sources} | ({"date": day} if day else {}))
+    sun = products[0].sun if len(products) == 1 else None
+    timed = moment and moment.time() != datetime.time()
+    sun = sun or sun_over(target, moment if timed else None)
+    attributes = {
+        "sources": sources,
+        "date": given_day or shown_day,
+        "sensor": "+".join(dict.fromkeys(product.sensor for product in products)) or None,
+        "sun_azimuth": sun and sun.azimuth,
+        "sun_elevation": sun and sun.elevation,
+        "dem_metres": terrain[0].grid.pixel_metres if terrain else None,
+    }
+    scene.attrs.update({key: value for key, value in attributes.items() if value is not None})
     return scene
 
 
@@ -110,22 +142,31 @@ def scene_from_bands(
     grid: Grid,
     *,
     masks: Sequence[Band] = (),
+    screens: Sequence[Screen] = (),
     names: Sequence[str] | None = None,
     named: Sequence[bool] | None = None,
 ) -> xr.DataArray:
     """A scene from band records. Where a mask is not zero, the bands not derived are missing."""
-    data, nodata = read_lazily(bands, grid, masks)
+    data, nodata = read_lazily(bands, grid, masks, screens=screens)
     if names is None or named is None:
         names, named = unique_names([band.name for band in bands])
     return scene_array(data, grid, nodata, names, named, [band.derived for band in bands])
 
 
 def read_lazily(
-    bands: Sequence[Band], grid: Grid, masks: Sequence[Band] = (), floats: DTypeLike = np.float32
+    bands: Sequence[Band],
+    grid: Grid,
+    masks: Sequence[Band] = (),
+    floats: DTypeLike = np.float32,
+    screens: Sequence[Screen] = (),
 ) -> tuple[da.Array, float | None]:
     """Bands on a grid as (band, y, x), and the integer that marks missing pixels, if one does."""
     check_size(redacted(bands[0].path), len(bands), grid.shape)
-    reader = band_reader(bands, grid, masks, floats)
+    reader = (
+        screened_reader(bands, grid, masks, screens)
+        if screens
+        else band_reader(bands, grid, masks, floats)
+    )
     striped = 2 * sum(band.striped and not band.derived for band in bands) >= len(bands)
     chunks = plan_reading(grid.shape, len(bands) * reader.dtype.itemsize, striped=striped)
     token = tokenize(
@@ -133,6 +174,7 @@ def read_lazily(
         _describe(grid),
         len(masks),
         reader.dtype.name,
+        *((list(map(_identity, s.inputs)), s.is_cloud, s.spared) for s in screens),
     )
     return from_reader(reader, ((len(bands),), *chunks), reader.dtype, token=token), reader.nodata
 
@@ -200,6 +242,16 @@ def number_or_none(value: float | str, option: str) -> float | None:
         raise InputError(f"{option} {value!r}: give a number, or none") from None
 
 
+def _screens(products: list[Product], terrain: list[Band], masked: bool) -> list[Screen]:
+    """Each product's screen, which leaves the bands of other products alone."""
+    screens = []
+    for product in products:
+        if screen := screen_for(product, terrain[0] if terrain else None, masked):
+            others = (b.path for other in products if other is not product for b in other.bands)
+            screens.append(replace(screen, spared=tuple(others)))
+    return screens
+
+
 def _with_nodata(bands: list[Band], nodata: float | str | None) -> list[Band]:
     if nodata is None:
         return with_fill_declared(bands)
@@ -242,7 +294,7 @@ def _selected(names: list[str], wanted: Sequence[int | str] | None) -> list[int]
     return positions
 
 
-def _date(bands: list[Band], given: str | datetime.date | None, stack: bool) -> str | None:
+def _date(bands: list[Band], stack: bool) -> str | None:
     shown = {band.date: redacted(band.path) for band in bands if band.date}
     if len(shown) > 1 and not stack:
         (first, first_path), (second, second_path), *_ = shown.items()
@@ -250,10 +302,12 @@ def _date(bands: list[Band], given: str | datetime.date | None, stack: bool) -> 
             f"{second_path}: is from {second}, but {first_path} is from {first}; "
             "give the bands of one acquisition, or use --stack to classify them together"
         )
-    if given is None:
-        return next(iter(shown)) if len(shown) == 1 else None
+    return next(iter(shown)) if len(shown) == 1 else None
+
+
+def _moment(given: str | datetime.date | None) -> datetime.datetime | None:
     try:
-        return datetime.datetime.fromisoformat(str(given)).date().isoformat()
+        return None if given is None else datetime.datetime.fromisoformat(str(given))
     except ValueError:
         raise InputError(f"date {given!r}: write it as YYYY-MM-DD") from None
 

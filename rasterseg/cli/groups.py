@@ -78,6 +78,8 @@ SCENE = Group(
     option("--bounds", "LEFT BOTTOM RIGHT TOP", "The part to map.", type=float, nargs=4),
     option("--date", "YYYY-MM-DD", "The date of the acquisition."),
     option("--stack", None, "Accept files of different dates as bands."),
+    option("--sensor", "aster|landsat|sentinel2|none", "The sensor, if not told by file names."),
+    option("--keep-clouds", None, "Do not screen a sensor's product for cloud."),
 )
 LABELS = Group(
     "Labels and references",

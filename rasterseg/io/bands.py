@@ -42,7 +42,7 @@ class Band:
     alpha: int | None = None  # the index of a band that is 0 where this one is missing
     masked: bool = False  # the file has a mask of its own
     striped: bool = False
-    variable: str | None = None  # in a Zarr store
+    variable: str | None = None  # in a Zarr store or an HDF4 file
     unit: str | None = None
     date: str | None = None
     stamp: tuple = ()  # changes when the file does

@@ -200,6 +200,11 @@ def _numbers_of(band: Band) -> Iterator[Any]:
     if band.variable is None:
         with opened(band.path, georeferenced=not band.grid.transform.is_identity) as dataset:
             yield dataset
+    elif band.path.lower().endswith(".hdf"):
+        from rasterseg.io.sensors.aster_hdf import opened_field
+
+        with opened_field(band.path, band.variable) as field:
+            yield field
     else:
         from rasterseg.io.zarr_input import opened_variable
 

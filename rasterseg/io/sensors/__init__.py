@@ -1,0 +1,1 @@
+"""Satellite products as downloaded: their bands, calibration, sun and clouds."""

@@ -1,0 +1,193 @@
+"""ASTER L1T: one GeoTIFF per band, one per telescope, or HDF4."""
+
+import logging
+import re
+from collections.abc import Iterator
+from datetime import datetime
+from math import pi, radians, sin
+
+from rasterseg.errors import InputError
+from rasterseg.io.bands import Band, bands_of
+from rasterseg.io.sensors.folders import text_of
+from rasterseg.io.sensors.product import (
+    KELVIN,
+    RADIANCE,
+    REFLECTANCE,
+    BrightnessTemperature,
+    Files,
+    Product,
+    Sensor,
+    calibrated,
+    coded_bands,
+    each_once,
+    file_name,
+    matching,
+    number_after,
+)
+from rasterseg.io.sensors.sun import Sun, sun_distance, sun_over
+from rasterseg.io.sources import opened, redacted
+
+log = logging.getLogger(__name__)
+
+# Name, solar irradiance (W/m²/µm, Thome et al. 2001), and radiance per count at each gain.
+_REFLECTIVE = {
+    "1": ("green", 1848.0, (0.676, 1.688, 2.25)),
+    "2": ("red", 1549.0, (0.708, 1.415, 1.89)),
+    "3N": ("nir", 1114.0, (0.423, 0.862, 1.15)),
+    "4": ("swir1", 225.4, (0.1087, 0.2174, 0.290, 0.290)),
+    "5": ("swir_b5", 86.63, (0.0348, 0.0696, 0.0925, 0.409)),
+    "6": ("swir2", 81.85, (0.0313, 0.0625, 0.0830, 0.390)),
+    "7": ("swir_b7", 74.85, (0.0299, 0.0597, 0.0795, 0.332)),
+    "8": ("swir_b8", 66.49, (0.0209, 0.0417, 0.0556, 0.245)),
+    "9": ("swir_b9", 59.85, (0.0159, 0.0318, 0.0424, 0.265)),
+}
+_GAINS = {"HGH": 0, "NOR": 1, "LO1": 2, "LOW": 2, "LO2": 3}
+# Name, radiance per count (these have one gain), and Planck's constants.
+_THERMAL = {
+    "10": ("tir_b10", 0.006882, BrightnessTemperature(3040.136402, 1735.337945)),
+    "11": ("tir_b11", 0.006780, BrightnessTemperature(2482.375199, 1666.398761)),
+    "12": ("tir_b12", 0.006590, BrightnessTemperature(1935.060183, 1585.420044)),
+    "13": ("thermal", 0.005693, BrightnessTemperature(866.468575, 1350.069147)),
+    "14": ("tir_b14", 0.005225, BrightnessTemperature(641.326517, 1271.221673)),
+}
+_TELESCOPES = {"VNIR": ["1", "2", "3N"], "SWIR": [*"456789"], "TIR": list(_THERMAL)}
+_SWIR_FAILED = "2008-04-01"
+
+_BAND = re.compile(r"(?<![a-z0-9])(?:B|Band_?|ImageData)0?(3N|1[0-4]|[1-9])(?![a-z0-9])", re.I)
+_TELESCOPE = re.compile(r"(?<![a-z0-9])(VNIR|SWIR|TIR)(?![a-z0-9])", re.I)
+_IDENTIFIER = re.compile(r"AST_L1T_00(\d)(\d{14})", re.I)
+
+
+def _read(files: Files) -> Product:
+    found, metadata = _bands_and_metadata(files)
+    if not found:
+        return Product("aster", files.name, [], None)
+    first = next(iter(found.values()))
+    moment = _moment(first.path)
+    date = files.date or first.date
+    sun = _stated_sun(metadata) or sun_over(first.grid, moment)
+    if set(found) & set(_TELESCOPES["SWIR"]):
+        if date is None:
+            log.warning("%s: has no date; its SWIR is useless if from April 2008 on", files.name)
+        elif date >= _SWIR_FAILED:
+            log.warning("%s: leaving out SWIR, whose detectors failed in April 2008", files.name)
+            found = {code: b for code, b in found.items() if code not in _TELESCOPES["SWIR"]}
+    gains = {code: _gain(code, metadata) for code in _REFLECTIVE if code in found}
+    if lacking := [code for code, gain in gains.items() if gain is None]:
+        log.warning(
+            "%s: nothing states the gain of band %s; working in counts. For reflectance, put the "
+            "product's XML metadata beside it",
+            *(files.name, ", ".join(lacking)),
+        )
+    light = None
+    if sun and date and sun.elevation > 0:
+        light = sin(radians(sun.elevation)) / pi / sun_distance(datetime.fromisoformat(date)) ** 2
+    elif len(lacking) < len(gains):
+        log.warning("%s: the sun is down or its position unknown; working in radiance", files.name)
+    bands = [_reflective(code, found[code], gain, light) for code, gain in gains.items()]
+    # A count of 1 is zero radiance.
+    bands += [
+        calibrated(found[code], name, KELVIN, gain, -gain, planck)
+        for code, (name, gain, planck) in _THERMAL.items()
+        if code in found
+    ]
+    return Product("aster", files.name, bands, sun)
+
+
+def _reflective(code: str, band: Band, gain: float | None, light: float | None) -> Band:
+    name, irradiance, _ = _REFLECTIVE[code]
+    if gain is None:
+        return calibrated(band, name)
+    scale = gain / (irradiance * light) if light else gain
+    return calibrated(band, name, REFLECTANCE if light else RADIANCE, scale, -scale)
+
+
+def _bands_and_metadata(files: Files) -> tuple[dict[str, Band], str]:
+    """Bands by code, and all that the files and their sidecars say, as text."""
+    sidecars = text_of(matching(files.nearby, r"\.(xml|met|json|txt)$"))
+    singles = matching(files.rasters, _BAND.pattern)
+    if not singles and (granules := matching(files.rasters, r"\.hdf$")):
+        from rasterseg.io.sensors.aster_hdf import granule
+
+        fields, metadata = granule(granules[0])
+        return each_once(_coded_fields(fields)), f"{metadata}\n{sidecars}"
+    # Beside a telescope's bands, a file named after the telescope alone is a picture.
+    covered = {_telescope(path) for path in singles} - {None}
+    stacks = [
+        path
+        for path in files.rasters
+        if path not in singles and _telescope(path) not in covered and not path.endswith(".hdf")
+    ]
+    coded = [*coded_bands(singles, _BAND), *(pair for path in stacks for pair in _stacked(path))]
+    found = each_once(("3N" if code == "3" else code, band) for code, band in coded)
+    tags = []
+    for code, band in found.items():
+        with opened(band.path) as dataset:
+            own = dataset.tags(band.index)
+            tags += [f"{key}={value}" for key, value in (dataset.tags() | own).items()]
+            if "RADIANCE_GAIN" in own:
+                tags.append(f"INCL{code}={own['RADIANCE_GAIN']}")
+    return found, "\n".join([*tags, sidecars])
+
+
+def _coded_fields(fields: list[Band]) -> Iterator[tuple[str, Band]]:
+    for band in fields:
+        if found := _BAND.search(str(band.variable)):
+            yield found[1].upper(), band
+
+
+def _telescope(path: str) -> str | None:
+    found = _TELESCOPE.search(file_name(path))
+    return found[1].upper() if found else None
+
+
+def _stacked(path: str) -> list[tuple[str, Band]]:
+    """The bands of a file that holds several."""
+    bands, telescope = bands_of(path, alpha=False), _telescope(path)
+    if telescope is None or all(_BAND.search(band.name or "") for band in bands):
+        return list(coded_bands([path], _BAND))
+    named = _IDENTIFIER.search(file_name(path))
+    with opened(path) as dataset:
+        picture = named and named[1] != "3" and "RADIANCE_GAIN" not in dataset.tags(1)
+    if picture or len(bands) != len(_TELESCOPES[telescope]):
+        raise InputError(
+            f"{redacted(path)}: seems to be a picture and not the {telescope} bands; fetch the "
+            "files of the bands, or use it as it is with --sensor none"
+        )
+    return list(zip(_TELESCOPES[telescope], bands, strict=True))
+
+
+def _gain(code: str, metadata: str) -> float | None:
+    """Radiance per count: as stated, or else that of the stated setting, as in "01 HGH"."""
+    if stated := number_after(rf"\bINCL{code}", metadata):
+        return stated
+    setting = re.search(rf"\b{code:0>2}\W{{1,8}}({'|'.join(_GAINS)})\b", metadata)
+    table = _REFLECTIVE[code][2]
+    return table[_GAINS[setting[1]]] if setting and _GAINS[setting[1]] < len(table) else None
+
+
+def _stated_sun(metadata: str) -> Sun | None:
+    if pair := re.search(r"SOLARDIRECTION\W+?(-?\d+\.?\d*),\s*(-?\d+\.?\d*)", metadata):
+        return Sun(float(pair[1]) % 360, float(pair[2]))
+    azimuth, elevation = (
+        number_after(rf"Solar_{key}_Angle(?:\W+PSAName\W+PSAValue|\W+Values)?", metadata)
+        for key in ("Azimuth", "Elevation")
+    )
+    return None if azimuth is None or elevation is None else Sun(azimuth % 360, elevation)
+
+
+def _moment(path: str) -> datetime | None:
+    named = _IDENTIFIER.search(file_name(path))
+    try:
+        return datetime.strptime(named[2], "%m%d%Y%H%M%S") if named else None
+    except ValueError:
+        return None
+
+
+ASTER = Sensor(
+    identifier=_IDENTIFIER,
+    band=_BAND,
+    container=re.compile(rf"\.hdf$|{_TELESCOPE.pattern}(?!_B\d)"),
+    auxiliary=re.compile(r"_(V|T|QA|BR|B0?3B)(?![a-z0-9])"),
+    read=_read,
+)

@@ -1,0 +1,133 @@
+"""Landsat 4 to 9: Collection 2 Level 2, and Level 1 with its MTL file."""
+
+import logging
+import re
+from dataclasses import replace
+from math import radians, sin
+
+import numpy as np
+
+from rasterseg.errors import InputError
+from rasterseg.io.bands import Band, bands_of
+from rasterseg.io.naming import acquisition_date
+from rasterseg.io.sensors.folders import text_of
+from rasterseg.io.sensors.product import (
+    COMMON_NAMES,
+    COUNTS,
+    KELVIN,
+    RADIANCE,
+    REFLECTANCE,
+    BrightnessTemperature,
+    Files,
+    Product,
+    Sensor,
+    calibrated,
+    cloud_flags,
+    coded_bands,
+    each_once,
+    file_name,
+    matching,
+    number_after,
+)
+from rasterseg.io.sensors.sun import Sun
+
+log = logging.getLogger(__name__)
+
+_TM = dict(zip("123457", COMMON_NAMES, strict=False)) | {
+    "6": "thermal",
+    "6_VCID_1": "thermal",
+    "6_VCID_2": "thermal_high_gain",
+    "8": "pan",
+}
+_OLI = dict(zip([*"234567", "10"], COMMON_NAMES, strict=True)) | {
+    "1": "coastal",
+    "8": "pan",
+    "9": "cirrus",
+    "11": "thermal11",
+}
+_BAND = re.compile(r"(?<![a-z0-9])((?:S[RT]_)?B\d\d?(?:_VCID_[12])?)(?![a-z0-9])", re.I)
+_IDENTIFIER = re.compile(
+    r"L[COTE](?:0[4-9]_L[12][A-Z]{2}_\d{6}_\d{8}_\d{8}_\d\d|[4-8]\d{13}[A-Z]{3}\d\d)", re.I
+)
+# Dilated cloud, cloud and cloud shadow. Cirrus is left in: the ground shows through it.
+_CLOUD_BITS = 1 << 1 | 1 << 3 | 1 << 4
+
+
+def _read(files: Files) -> Product:
+    metadata = text_of(matching(files.nearby, r"MTL\.(txt|xml|json)$")[:1])
+    coded = list(coded_bands(files.rasters, _BAND))
+    names = _band_names(files, metadata, {code for code, _ in coded})
+    azimuth, elevation = (number_after(f"SUN_{key}", metadata) for key in ("AZIMUTH", "ELEVATION"))
+    sun = None if azimuth is None or elevation is None else Sun(azimuth % 360, elevation)
+    stated = re.search(r"DATE_ACQUIRED\W+([\d-]{10})", metadata)
+    date = acquisition_date("", {"DATE": stated[1]}) if stated else None
+    found = each_once((_number(code), replace(band, name=code)) for code, band in coded)
+    bands = [
+        _calibrated(replace(found[number], date=date or found[number].date), name, metadata, sun)
+        for number, name in names.items()
+        if number in found and (name in COMMON_NAMES or not files.whole)
+    ]
+    for unit, lacking in ((COUNTS, "gains"), (RADIANCE, "constants for reflectance or kelvin")):
+        if left := [str(band.name) for band in bands if band.unit == unit]:
+            log.warning(
+                "%s: no MTL file gives the %s of %s; working in %s",
+                *(files.name, lacking, ", ".join(left), unit),
+            )
+    quality = matching(files.nearby, r"QA_PIXEL.*\.tiff?$")
+    flags = cloud_flags(bands_of(quality[0])[0], _is_cloud) if quality else None
+    return Product("landsat", files.name, bands, sun, flags)
+
+
+def _number(code: str) -> str:
+    return code.partition("B")[2].lstrip("0")
+
+
+def _band_names(files: Files, metadata: str, codes: set[str]) -> dict[str, str]:
+    """Names by band number, which differ between TM or ETM+ and OLI."""
+    named = _IDENTIFIER.search(file_name(files.rasters[0]))
+    mission = int(named[0][2:].lstrip("0")[0]) if named else None
+    if stated := re.search(r"SPACECRAFT_ID\W+LANDSAT_?([4-9])", metadata, re.I):
+        mission = int(stated[1])
+    if mission is None and not codes & {"SR_B6", "ST_B6", "ST_B10", "B10"}:
+        raise InputError(
+            f"{files.name}: does not tell which Landsat took it, and their bands differ; "
+            "restore the files' names, or put the MTL file beside them"
+        )
+    return _TM if (mission < 8 if mission else "ST_B6" in codes) else _OLI
+
+
+def _calibrated(band: Band, name: str, metadata: str, sun: Sun | None) -> Band:
+    code = str(band.name)
+    # The same for all of Collection 2, whose MTL also holds Level 1 gains under the same keys.
+    if code.startswith("SR"):
+        return calibrated(band, name, REFLECTANCE, 2.75e-5, -0.2)
+    if code.startswith("ST"):
+        return calibrated(band, name, KELVIN, 0.00341802, 149.0)
+
+    def pair(first: str, second: str) -> tuple[float, float] | None:
+        a, b = (number_after(f"{key}_BAND_{_number(code)}", metadata) for key in (first, second))
+        return None if not a or b is None else (a, b)
+
+    reflectance = pair("REFLECTANCE_MULT", "REFLECTANCE_ADD")
+    radiance, planck = pair("RADIANCE_MULT", "RADIANCE_ADD"), pair("K1_CONSTANT", "K2_CONSTANT")
+    if radiance is None or "LEVEL2_SURFACE" in metadata:
+        return calibrated(band, name)
+    if reflectance and sun and sun.elevation > 0:
+        height = sin(radians(sun.elevation))
+        return calibrated(band, name, REFLECTANCE, reflectance[0] / height, reflectance[1] / height)
+    if planck:
+        return calibrated(band, name, KELVIN, *radiance, BrightnessTemperature(*planck))
+    return calibrated(band, name, RADIANCE, *radiance)
+
+
+def _is_cloud(quality: np.ndarray) -> np.ndarray:
+    return np.nan_to_num(quality).astype(np.uint16) & _CLOUD_BITS > 0
+
+
+LANDSAT = Sensor(
+    identifier=_IDENTIFIER,
+    band=_BAND,
+    container=re.compile(r"MTL\.(txt|xml|json)$"),
+    auxiliary=re.compile(r"QA_|_B?QA\b|_ST_(?!B)|_SR_(?!B)|_[SV][AZ]A\b|_GM_B"),
+    read=_read,
+)

@@ -1,0 +1,132 @@
+"""What every sensor's reader takes and gives."""
+
+import logging
+import re
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import PurePosixPath
+
+import numpy as np
+
+from rasterseg.errors import InputError
+from rasterseg.io.bands import Band, bands_of
+from rasterseg.io.sensors.sun import Sun
+from rasterseg.io.sources import redacted
+
+log = logging.getLogger(__name__)
+
+# The bands that correspond across sensors.
+COMMON_NAMES = ("blue", "green", "red", "nir", "swir1", "swir2", "thermal")
+REFLECTANCE, KELVIN, RADIANCE, COUNTS = "reflectance", "K", "radiance", "counts"
+
+
+@dataclass(frozen=True)
+class Files:
+    """The files of one product."""
+
+    name: str  # for messages
+    rasters: list[str]  # those to take bands from
+    nearby: list[str]  # all that belong to the product, also those that the user did not name
+    whole: bool  # the user named the product, and not its bands one by one
+    date: str | None  # the user's
+
+
+@dataclass(frozen=True)
+class Product:
+    """Calibrated bands in spectral order. Each has one of the units above."""
+
+    sensor: str
+    name: str
+    bands: list[Band]
+    sun: Sun | None
+    flags: Band | None = None  # 1 where the producer saw cloud
+
+
+@dataclass(frozen=True)
+class Sensor:
+    """How to tell a sensor's files by their names, and how to read them."""
+
+    identifier: re.Pattern  # finds the name of the acquisition in that of a file
+    band: re.Pattern  # finds the code of a band, as its first group
+    container: re.Pattern  # a file that alone stands for a product
+    auxiliary: re.Pattern  # a raster that is no band
+    read: Callable[[Files], Product]
+
+
+@dataclass(frozen=True)
+class BrightnessTemperature:
+    """Kelvin from radiance, by Planck's law: k2 / ln(k1 / radiance + 1)."""
+
+    k1: float
+    k2: float
+
+    def __call__(self, radiance: np.ndarray) -> np.ndarray:
+        return self.k2 / np.log1p(self.k1 / np.where(radiance > 0, radiance, np.nan))
+
+
+def file_name(path: str) -> str:
+    return PurePosixPath(redacted(path).replace("\\", "/")).name
+
+
+def matching(paths: Iterable[str], pattern: str) -> list[str]:
+    """The paths whose file name holds the pattern."""
+    return [path for path in paths if re.search(pattern, file_name(path), re.IGNORECASE)]
+
+
+def coded_bands(paths: Iterable[str], pattern: re.Pattern) -> Iterator[tuple[str, Band]]:
+    """Each band with its code, which is in the name of a file of one band or else describes it."""
+    for path in paths:
+        bands = bands_of(path, alpha=False)
+        for band in bands:
+            labels = [file_name(path)] * (len(bands) == 1) + [band.name or ""]
+            found = next(filter(None, map(pattern.search, labels)), None)
+            if found is None:
+                raise InputError(
+                    f"{redacted(path)}: neither its name nor a description tells which of the "
+                    f"sensor's bands its band {band.index} is; restore the name, or use "
+                    "--sensor none"
+                )
+            yield found[1].upper(), band
+
+
+def each_once(coded: Iterable[tuple[str, Band]]) -> dict[str, Band]:
+    """Bands by code. Two files of one band are refused."""
+    bands: dict[str, Band] = {}
+    for code, band in coded:
+        if code in bands:
+            raise InputError(
+                f"{redacted(band.path)}: holds band {code}, as {redacted(bands[code].path)} does; "
+                "name the files to use"
+            )
+        bands[code] = band
+    return bands
+
+
+def calibrated(
+    band: Band,
+    name: str,
+    unit: str = COUNTS,
+    scale: float = 1.0,
+    offset: float = 0.0,
+    convert: Callable[[np.ndarray], np.ndarray] | None = None,
+) -> Band:
+    """A band of counts, where 0 is fill. The highest count, saturation, is a value like any."""
+    if np.dtype(band.dtype).kind == "f":
+        log.warning(
+            "%s: holds floats and not the product's counts, so its values are left as they are",
+            redacted(band.path),
+        )
+        return replace(band, name=name, unit=COUNTS, nodata=band.nodata or 0)
+    fill = {"nodata": 0} if band.nodata in (None, 0) else {"valid": (1, np.inf)}
+    return replace(band, name=name, unit=unit, scale=scale, offset=offset, convert=convert, **fill)  # type: ignore[arg-type]
+
+
+def cloud_flags(band: Band, convert: Callable[[np.ndarray], np.ndarray]) -> Band:
+    """A quality band, as 1 for cloud and 0 for the rest."""
+    return replace(band, scale=1.0, offset=0.0, convert=convert, resampling="nearest")
+
+
+def number_after(key: str, text: str) -> float | None:
+    """The number that follows the pattern `key` in metadata, as in KEY = 1 or <KEY>1."""
+    found = re.search(rf"{key}\W+?(-?\d+\.?\d*(?:e[-+]?\d+)?)", text, re.IGNORECASE)
+    return float(found[1]) if found else None
