@@ -10,7 +10,13 @@ _ECCENTRICITY_SQUARED = 0.00669438
 
 
 def slope_degrees(heights: np.ndarray, grid: Grid, window: Window) -> np.ndarray:
-    """The slope in a window of `grid`, from heights in metres. It is NaN in voids.
+    """The slope in a window of `grid`, from heights in metres. It is NaN in voids."""
+    along_x, along_y = gradient(heights, grid, window)
+    return np.degrees(np.arctan(np.sqrt(along_x**2 + along_y**2)))
+
+
+def gradient(heights: np.ndarray, grid: Grid, window: Window) -> tuple[np.ndarray, np.ndarray]:
+    """The rise per metre along the x and y axes of the CRS, in a window of `grid`.
 
     Differences are central, and one-sided beside a void or the window's edge.
     """
@@ -19,7 +25,16 @@ def slope_degrees(heights: np.ndarray, grid: Grid, window: Window) -> np.ndarray
     east, north = _metres_per_unit(grid, window)
     along_x = (per_column * inverse.a + per_row * inverse.d) / east
     along_y = (per_column * inverse.b + per_row * inverse.e) / north
-    return np.degrees(np.arctan(np.sqrt(along_x**2 + along_y**2)))
+    return along_x, along_y
+
+
+def pixel_sides(grid: Grid) -> tuple[float, float]:
+    """The metres of ground from row to row and from column to column, in the grid's middle."""
+    row, column = grid.shape[0] // 2, grid.shape[1] // 2
+    middle = Window(row, row + 1, column, column + 1)
+    east, north = (float(np.mean(metres)) for metres in _metres_per_unit(grid, middle))
+    a, b, _, d, e, _ = grid.transform[:6]
+    return float(np.hypot(b * east, e * north)), float(np.hypot(a * east, d * north))
 
 
 def _difference(heights: np.ndarray) -> np.ndarray:
