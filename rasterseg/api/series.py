@@ -53,7 +53,12 @@ log = logging.getLogger(__name__)
 
 _SCENE_OPTIONS = ("dem", "bands", "nodata", "mask", "grid", "bounds")
 # The paper's model: one Gaussian per class, and no prior but the earlier dates.
-_LEARNING = {"distribution": "gaussian", "components": 1, "shading": "none", "prior_weight": 0}
+_LEARNING: dict[str, Any] = {
+    "distribution": "gaussian",
+    "components": 1,
+    "shading": "none",
+    "prior_weight": 0,
+}
 MAX_ROUNDS = 20
 
 
@@ -65,7 +70,7 @@ def series(
     label_date: str | datetime.date | int | None = None,
     outputs: Sequence[str] = ("labels",),
     rounds: int = 2,
-    persistence: float = 0.5,
+    persistence: float = 0.3,
     pin_labels: bool = False,
     pairwise: Table | None = None,
     loss: Table | None = None,

@@ -24,7 +24,7 @@ _SEQUENCE = Group(
     "From date to date",
     option("--label-date", "DATE", "The date that the labels show, or last. [default: first]"),
     option("--rounds", "N", "Re-estimations of the classes per date. [default: 2]", type=int),
-    option("--persistence", "X", "Earlier dates' share of the priors. [default: 0.5]", type=float),
+    option("--persistence", "X", "Earlier dates' share of the priors. [default: 0.3]", type=float),
     option("--pin-labels", None, "Make the labelled date's map obey the labels."),
 )
 _MEASURES = Group(

@@ -22,7 +22,9 @@ from rasterseg.model.tile import padded
 from rasterseg.window import CELL, Window
 
 # The share of every prior that is spread evenly. A prior of 0 would keep a class out for ever.
-_EVEN_SHARE = 0.2
+_EVEN_SHARE = 0.05
+# A prior is smooth already. Diffusing it for as long again would erase the detail that (b) found.
+_STEPS_WITH_PRIOR = 0.75
 _LEAST_PIXELS = 30
 # How much closer to itself than to any other class a class must stay, as a ratio of divergences.
 _RESEMBLANCE = 0.25
@@ -63,6 +65,10 @@ class Procedure:
             more = tuple(Band(entry.name, derived=True) for entry in model.classes)
             model = model.replace(q=_WithPrior(q, model.inference.power), bands=model.bands + more)
             bands = da.concatenate([bands, prior])
+            if model.inference.method == "diffusion":
+                steps = round(_STEPS_WITH_PRIOR * model.inference.iterations)
+                inference = msgspec.structs.replace(model.inference, iterations=steps)
+                model = model.replace(inference=inference)
         return map_scene(model, None, Scene(bands), names, loss)
 
     def _reestimated(self, q: Mixture, bands: da.Array, labels: da.Array, title: str) -> Mixture:
