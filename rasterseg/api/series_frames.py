@@ -134,9 +134,15 @@ def _of_stack(key: str | int, bands: list[Band], start: int) -> list[_Frame]:
 
 
 def _band_dates(bands: list[Band]) -> list[str | None]:
-    """The date in each band's description, metadata or NetCDF time."""
+    """The date in each band's description, metadata or time coordinate."""
     if bands[0].variable is not None:
-        return [acquisition_date("", {"DATE": band.name}) for band in bands]
+        from rasterseg.io.zarr_input import opened_store
+
+        with opened_store(bands[0].path) as rasters:
+            layers = {str(r.name): np.ravel(r.coords.get("band", "")) for r in rasters}
+        # The layers' coordinate holds either names or times.
+        texts = (layers[str(b.variable)].take(b.index - 1, mode="clip") for b in bands)
+        return [acquisition_date("", {"DATE": text}) for text in texts]
     dates = []
     for path in dict.fromkeys(band.path for band in bands):
         with opened(path) as dataset:

@@ -121,7 +121,10 @@ def test_every_layout_gives_the_same_maps(tmp_path, usual):
     ]
     times = {"time": np.array(DAYS, "datetime64[ns]")[order]}
     cube = xr.DataArray(frames[order], times, ("time", "band", "y", "x"))
-    layouts = [per_date(tmp_path, frames)[::-1], described, tagged, per_band, cube, undated]
+    stores = {name: tmp_path / f"{name}.zarr" for name in described}
+    for band, store in enumerate(stores.values()):
+        cube[:, band].to_dataset(name="power").to_zarr(store, consolidated=False)
+    layouts = [per_date(tmp_path, frames)[::-1], described, tagged, per_band, cube, stores, undated]
     for number, layout in enumerate(layouts):
         paths = rasterseg.series(layout, truth[0], tmp_path / f"out{number}", **QUICK)
         assert list(paths) == (["0001", "0002", "0003"] if layout is undated else DAYS)
