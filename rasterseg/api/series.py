@@ -25,7 +25,13 @@ from rasterseg.api.matrices import Table, loss_matrix
 from rasterseg.api.models import encode_model
 from rasterseg.api.scene import read_lazily
 from rasterseg.api.segment import as_dataset
-from rasterseg.api.series_frames import Dates, as_pairs, dates_of_arrays, dates_of_files
+from rasterseg.api.series_frames import (
+    SCENE_OPTIONS,
+    Dates,
+    as_pairs,
+    dates_of_arrays,
+    dates_of_files,
+)
 from rasterseg.api.write import write
 from rasterseg.chunked.execute import progress_bar
 from rasterseg.chunked.plan import plan_chunks
@@ -51,7 +57,6 @@ from rasterseg.options import parse_inference_options
 
 log = logging.getLogger(__name__)
 
-_SCENE_OPTIONS = ("dem", "bands", "nodata", "mask", "grid", "bounds")
 # The paper's model: one Gaussian per class, and no prior but the earlier dates.
 _LEARNING: dict[str, Any] = {
     "distribution": "gaussian",
@@ -120,7 +125,7 @@ def series(
     """
     reading, labelling = (
         {name: options.pop(name) for name in group if name in options}
-        for group in (_SCENE_OPTIONS, LABEL_OPTIONS)
+        for group in (SCENE_OPTIONS, LABEL_OPTIONS)
     )
     parse_inference_options(options)
     names = _checked(outputs, rounds, persistence)
@@ -255,7 +260,7 @@ def _open(frames: Any, options: dict[str, Any]) -> Dates:
         if not (frames or variables):
             raise InputError("no frame was given; name a file per date, or --variable NAME=FILE")
         if variables or isinstance(frames[0], str | os.PathLike):
-            return dates_of_files(frames, variables, **options)
+            return dates_of_files(frames, variables, options)
     if options:
         raise InputError(f"{next(iter(options))} applies to files, not to arrays")
     return dates_of_arrays(frames)

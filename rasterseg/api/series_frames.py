@@ -14,7 +14,6 @@ from rasterseg.api.adapt import as_scene, scene_array
 from rasterseg.api.arrays import grid_of
 from rasterseg.api.matching import nodata_of
 from rasterseg.api.scene import (
-    Bounds,
     _selected,
     _with_nodata,
     scene_from_bands,
@@ -31,6 +30,7 @@ from rasterseg.io.sources import Source, opened, redacted
 from rasterseg.model.guide import as_floats
 from rasterseg.window import Window
 
+SCENE_OPTIONS = ("dem", "bands", "nodata", "mask", "grid", "bounds")  # as in `open_scene`
 # By date, or by number where there are no dates. Each scene is opened when its turn comes, so that
 # only one graph is alive. It is float32, and has the same bands as the others.
 Dates = dict[str, Callable[[], xr.DataArray]]
@@ -52,15 +52,10 @@ class _Frame:
 def dates_of_files(
     images: Sequence[Source],
     variables: Sequence[tuple[str, Source]],
-    *,
-    dem: Source | None = None,
-    bands: Sequence[int | str] | None = None,
-    nodata: float | str | None = None,
-    mask: Source | None = None,
-    grid: Source | xr.DataArray | Grid | None = None,
-    bounds: Bounds | None = None,
+    options: Mapping[str, Any],
 ) -> Dates:
     """From one file per date, or from (name, file) with one band per date."""
+    dem, bands, nodata, mask, grid, bounds = map(options.get, SCENE_OPTIONS)
     frames = [frame for i, path in enumerate(images) for frame in _of_image(path, i, len(images))]
     for name, path in variables:
         start = sum(name in frame.bands for frame in frames)
