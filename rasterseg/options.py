@@ -43,6 +43,18 @@ class Options(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
         Annotated[float, _learning("Share of the pooled covariance in each one.", ge=0, le=1)]
         | None
     ) = None
+    ridge: (
+        Annotated[float, _learning("Least variance, as a share of the scene's.", ge=1e-6, le=10)]
+        | None
+    ) = None
+    slack: (
+        Annotated[float, _learning("More variance in smooth bands, such as a DEM.", ge=0, le=1e3)]
+        | None
+    ) = None
+    blur: (
+        Annotated[float, _learning("Of histograms: 0 none, 1 Silverman's rule.", ge=0, le=100)]
+        | None
+    ) = None
     refinements: (
         Annotated[int, _learning("Discriminative steps after EM.", ge=0, le=100)] | None
     ) = None

@@ -25,6 +25,7 @@ class Family:
     components: int = 1
     shrinkage: float = 0.0
     ridge: float = VARIANCE_FLOOR
+    slack: tuple[float, ...] = ()  # more variance, per band
     blur: float = 1.0  # of histograms, relative to Silverman's rule
 
 
@@ -145,6 +146,7 @@ def _seeded_mixture(
         family.shrinkage,
         family.ridge,
         zero_mean,
+        np.array(family.slack) if family.slack else None,
     )
 
 

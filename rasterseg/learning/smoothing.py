@@ -28,7 +28,7 @@ _LADDER = [
     (50.0, 12.0, 20),
     (100.0, 20.0, 24),
 ]
-_DIFFUSION_STEPS = [3, 6, 12, 18, 24, 32, 40, 52, 64, 80, 96]
+_DIFFUSION_STEPS = [8, 16, 30, 38, 46, 54, 62, 70, 78, 86, 96]
 # The rung that suits independent noise and regions a few dozen pixels across.
 NEUTRAL = 2
 # Unless labels show boundaries, nothing can vouch for more than these: a correlation that is

@@ -23,6 +23,7 @@ from rasterseg.learning.shade import (
 from rasterseg.learning.shading_settings import OWN_ROUNDS, shading_choices, shading_for
 from rasterseg.learning.tuning import Tuned, Tuner, segment_bias
 from rasterseg.learning.validation import Validation, choose_examples, examples_on, prepare
+from rasterseg.model.mixture import VARIANCE_FLOOR
 from rasterseg.model.record import Model, Report
 from rasterseg.model.shading import Lattice
 from rasterseg.model.statistics import Wanted
@@ -84,6 +85,10 @@ def learn_with_labels(job: Job, frequencies: np.ndarray) -> State:
             "shrinkage": family.shrinkage,
             "refinements": steps,
         }
+        choices |= {"ridge": family.ridge} if family.ridge != VARIANCE_FLOOR else {}
+        choices |= {"slack": float(max(family.slack))} if family.slack else {}
+    else:
+        choices |= {"blur": family.blur}
     choices |= {"prior_weight": tuned.prior_weight, "unlabelled_weight": weight}
     choices |= {"shading": mode, "em_rounds": rounds} | shading_choices(model.shading)
     accuracy = None if np.isnan(tuned.score.error) else round(1 - tuned.score.error, 4)

@@ -27,6 +27,7 @@ from rasterseg.learning.smoothing import (
 )
 from rasterseg.learning.validation import Score, Validation
 from rasterseg.model.inference import Inference
+from rasterseg.model.mixture import VARIANCE_FLOOR
 from rasterseg.options import Options
 
 log = logging.getLogger(__name__)
@@ -63,7 +64,13 @@ class _CrossFit(NamedTuple):
 def simplest_family(options: Options) -> Family:
     """One component per segment, unless the user asked for more."""
     shrinkage = 0.02 if options.shrinkage is None else options.shrinkage
-    return Family(options.distribution or "gaussian", options.components or 1, shrinkage)
+    return Family(
+        options.distribution or "gaussian",
+        options.components or 1,
+        shrinkage,
+        options.ridge or VARIANCE_FLOOR,
+        blur=1.0 if options.blur is None else options.blur,
+    )
 
 
 def segment_bias(
@@ -101,6 +108,8 @@ class Tuner:
     def tune(self) -> Tuned:
         options, family = self.options, simplest_family(self.options)
         prior_weight = self.prior_weight
+        if options.slack:
+            family = replace(family, slack=tuple(options.slack * _smooth_bands(self.validation)))
         if not len(self.validation.judged):  # Every label is a set of classes.
             score = Score(np.nan, np.nan, 1.0, np.empty(0))
             return Tuned(family, prior_weight, NEUTRAL, score, self.rungs[NEUTRAL], 1.0, 1.0)
@@ -260,22 +269,28 @@ class Tuner:
         if best.score.brier < _GOOD_ENOUGH:
             return best, fitted
         if start.distribution == "histogram":
-            for blur in (0.3, 2.0):
+            for blur in (0.3, 2.0) if options.blur is None else ():
                 consider(replace(start, blur=blur), 0.99)
             return best, fitted
         sizes, bands = [len(index) for index in self.validation.examples], len(self.quanta)
         if options.shrinkage is None and np.median(sizes) < 50 * bands:
             for shrinkage in (0.4, 0.95):
                 consider(replace(start, shrinkage=shrinkage), 0.95)
-            for ridge in (0.003, 0.03):
+            for ridge in (0.003, 0.03) if options.ridge is None else ():
                 consider(replace(best.family, ridge=ridge), 0.95)
+        smooth = _smooth_bands(self.validation)
+        if options.slack is None and not self.dense and 0 < smooth.sum() < bands:
+            for slack in (1.0, 10.0):
+                consider(replace(best.family, slack=tuple(slack * smooth)), 0.8)
         tails = options.distribution or "student"
         if options.distribution is None:
             densest = max(densest, consider(replace(best.family, distribution=tails), 0.92))
         if options.components or tails == "zero-mean" or max(sizes) < 40 * bands:
             return best, fitted
         shrinkage = max(best.family.shrinkage, 0.1 * (options.shrinkage is None))
-        few = Family(tails, _FEW_COMPONENTS, shrinkage, best.family.ridge)
+        few = replace(
+            best.family, distribution=tails, components=_FEW_COMPONENTS, shrinkage=shrinkage
+        )
         if consider(few, 0.85) > densest + _DENSITY_GAIN:
             # Half of the labels undersell a large mixture, and their score is noisy. Where they
             # cover the classes right up to their edges, only a clear failure rules it out.
@@ -321,6 +336,21 @@ class Tuner:
                 break
             best, likelihood = trial, other
         return best, likelihood
+
+
+def _smooth_bands(validation: Validation) -> np.ndarray:
+    """The bands, such as elevation, that hardly change from a pixel to the next.
+
+    Such a band gives one observation per polygon, not one per pixel. With few polygons it can
+    separate the classes by chance, and smoothing does not average that error away.
+    """
+    steps = spreads = np.zeros(len(validation.model.bands))
+    for segment, index in enumerate(validation.examples):
+        pixels, some = validation.canvas.pixels_of(segment), index[:: 1 + len(index) // 500]
+        here, beside = np.nan_to_num(pixels[:, some]), pixels.take(some + 1, 1, mode="clip")
+        steps = steps + (np.nan_to_num(beside - here) ** 2).mean(1)
+        spreads = spreads + here.var(1)
+    return steps < 0.02 * spreads
 
 
 def _loss(trial: Tuned) -> float:

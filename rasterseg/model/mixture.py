@@ -48,6 +48,7 @@ class Mixture(msgspec.Struct, frozen=True, dict=True, tag="mixture", forbid_unkn
     shrinkage: float = 0.0  # share of the pooled covariance in each component's
     ridge: float = VARIANCE_FLOOR
     shared_mean: bool = False  # every mean stays 0, and the shading carries the level
+    slack: np.ndarray | None = None  # more variance, per band
 
     @cached_property
     def _marginals(self) -> dict[bytes, Marginal]:
@@ -153,7 +154,8 @@ class Mixture(msgspec.Struct, frozen=True, dict=True, tag="mixture", forbid_unkn
             self,
             weights=(mass + 1e-3) / np.repeat(per_segment, np.diff(self.first)),
             means=means,
-            covariances=covariances + self.ridge * np.eye(bands),
+            covariances=covariances
+            + (self.ridge + (0 if self.slack is None else self.slack)) * np.eye(bands),
         )
 
     def _terms(
