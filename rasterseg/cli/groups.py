@@ -50,7 +50,9 @@ def command(function: Callable[..., Any]) -> Command:
 
 def option(flags: str, metavar: str | None, help: str, **more: Any) -> click.Option:
     """A flag if it has no metavar."""
-    return click.Option(flags.split(), metavar=metavar, help=help, is_flag=not metavar, **more)
+    return click.Option(
+        flags.split(), metavar=metavar, help=help, is_flag=None if metavar else True, **more
+    )
 
 
 def _declared(group: str) -> Iterator[click.Option]:
