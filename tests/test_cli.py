@@ -36,9 +36,8 @@ def read(path):
 
 def test_fit_then_segment_equals_the_one_shot_command(capsys):
     learn = "image.tif --dem dem.tif --labels train.tif --shading shared"
-    ok(
-        f"segment {learn} -o a.tif --save-probabilities pa.tif --save-model a.json --save-shading h.tif"
-    )
+    saves = "--save-probabilities pa.tif --save-model a.json --save-shading h.tif"
+    ok(f"segment {learn} -o a.tif {saves}")
     assert "usable" in capsys.readouterr().err
     ok(f"fit {learn} -o b.json")
     ok("segment image.tif --dem dem.tif --model b.json -o b.tif --save-probabilities pb.tif")

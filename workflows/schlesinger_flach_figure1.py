@@ -46,7 +46,7 @@ def main(picture: str = "figure1.png") -> None:
         "The same, six strokes": {"labels": strokes(truth), "shading": "segment"},
     }
     figure, axes = plt.subplots(
-        1, len(runs) + 2, figsize=(2.6 * (len(runs) + 2), 3), layout="tight"
+        1, len(runs) + 2, figsize=(2.6 * (len(runs) + 2), 3.4), layout="tight"
     )
     axes[0].imshow(scene[0], "gray", vmin=20, vmax=230)
     axes[0].set_title("Image", fontsize=10)
@@ -65,7 +65,7 @@ def main(picture: str = "figure1.png") -> None:
         accuracy = 100 * (labels == truth).mean()
         print(f"{title:28} {accuracy:6.2f} %")
         axis.imshow(labels, "cividis")
-        axis.set_title(f"{title}\n{accuracy:.1f} %", fontsize=10)
+        axis.set_title(f"{title}\n{accuracy:.2f} %", fontsize=10)
     for axis in axes:
         axis.set_axis_off()
     figure.savefig(picture, dpi=80)

@@ -62,6 +62,8 @@ class Task:
 def run_task(task: Task, targets: Targets) -> Model:
     """Fit or load a model, then write it and the maps. Nothing appears until all is done."""
     _check_sources(task)
+    if "shading" in targets.rasters and task.options.get("shading") == "none":
+        raise InputError("--save-shading has nothing to save with --shading none")
     with _writing(targets, task.inputs), ExitStack() as pending:
         options = dict(task.options)
         scene = open_scene(list(task.images), **task.scene)
