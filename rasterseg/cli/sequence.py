@@ -17,9 +17,8 @@ from rasterseg.cli.groups import (
     session,
 )
 
-_SCENE = Group(
-    SCENE.title, *(o for o in SCENE.options if o.name not in ("date", "stack", "sensor"))
-)
+_FOR_ALL_DATES = ("dem", "bands", "nodata", "mask", "grid", "bounds")
+_SCENE = Group(SCENE.title, *(o for o in SCENE.options if o.name in _FOR_ALL_DATES))
 _SEQUENCE = Group(
     "From date to date",
     option("--label-date", "DATE", "The date that the labels show, or last. [default: first]"),
