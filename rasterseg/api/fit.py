@@ -14,6 +14,7 @@ from rasterseg.api.legends import LABEL_OPTIONS, merged_legend, recoded
 from rasterseg.api.matching import bands_of_scene, glimpse, ground_for, name_of
 from rasterseg.api.matrices import Table, class_index, pairwise_weights
 from rasterseg.api.scene import as_scene
+from rasterseg.chunked.cache import caching
 from rasterseg.errors import InputError
 from rasterseg.labelling import Labels
 from rasterseg.learning.em import State
@@ -106,7 +107,8 @@ def fit(
     if pairwise is not None:
         weights = pairwise_weights(pairwise, outline, chosen.potts or Inference().potts)
     job = Job(scenes, sample, outline, chosen, weights)
-    state = _learn_with_report(job) if classes is None else learn_without_labels(job)
+    with caching():
+        state = _learn_with_report(job) if classes is None else learn_without_labels(job)
     keys = [glimpse(one, array).fingerprint for one, array in zip(scenes, arrays, strict=True)]
     return state.model.replace(scenes=dict(zip(keys, state.lattices, strict=True)))
 

@@ -7,7 +7,6 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-import dask
 import msgspec
 import xarray as xr
 
@@ -19,6 +18,9 @@ from rasterseg.api.scene import open_scene
 from rasterseg.api.segment import configured, segment, settings
 from rasterseg.api.smooth import smooth
 from rasterseg.api.write import write
+from rasterseg.chunked.cache import caching
+from rasterseg.chunked.resources import privately
+from rasterseg.chunked.windows import check_workers
 from rasterseg.errors import InputError
 from rasterseg.io.atomic import atomic_file, check_targets, claim, work_folder
 from rasterseg.io.sources import redacted
@@ -67,6 +69,7 @@ def run_task(task: Task, targets: Targets) -> Model:
     with _writing(targets, task.inputs), ExitStack() as pending:
         options = dict(task.options)
         scene = open_scene(list(task.images), **task.scene)
+        check_workers(scene.data)
         labels = None if task.labels is None else open_labels(task.labels, scene, **task.labelling)
         if task.model is None:
             if task.loss and labels:
@@ -138,10 +141,8 @@ def _writing(targets: Targets, inputs: Sequence[str]) -> Iterator[None]:
     others = [targets.model] if targets.model else []
     check_targets(targets.rasters.values(), inputs, targets.overwrite, others=others)
     paths = [*targets.rasters.values(), *others]
-    with (
-        claim(*paths),
-        dask.config.set({"rasterseg.checkpoints": work_folder(paths[0]) / "rounds"}),
-    ):
+    folder = work_folder(paths[0])
+    with claim(*paths), privately(checkpoints=folder / "rounds"), caching(folder):
         yield
     log.info("Wrote %s", ", ".join(map(str, paths)))
 

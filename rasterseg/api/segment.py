@@ -18,6 +18,7 @@ from rasterseg.api.legends import LABEL_OPTIONS, recoded
 from rasterseg.api.matching import bands_of_scene, check_units, glimpse, ground_for, name_of
 from rasterseg.api.matrices import Table, loss_matrix, pairwise_weights
 from rasterseg.api.scene import as_scene
+from rasterseg.chunked.cache import caching
 from rasterseg.errors import InputError
 from rasterseg.labelling import Labels
 from rasterseg.learning.em import Plot
@@ -98,7 +99,8 @@ def segment(
         else:
             check_units(model.bands, seen, name_of(scene))
             if model.shading is not None:
-                lattice = shading_of_new_scene(model, Plot(ground, 0))
+                with caching():
+                    lattice = shading_of_new_scene(model, Plot(ground, 0))
     arrays = map_scene(model, lattice, ground, sorted({"labels", *names} - {"shading"}), costs)
     if lattice is not None and "shading" in names:
         arrays["shading"] = map_shading(model, lattice, arrays["labels"])

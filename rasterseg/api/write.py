@@ -1,9 +1,11 @@
 """Write rasters as cloud-optimised GeoTIFFs or Zarr stores, in one resumable pass."""
 
+import logging
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from functools import partial
 from itertools import accumulate, pairwise
+from math import prod
 from pathlib import Path
 
 import dask.array as da
@@ -17,7 +19,7 @@ from rasterseg import __version__
 from rasterseg.api.arrays import grid_of, legend_attributes, legend_of, on_grid
 from rasterseg.chunked.execute import stream
 from rasterseg.chunked.halo import map_tiles
-from rasterseg.chunked.plan import split
+from rasterseg.chunked.plan import Chunks, split
 from rasterseg.chunked.resources import active_client
 from rasterseg.errors import InputError
 from rasterseg.io.atomic import (
@@ -37,7 +39,8 @@ from rasterseg.io.zarr_output import STORE_CHUNK, ZarrWriter, require_zarr
 from rasterseg.palette import rgb, with_colors
 from rasterseg.window import Window
 
-Chunks = tuple[tuple[int, ...], ...]
+log = logging.getLogger(__name__)
+
 _USUAL_SIDE = 1024
 _LONGEST_MERGE = 2048
 
@@ -175,6 +178,7 @@ def _aligned(lengths: tuple[int, ...], unit: int) -> tuple[int, ...]:
 def _stage(rasters: dict[Path, xr.DataArray]) -> dict[Path, Path]:
     """Compute rasters of one shape, and return where each waits in its work folder."""
     arrays = [raster.data for raster in rasters.values()]
+    shape = arrays[0].shape[-2:]
     unit = STORE_CHUNK if any(map(is_zarr, rasters)) else TILE
     chunks = tuple(_aligned(lengths, unit) for lengths in arrays[0].chunks[-2:])
     with ExitStack() as stack:
@@ -189,10 +193,14 @@ def _stage(rasters: dict[Path, xr.DataArray]) -> dict[Path, Path]:
                 if index not in journal.edges:
                     journal.append(index, parts)
 
-        stacks = [(a if a.ndim == 3 else a[None]).rechunk((-1, *chunks)) for a in arrays]
         encode = partial(_encode, [writer.encode for writer in writers])
         done = set.intersection(*(set(journal.edges) for journal in journals))
-        stream(map_tiles(encode, stacks, name="encode"), receive, title="Writing", skip=done)
+        if done:
+            log.info("Writing: continuing after %d finished chunks", len(done))
+        # At worst, a GeoTIFF's tiles come back as large as they were.
+        returned = sum(r.nbytes for p, r in rasters.items() if not is_zarr(p)) // prod(shape)
+        tiled = map_tiles(encode, arrays, name="encode", chunks=chunks)
+        stream(tiled, receive, title="Writing", skip=done, returned=returned)
         return {p: w.finish(j) for p, w, j in zip(rasters, writers, journals, strict=True)}
 
 
@@ -220,4 +228,5 @@ def _resume(
 def _encode(
     encoders: Sequence[Callable], core: Window, tile: Window, *blocks: np.ndarray
 ) -> list[list[bytes]]:
-    return [encode(core, block) for encode, block in zip(encoders, blocks, strict=True)]
+    stacks = (block.reshape(-1, *core.shape) for block in blocks)
+    return [encode(core, stack) for encode, stack in zip(encoders, stacks, strict=True)]

@@ -1,8 +1,14 @@
-"""Apply a function to every chunk with its halo, through `dask.array.map_overlap`."""
+"""Apply a function to every chunk with its halo, through `dask.array.map_overlap`.
 
-from collections.abc import Callable, Sequence
+A pass over files is also kept as a recipe, from which any process can build the graph of a few
+chunks. So no graph need grow with the scene, and a cluster gets one task per batch.
+"""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
+from functools import cached_property
+from itertools import accumulate, product
 from operator import getitem
 from typing import Any
 
@@ -14,55 +20,174 @@ from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Task, TaskRef
 from numpy.typing import DTypeLike
 
-from rasterseg.chunked.plan import fit_halo
+from rasterseg.chunked.plan import Chunks, fit_halo, split, whole_cells
+from rasterseg.chunked.windows import Reader, from_reader, reader_layer, rechunked
 from rasterseg.window import Window
 
+Edges = tuple[tuple[int, ...], ...]  # of the rows and of the columns of chunks, in pixels
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, eq=False)
+class Read:
+    """A raster that a reader gives."""
+
+    reader: Reader
+    token: str
+    dtype: np.dtype
+    layers: tuple[int, ...]  # its shape without (y, x)
+
+
+@dataclass(frozen=True, eq=False)
+class Made:
+    """A raster that an earlier pass gives, as `result[key]`."""
+
+    recipe: "Recipe"
+    key: Any
+    dtype: np.dtype
+    layers: tuple[int, ...]
+
+
+# Gives the reader to use for a source, such as one with a cache.
+Reading = Callable[[Read], Reader]
+
+
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    """A pass without its graph. `sources` is None if one is a Dask array of unknown origin."""
+
+    function: Callable[..., Any]
+    depth: int
+    edges: Edges
+    name: str
+    sources: tuple[Read | Made, ...] | None
+
+    def reads(self) -> Iterator[Read]:
+        """Every source that comes from a reader, also through earlier passes."""
+        for source in self.sources or ():
+            yield from [source] if isinstance(source, Read) else source.recipe.reads()
+
+    def of_batch(self, batch: Window, reading: Reading) -> tuple[da.Array, int, int]:
+        """The results of a window of chunks and a rim round it, and the first one's index."""
+        assert self.sources is not None
+        rim, edges, origin = whole_cells(self.depth), [], []
+        for axis, (low, high) in zip(self.edges, (batch[:2], batch[2:]), strict=True):
+            before, after = max(axis[low] - rim, 0), min(axis[high] + rim, axis[-1])
+            edges.append(tuple(sorted({before, *axis[low : high + 1], after})))
+            origin.append(low - (before < axis[low]))
+        arrays = [_between(source, tuple(edges), reading) for source in self.sources]
+        name = f"{self.name}-{'-'.join(map(str, batch))}"
+        return _overlapped(self, arrays, tuple(edges), name), origin[0], origin[1]
+
+
+@dataclass(frozen=True, eq=False)
 class Tiled:
     """One lazy Python object per chunk of a raster."""
 
-    results: da.Array  # (1, chunk rows, chunk columns); each block is the function's return value
-    chunks: tuple[tuple[int, ...], ...]  # in pixels
+    recipe: Recipe
+    arrays: Sequence[da.Array]
+    token: str  # identifies the function and the values that it is given, whatever their chunks
+
+    @property
+    def chunks(self) -> Chunks:
+        return _lengths(self.recipe.edges)
+
+    @cached_property
+    def results(self) -> da.Array:
+        """(1, chunk rows, chunk columns); each block is the function's return value."""
+        arrays = [rechunked(array, self.chunks) for array in self.arrays]
+        return _overlapped(self.recipe, arrays, self.recipe.edges, self.recipe.name)
 
     def raster(self, key: Any, dtype: DTypeLike, layers: int | None = None) -> da.Array:
         """The raster made of each `result[key]`: (y, x), or (layers, y, x)."""
-        chunks = self.chunks if layers is None else ((layers,), *self.chunks)
-        results = self.results.name
-        name = f"{key}-{tokenize(results)}"
-        leading = () if layers is None else (0,)
-        layer: Any = {
-            (name, *leading, *index): Task(
-                (name, *leading, *index), getitem, TaskRef((results, 0, *index)), key
-            )
-            for index in np.ndindex(self.results.numblocks[1:])
-        }
-        graph = HighLevelGraph.from_collections(name, layer, [self.results])  # type: ignore[list-item]
-        return da.Array(graph, name, chunks, meta=np.empty((0,) * len(chunks), dtype))
+        made = Made(self.recipe, key, np.dtype(dtype), () if layers is None else (layers,))
+        array = _assembled(made, self.results, Window.of(self.results.numblocks), self.chunks)
+        # A thin last chunk had to join its neighbour, but Zarr refuses one larger than the first.
+        even = (split(sum(axis), axis[0]) if axis[-1] > axis[0] else axis for axis in self.chunks)
+        array = array.rechunk((*made.layers, *even))
+        if self.recipe.sources is not None:
+            array.dask.layers[array.name].made = made
+        return array
 
 
 def map_tiles(
-    function: Callable[..., Any], arrays: Sequence[da.Array], depth: int = 0, *, name: str
+    function: Callable[..., Any],
+    arrays: Sequence[da.Array],
+    depth: int = 0,
+    *,
+    name: str,
+    chunks: Chunks | None = None,
 ) -> Tiled:
     """Lazily call `function(core, tile, *blocks)` once per chunk.
 
-    `arrays` are (y, x) or (band, y, x) on one grid; the first sets the chunks. `core` is the
-    chunk's window in the raster and `tile` that of the blocks: the core and `depth` pixels
-    around it, cut at the raster's edge. `function` travels to each worker once, so it may hold
-    a model. The graph's name depends only on its content, which checkpoints rely on.
+    `arrays` are (y, x) or (band, y, x) on one grid; the first sets the chunks, unless they are
+    given. `core` is the chunk's window in the raster and `tile` that of the blocks: the core and
+    `depth` pixels around it, cut at the raster's edge. `function` travels to each worker once, so
+    it may hold a model. Names depend only on content, which checkpoints rely on.
     """
-    stacks = [array if array.ndim == 3 else array[None] for array in arrays]
-    first = fit_halo(stacks[0], depth)
-    chunks = first.chunks[1:]
+    if chunks is None:
+        chunks = tuple(fit_halo(lengths, depth) for lengths in arrays[0].chunks[-2:])
+    sources = [_source(array) for array in arrays]
+    inputs = [
+        s.token if isinstance(s, Read) else a.name for s, a in zip(sources, arrays, strict=True)
+    ]
+    token = tokenize(function, inputs, depth)
+    edges = tuple(tuple(accumulate(lengths, initial=0)) for lengths in chunks)
+    known = None if None in sources else tuple(filter(None, sources))
+    recipe = Recipe(function, depth, edges, f"{name}-{tokenize(token, chunks)}", known)
+    return Tiled(recipe, arrays, token)
+
+
+def _source(array: da.Array) -> Read | Made | None:
+    if (layer := reader_layer(array)) is not None:
+        return Read(layer.reader, layer.token, array.dtype, array.shape[:-2])
+    return getattr(array.dask.layers.get(array.name), "made", None)
+
+
+def _lengths(edges: Edges) -> Chunks:
+    return tuple(tuple(np.diff(axis).tolist()) for axis in edges)
+
+
+def _between(source: Read | Made, edges: Edges, reading: Reading) -> da.Array:
+    """The part of a source between the outer edges, in chunks cut at the others."""
+    chunks = (*((count,) for count in source.layers), *_lengths(edges))
+    window = Window(edges[0][0], edges[0][-1], edges[1][0], edges[1][-1])
+    if isinstance(source, Read):
+        corner = window.top, window.left
+        return from_reader(reading(source), chunks, source.dtype, token=source.token, at=corner)
+    rows, columns = source.recipe.edges
+    batch = Window(
+        bisect_right(rows, window.top) - 1,
+        bisect_left(rows, window.bottom),
+        bisect_right(columns, window.left) - 1,
+        bisect_left(columns, window.right),
+    )
+    results, row, column = source.recipe.of_batch(batch, reading)
+    inner = Window(batch.top - row, batch.bottom - row, batch.left - column, batch.right - column)
+    own = rows[batch.top : batch.bottom + 1], columns[batch.left : batch.right + 1]
+    covered = Window(own[0][0], own[0][-1], own[1][0], own[1][-1])
+    return _assembled(source, results, inner, _lengths(own))[window.within(covered)].rechunk(chunks)
+
+
+def _assembled(made: Made, results: da.Array, blocks: Window, chunks: Chunks) -> da.Array:
+    """The raster of some blocks of `results`, which have those chunks."""
+    name = f"{made.key}-{tokenize(results.name)}"
+    layer: Any = {}
+    for row, column in product(range(*blocks[:2]), range(*blocks[2:])):
+        key = (name, *(0 for _ in made.layers), row - blocks.top, column - blocks.left)
+        layer[key] = Task(key, getitem, TaskRef((results.name, 0, row, column)), made.key)
+    graph = HighLevelGraph.from_collections(name, layer, [results])  # type: ignore[list-item]
+    chunks = (*((count,) for count in made.layers), *chunks)
+    return da.Array(graph, name, chunks, meta=np.empty((0,) * len(chunks), made.dtype))
+
+
+def _overlapped(recipe: Recipe, arrays: Sequence[da.Array], edges: Edges, name: str) -> da.Array:
     # An axis with one chunk needs no halo, and Dask refuses one deeper than the array.
-    depths = {axis: depth if len(chunks[axis - 1]) > 1 else 0 for axis in (1, 2)}
-    token = tokenize(function, [array.name for array in arrays], chunks, depth)
-    call = _TileCall(function, chunks, depth, [array.ndim for array in arrays])
-    results = da.map_overlap(
+    depths = {axis: recipe.depth if len(edges[axis - 1]) > 2 else 0 for axis in (1, 2)}
+    call = _TileCall(recipe.function, edges, recipe.depth, [array.ndim for array in arrays])
+    return da.map_overlap(
         _apply,
-        first,
-        *(stack.rechunk((-1, *chunks)) for stack in stacks[1:]),
-        call=delayed(call, name=f"function-{token}", traverse=False),
+        *(array if array.ndim == 3 else array[None] for array in arrays),
+        call=delayed(call, name=f"function-{name}", traverse=False),
         depth={0: 0, **depths},
         boundary="none",
         trim=False,
@@ -70,29 +195,24 @@ def map_tiles(
         allow_rechunk=False,
         chunks=(1, 1, 1),
         meta=np.empty((0, 0, 0), object),
-        name=f"{name}-{token}",
+        name=name,
     )
-    return Tiled(results, chunks)
 
 
 class _TileCall:
     """Works out a block's windows, which Dask reports only in the overlapped array."""
 
     def __init__(
-        self,
-        function: Callable[..., Any],
-        chunks: tuple[tuple[int, ...], ...],
-        depth: int,
-        ranks: list[int],
+        self, function: Callable[..., Any], edges: Edges, depth: int, ranks: list[int]
     ) -> None:
         self.function, self.depth, self.ranks = function, depth, ranks
-        self.rows, self.columns = ([0, *accumulate(lengths)] for lengths in chunks)
+        self.rows, self.columns = edges
 
     def run(self, row: int, column: int, blocks: Sequence[np.ndarray]) -> Any:
         core = Window(*self.rows[row : row + 2], *self.columns[column : column + 2])
-        tile = core.grown(self.depth) & Window.of((self.rows[-1], self.columns[-1]))
+        whole = Window(self.rows[0], self.rows[-1], self.columns[0], self.columns[-1])
         shaped = (b if rank == 3 else b[0] for b, rank in zip(blocks, self.ranks, strict=True))
-        return self.function(core, tile, *shaped)
+        return self.function(core, core.grown(self.depth) & whole, *shaped)
 
 
 def _apply(*blocks: np.ndarray, call: _TileCall, block_id: tuple[int, int, int]) -> Any:

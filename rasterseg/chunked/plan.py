@@ -1,24 +1,32 @@
-"""Chunk sizes. Chunks are whole cells of one global pattern, so that results ignore them."""
+"""Chunks and batches. Chunks are whole cells of one global pattern, so that results ignore them."""
 
-import dask
-import dask.array as da
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise, product
+from math import isqrt
 
-from rasterseg.chunked.resources import memory_budget, thread_count
-from rasterseg.window import CELL
+from rasterseg.chunked.resources import room, setting
+from rasterseg.window import CELL, Window
 
-BATCH_SIDE = 8
+Chunks = tuple[tuple[int, ...], ...]
+
 _LARGEST_DEFAULT = 1024
-# Dask keeps about 3.5 rows of a batch's source chunks alive for their halos.
-_CHUNKS_ALIVE = 4 * BATCH_SIDE
+# In chunks. The rim of a batch is decoded again for the next, so large ones waste less.
+_USUAL_BATCH, _SMALL_BATCH = 8, 4
+# Dask keeps about this many rows of a batch's source chunks alive for their halos.
+_ROWS_ALIVE = 3
+# A thread's tile, the reader's buffers and the result, in source chunks; and the kernels' planes.
+_COPIES_PER_THREAD, _PLANE_BYTES = 3, 32
 
 
 def chunk_side(bytes_per_pixel: int) -> int:
     """The side of a chunk: the user's, or the largest that fits the memory budget."""
-    if asked := dask.config.get("rasterseg.chunk", None):
+    if asked := setting("chunk"):
         return whole_cells(asked)
-    alive = _CHUNKS_ALIVE + 4 * thread_count()
-    side = _LARGEST_DEFAULT
-    while side > CELL and side**2 * bytes_per_pixel * alive > memory_budget():
+    (available, threads), side = room(), _LARGEST_DEFAULT
+    while side > CELL:
+        if Load(side**2, bytes_per_pixel).bytes(Pace(threads, _SMALL_BATCH)) <= available:
+            break
         side //= 2
     return side
 
@@ -28,7 +36,7 @@ def whole_cells(pixels: int) -> int:
     return -(-pixels // CELL) * CELL
 
 
-def split(length: int, side: int, least: int = CELL) -> tuple[int, ...]:
+def split(length: int, side: int, least: int = 1) -> tuple[int, ...]:
     """Chunk lengths along one axis. A remainder under `least` joins the chunk before it."""
     count, rest = divmod(length, side)
     if count and rest < least:
@@ -36,18 +44,72 @@ def split(length: int, side: int, least: int = CELL) -> tuple[int, ...]:
     return (side,) * count + (rest,)
 
 
-def plan_chunks(shape: tuple[int, int], bytes_per_pixel: int) -> tuple[tuple[int, ...], ...]:
+def plan_chunks(shape: tuple[int, int], bytes_per_pixel: int) -> Chunks:
     """Row and column chunks for a raster."""
     side = chunk_side(bytes_per_pixel)
     return tuple(split(length, side) for length in shape)
 
 
-def fit_halo(array: da.Array, depth: int) -> da.Array:
-    """Rechunk a (band, y, x) array, if need be, to whole cells no thinner than the halo."""
+def fit_halo(lengths: tuple[int, ...], depth: int) -> tuple[int, ...]:
+    """These chunk lengths, or if need be others: whole cells, and no thinner than the halo."""
+    if len(lengths) == 1 or (min(lengths) >= depth and not any(n % CELL for n in lengths[:-1])):
+        return lengths
+    return split(sum(lengths), whole_cells(max(lengths[0], depth)), max(depth, 1))
 
-    def along(lengths: tuple[int, ...]) -> tuple[int, ...]:
-        if len(lengths) == 1 or (min(lengths) >= depth and not any(n % CELL for n in lengths[:-1])):
-            return lengths
-        return split(sum(lengths), whole_cells(max(lengths[0], depth)), max(depth, CELL))
 
-    return array.rechunk((-1, along(array.chunks[1]), along(array.chunks[2])))
+@dataclass(frozen=True)
+class Pace:
+    """The work in flight: one square batch of chunks, on some threads."""
+
+    threads: int
+    side: int
+    held: bool = False  # whether the results wait until the batch ends, as on a worker
+
+
+@dataclass(frozen=True)
+class Load:
+    """What one chunk of a pass weighs."""
+
+    pixels: int
+    read: int  # bytes per pixel, as are the next two
+    made: int = 0
+    returned: int = 0
+
+    def bytes(self, pace: Pace) -> int:
+        """An estimate of the memory that a batch takes."""
+        sources = min(_ROWS_ALIVE, pace.side) * pace.side * self.read
+        at_work = _COPIES_PER_THREAD * self.read + 2 * self.made + _PLANE_BYTES
+        # One batch's results are being made while the last one's wait to be fetched.
+        results = 2 * pace.side**2 * self.returned * pace.held
+        return self.pixels * (sources + pace.threads * at_work + results)
+
+
+def plan_pace(load: Load, counts: tuple[int, ...], cluster_threads: int = 0) -> Pace:
+    """As much work in flight as the budget allows. On a cluster, each thread takes a batch."""
+    available, threads = room()
+    held = cluster_threads > 0
+    while threads > 1 and load.bytes(Pace(threads, 1)) > available:
+        threads -= 1
+    least, most = isqrt(threads - 1) + 1, max(_USUAL_BATCH, isqrt(8 * threads))
+    paces = [Pace(threads, side, held) for side in range(least, most + 1)]
+    fitting = [pace for pace in paces if load.bytes(pace) <= available] or paces[:1]
+    if not held:
+        return fitting[-1]
+
+    def duration(pace: Pace) -> float:
+        rows, columns = (-(-count // pace.side) for count in counts)
+        # Half a chunk stands for what the rim and the task itself cost.
+        area = (-(-counts[0] // rows) + 0.5) * (-(-counts[1] // columns) + 0.5)
+        return -(-rows * columns // cluster_threads) * area
+
+    return min(fitting, key=duration)
+
+
+def batches(counts: tuple[int, ...], side: int) -> Iterator[Window]:
+    """Windows of chunk indexes: as few as have at most that side, and nearly equal."""
+
+    def ranges(count: int) -> Iterator[tuple[int, int]]:
+        parts = -(-count // side)
+        return pairwise(count * part // parts for part in range(parts + 1))
+
+    return (Window(*rows, *columns) for rows, columns in product(*map(ranges, counts)))

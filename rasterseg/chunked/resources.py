@@ -1,14 +1,30 @@
 """What a run may use: threads or a cluster, memory, and a place to keep unfinished work."""
 
+import os
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
+from functools import cache
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
 import dask
+import psutil
 from dask.system import CPU_COUNT
 from dask.utils import parse_bytes
+
+from rasterseg.errors import InputError
+
+# Python, the libraries and the compiled kernels, before any pixel is read.
+PROGRAM_BYTES = 300_000_000
+_LEAST_MEMORY = 10_000_000  # Below it, the unit was surely forgotten.
+_DEFAULT_PER_THREAD = 500_000_000
+# Dask's workers pause at 80 % of their limit, and SLURM and cgroups kill at 100 %.
+_SHARE_OF_LIMIT = 0.7
+_CGROUPS, _OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+_own: ContextVar[dict[str, Any]] = ContextVar("settings")
 
 
 @contextmanager
@@ -17,7 +33,8 @@ def running(
     chunk: int | None = None,
     workers: int | None = None,
     memory: str | int | None = None,
-    scheduler: str | None = None,
+    cache: str | int | None = None,
+    scheduler: str | os.PathLike | None = None,
     progress: bool | None = None,
 ) -> Iterator[None]:
     """Set how the calls inside the block run. None of these options changes a result.
@@ -27,32 +44,70 @@ def running(
     chunk
         Side of a chunk in pixels, rounded up to whole cells. By default it follows from `memory`.
     workers
-        Threads on this machine. By default, every core that the process may use.
+        Threads on this machine. By default, every core that cgroups and SLURM allow.
     memory
-        The budget, as in "2GB".
+        The budget of this process, or on a cluster of each worker, as in "2GB".
+    cache
+        The disk space that EM may take for decoded pixels, as in "20GB"; 0 for none.
     scheduler
-        Address of a dask.distributed scheduler. An active `Client` is used without it.
+        The address or scheduler file of a Dask cluster. An active `Client` is used without it.
     progress
         Whether to draw progress bars on standard error.
+
+    Examples
+    --------
+    >>> with running(memory="2GB", workers=4):  # doctest: +SKIP
+    ...     write(segment(scene, model).labels, "labels.tif")
     """
     given = {
-        "num_workers": workers,
-        "rasterseg.chunk": chunk,
-        "rasterseg.memory": None if memory is None else parse_bytes(memory),
+        "num_workers": _count(workers, "--workers"),
+        "rasterseg.chunk": _count(chunk, "--chunk"),
+        "rasterseg.memory": _size(memory, "--memory"),
+        "rasterseg.cache": 0 if cache in (0, "0") else _size(cache, "--cache"),
         "rasterseg.progress": progress,
     }
     with ExitStack() as stack:
         stack.enter_context(dask.config.set({k: v for k, v in given.items() if v is not None}))
         if scheduler is not None:
-            from distributed import Client
+            from rasterseg.chunked.cluster import connect
 
-            stack.enter_context(Client(scheduler))
+            stack.enter_context(connect(os.fspath(scheduler)))
         yield
+
+
+def _count(value: Any, option: str) -> int | None:
+    if value is not None and not (isinstance(value, Integral) and int(value) > 0):
+        raise InputError(f"{option} {value}: give a whole number of at least 1")
+    return value and int(value)
+
+
+def _size(value: str | int | None, option: str) -> int | None:
+    if value is None:
+        return None
+    with suppress(ValueError, OverflowError):
+        if str(value).strip()[:1].isdecimal() and parse_bytes(str(value)) >= _LEAST_MEMORY:
+            return parse_bytes(str(value))
+    raise InputError(f"{option} {value}: give a size of at least 10MB with its unit, such as 2GB")
+
+
+def setting(name: str) -> Any:
+    """An option of `running` or of `privately`, or None."""
+    return _own.get({}).get(name, dask.config.get(f"rasterseg.{name}", None))
+
+
+@contextmanager
+def privately(**settings: Any) -> Iterator[None]:
+    """Settings for this thread alone. Dask's are global, and a worker may map several scenes."""
+    token = _own.set(_own.get({}) | settings)
+    try:
+        yield
+    finally:
+        _own.reset(token)
 
 
 def active_client() -> Any:
     """The current `distributed.Client`, or None. Never imports distributed, which is slow."""
-    if "distributed" not in sys.modules:
+    if "distributed" not in sys.modules or setting("on_worker"):
         return None
     try:
         return sys.modules["distributed"].default_client()
@@ -62,14 +117,63 @@ def active_client() -> Any:
 
 def thread_count() -> int:
     """Threads for work on this machine."""
-    return dask.config.get("num_workers", None) or CPU_COUNT
+    if setting("on_worker"):
+        return 1
+    return dask.config.get("num_workers", None) or min(CPU_COUNT, _slurm_cores() or CPU_COUNT)
 
 
 def memory_budget() -> int:
-    """Bytes that the work in flight on this machine may take."""
-    return dask.config.get("rasterseg.memory", None) or 500_000_000 * max(thread_count(), 2)
+    """Bytes that this process may take."""
+    default = _DEFAULT_PER_THREAD * max(thread_count(), 2)
+    return setting("memory") or min(default, int(_SHARE_OF_LIMIT * memory_limit()))
 
 
-def checkpoint_folder() -> Path | None:
-    """Where finished passes are kept for a run that is started again, if anywhere."""
-    return dask.config.get("rasterseg.checkpoints", None)
+def room() -> tuple[int, int]:
+    """The bytes that one batch of chunks may take, and the threads that would work on it."""
+    if (client := active_client()) is None:
+        return _beside_program(memory_budget()), thread_count()
+    workers = client.scheduler_info()["workers"].values()
+    rooms = [worker_room(worker["memory_limit"], worker["nthreads"]) for worker in workers]
+    return min(rooms, default=worker_room(None, 1)), 1
+
+
+def worker_room(limit: int | None, threads: int) -> int:
+    """The bytes for each thread of a worker."""
+    budget = setting("memory") or _DEFAULT_PER_THREAD * (threads + 1)
+    return _beside_program(min(budget, int(_SHARE_OF_LIMIT * (limit or 2 * budget)))) // threads
+
+
+def _beside_program(budget: int) -> int:
+    return max(budget - PROGRAM_BYTES, budget // 4)
+
+
+def memory_limit() -> int:
+    """The least of the machine's memory, this process's cgroups' and its SLURM job's."""
+    megabytes = _slurm("MEM_PER_NODE") or _slurm("MEM_PER_CPU") * (_slurm_cores() or 1)
+    granted = [megabytes << 20] if megabytes else []
+    return min(
+        psutil.virtual_memory().total, *_cgroup_limits(_CGROUPS, _OWN_CGROUPS), *granted, 2**62
+    )
+
+
+def _slurm_cores() -> int:
+    return _slurm("CPUS_PER_TASK") or _slurm("CPUS_ON_NODE")
+
+
+def _slurm(name: str) -> int:
+    text = os.environ.get(f"SLURM_{name}", "")
+    return int(text) if text.isdecimal() else 0
+
+
+@cache
+def _cgroup_limits(root: Path, own: Path) -> list[int]:
+    """Every ancestor counts: SLURM and systemd set their limits above the process's own group."""
+    limits = []
+    for line in own.read_text().splitlines() if own.exists() else ():
+        _, controllers, group = line.split(":", 2)
+        names = ["memory.limit_in_bytes"] if controllers else ["memory.max", "memory.high"]
+        path = Path(group.lstrip("/"))
+        for file in (root / controllers / up / n for up in (path, *path.parents) for n in names):
+            with suppress(OSError, ValueError):  # absent, or "max"
+                limits.append(int(file.read_text()))
+    return limits

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import accumulate, pairwise, product
 from typing import Any
 
-import dask
 import dask.array as da
 import dask.threaded
 import numpy as np
@@ -14,12 +14,12 @@ from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from dask.task_spec import Task, TaskRef
 from numpy.typing import DTypeLike
 
+from rasterseg.chunked.plan import Chunks as Chunks
 from rasterseg.chunked.plan import chunk_side, plan_chunks, split, whole_cells
-from rasterseg.chunked.resources import active_client, thread_count
+from rasterseg.chunked.resources import active_client, setting, thread_count
 from rasterseg.grid import sample_windows as sample_windows
 from rasterseg.window import CELL, Window
 
-Chunks = tuple[tuple[int, ...], ...]
 # Returns (y, x) or (band, y, x). It may have a method `narrowed(window)`, giving a reader that
 # is good for that window alone and cheaper to send to a worker.
 Reader = Callable[[Window], np.ndarray]
@@ -30,18 +30,26 @@ class _ReaderLayer(MaterializedLayer):
     token: str
 
 
-def from_reader(reader: Reader, chunks: Chunks, dtype: DTypeLike, *, token: str) -> da.Array:
-    """A lazy array with one task per chunk. `token` must identify the values that are read."""
-    name = f"read-{tokenize(token, chunks)}"
+def from_reader(
+    reader: Reader, chunks: Chunks, dtype: DTypeLike, *, token: str, at: tuple[int, int] = (0, 0)
+) -> da.Array:
+    """A lazy array with one task per chunk. `token` must identify the values that are read.
+
+    With `at` it is only the part that starts at that pixel.
+    """
+    name = f"read-{tokenize(token, chunks, at)}"
     leading = (0,) * (len(chunks) - 2)
-    rows, columns = (enumerate(pairwise(accumulate(axis, initial=0))) for axis in chunks[-2:])
+    rows, columns = (
+        enumerate(pairwise(accumulate(axis, initial=start)))
+        for axis, start in zip(chunks[-2:], at, strict=True)
+    )
     tasks = {}
     for (row, along_y), (column, along_x) in product(rows, columns):
         key, window = (name, *leading, row, column), Window(*along_y, *along_x)
-        tasks[key] = Task(key, _narrowed(reader, window), window)
+        tasks[key] = Task(key, narrowed(reader, window), window)
     layer = _ReaderLayer(tasks)
     layer.reader, layer.token = reader, token
-    graph = HighLevelGraph({name: layer}, {name: set()})
+    graph = HighLevelGraph({name: MaterializedLayer(tasks) if any(at) else layer}, {name: set()})
     return da.Array(graph, name, chunks, meta=np.empty((0,) * len(chunks), dtype))
 
 
@@ -52,22 +60,42 @@ def read_windows(array: da.Array, windows: Sequence[Window]) -> list[np.ndarray]
     functions of this module. Any other array computes the chunks that they touch.
     """
     windows = [window & Window.of(array.shape) for window in windows]
-    layer = _reader_layer(array)
+    layer = reader_layer(array)
     graph: dict[Any, Any] = {}
     keys = [(f"window-{tokenize(array.name)}", *window) for window in windows]
     for key, window in zip(keys, windows, strict=True):
         if layer is not None:
-            graph[key] = Task(key, _narrowed(layer.reader, window), window)
+            graph[key] = Task(key, narrowed(layer.reader, window), window)
         else:
             part = array[window.slices].rechunk(-1)
             last = (part.name, *(0,) * part.ndim)
             graph |= part.dask.cull({last})
             # A copy, because a view would keep its whole chunk alive.
             graph[key] = Task(key, np.array, TaskRef(last))
-    # Not `dask.compute`, which spends 0.4 s on importing distributed.
-    if client := active_client():
+    # For a few windows of a file, a cluster's round trips would take longer than the reading.
+    if layer is None and (client := active_client()):
         return list(client.get(graph, keys))
+    # Not `dask.compute`, which spends 0.4 s on importing distributed.
     return list(dask.threaded.get(graph, keys, num_workers=thread_count()))
+
+
+def check_workers(*arrays: da.Array) -> int:
+    """Refuse a cluster with a worker that cannot read these arrays' files, or has another version.
+
+    Returns the cluster's threads, or 0 if there is no cluster.
+    """
+    if (client := active_client()) is None:
+        return 0
+    from rasterseg.chunked.cluster import fit_workers
+
+    pixel = Window(0, 1, 0, 1)
+    checks = {
+        layer.token: partial(narrowed(layer.reader, pixel), pixel)
+        for array in arrays
+        for layer in array.dask.layers.values()
+        if isinstance(layer, _ReaderLayer)
+    }
+    return sum(fit_workers(client, checks).values())
 
 
 def rechunked(array: da.Array, chunks: Chunks) -> da.Array:
@@ -75,7 +103,7 @@ def rechunked(array: da.Array, chunks: Chunks) -> da.Array:
     chunks = (*((length,) for length in array.shape[:-2]), *chunks)
     if array.chunks == chunks:
         return array
-    if (layer := _reader_layer(array)) is not None:
+    if (layer := reader_layer(array)) is not None:
         return from_reader(layer.reader, chunks, array.dtype, token=layer.token)
     return array.rechunk(chunks)
 
@@ -90,7 +118,7 @@ def map_pixels(
 ) -> da.Array:
     """Apply a function that treats each pixel alone, and returns (y, x) or (layers, y, x)."""
     chunks = (*(() if layers is None else ((layers,),)), *array.chunks[-2:])
-    if (layer := _reader_layer(array)) is not None:
+    if (layer := reader_layer(array)) is not None:
         token = tokenize(layer.token, function)
         return from_reader(_Mapped(function, layer.reader), chunks, dtype, token=token)
     return rechunked(array, array.chunks[-2:]).map_blocks(
@@ -112,13 +140,13 @@ def select_bands(array: da.Array, positions: Sequence[int]) -> da.Array:
 
 def reads_windows(array: da.Array) -> bool:
     """Whether windows of the array can be read without their chunks."""
-    return _reader_layer(array) is not None
+    return reader_layer(array) is not None
 
 
 def plan_reading(shape: tuple[int, int], bytes_per_pixel: int, *, striped: bool) -> Chunks:
     """Chunks for a file. Each column of chunks decodes a strip anew, so strips get wide ones."""
     side = chunk_side(bytes_per_pixel)
-    if not striped or shape[1] < 2 * side or dask.config.get("rasterseg.chunk", None):
+    if not striped or shape[1] < 2 * side or setting("chunk"):
         return plan_chunks(shape, bytes_per_pixel)
     # Below two cells, a chunk's halo would cost more than decoding does.
     height = min(side, max(2 * CELL, side**2 // shape[1] // CELL * CELL))
@@ -126,12 +154,14 @@ def plan_reading(shape: tuple[int, int], bytes_per_pixel: int, *, striped: bool)
     return split(shape[0], height), split(shape[1], whole_cells(-(-shape[1] // columns)))
 
 
-def _reader_layer(array: da.Array) -> _ReaderLayer | None:
+def reader_layer(array: da.Array) -> _ReaderLayer | None:
+    """What holds the array's `reader` and `token`, if it has them."""
     layer = array.dask.layers.get(array.name)
     return layer if isinstance(layer, _ReaderLayer) else None
 
 
-def _narrowed(reader: Reader, window: Window) -> Reader:
+def narrowed(reader: Reader, window: Window) -> Reader:
+    """A reader for this window alone."""
     return reader.narrowed(window) if hasattr(reader, "narrowed") else reader
 
 
@@ -144,7 +174,7 @@ class _Mapped:
         return self.function(self.reader(window))
 
     def narrowed(self, window: Window) -> "_Mapped":
-        return _Mapped(self.function, _narrowed(self.reader, window))
+        return _Mapped(self.function, narrowed(self.reader, window))
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from rasterseg.api.adapt import as_scene, scene_array
 from rasterseg.api.arrays import grid_of
 from rasterseg.chunked.halo import map_tiles
 from rasterseg.chunked.plan import plan_chunks
-from rasterseg.chunked.windows import Reader, _narrowed, _reader_layer, from_reader, rechunked
+from rasterseg.chunked.windows import Reader, from_reader, narrowed, reader_layer, rechunked
 from rasterseg.errors import InputError
 from rasterseg.glaciers.features_scale import Plane, Scale
 from rasterseg.glaciers.features_terrain import MEASURES, Terrain, towards_sun
@@ -41,7 +41,7 @@ class Features(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     """Which features to add. Scales are the radii of neighbourhoods, in metres."""
 
     groups: tuple[Group, ...] = get_args(Group)
-    terrain_scales: tuple[int, ...] = (100, 300, 900)
+    terrain_scales: tuple[int, ...] = (100, 300, 600)
     texture_scales: tuple[int, ...] = (60, 300)
     # By default the bands that have common names, such as green, or else all image bands.
     texture_bands: tuple[str, ...] | None = None
@@ -159,7 +159,7 @@ class _FeatureReader:
         return self.recipe(window, tile, self.scene(tile))["features"]
 
     def narrowed(self, window: Window) -> "_FeatureReader":
-        return replace(self, scene=_narrowed(self.scene, self._tile(window)))
+        return replace(self, scene=narrowed(self.scene, self._tile(window)))
 
     def _tile(self, window: Window) -> Window:
         return window.grown(self.recipe.reach) & self.whole
@@ -167,7 +167,7 @@ class _FeatureReader:
 
 def _lazily(recipe: _Recipe, data: da.Array, token: str) -> da.Array:
     chunks = plan_chunks(data.shape[1:], 4 * recipe.count)
-    if (layer := _reader_layer(data)) is None:
+    if (layer := reader_layer(data)) is None:
         tiles = map_tiles(recipe, [rechunked(data, chunks)], recipe.reach, name="features")
         return tiles.raster("features", np.float32, recipe.count)
     reader = _FeatureReader(recipe, layer.reader, Window.of(data.shape))

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from rasterseg.errors import InputError
+from rasterseg.errors import InputError, Unfinished
 
 PathLike = str | os.PathLike[str]
 RASTER_SUFFIXES = (".tif", ".tiff", ".zarr")
@@ -25,10 +25,6 @@ _NOTE = "unfinished.txt"
 _SET_ASIDE = "replaced-store"
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _claimed: ContextVar[frozenset[Path]] = ContextVar("claimed", default=frozenset())
-
-
-class Unfinished(InputError):
-    """The run stopped for a reason that may pass, so its work is kept."""
 
 
 def is_zarr(path: PathLike) -> bool:
@@ -124,7 +120,8 @@ def claim(*paths: PathLike) -> Iterator[None]:
     """Make and lock the work folders of some outputs for the length of the block.
 
     They are removed on success and on bad input, and kept when the run is interrupted, fails
-    or fills the disk. Claims nest: the outermost one on a path does the removing.
+    or fills the disk. A mistake in the next command does not cost the work that was kept.
+    Claims nest: the outermost one on a path does the removing.
     """
     with ExitStack() as stack:
         for path in paths:
@@ -146,12 +143,12 @@ def _holding(path: Path) -> Iterator[None]:
         except Timeout:
             raise Unfinished(f"{path}: another run is writing it; wait for it to end") from None
     token = _claimed.set(_claimed.get() | {folder})
-    keep = False
+    keep, inherited = False, bool(_work_in(folder))
     try:
         _restore(path)
         yield
     except BaseException as error:
-        keep = isinstance(error, Unfinished) or not isinstance(error, InputError)
+        keep = inherited or isinstance(error, Unfinished) or not isinstance(error, InputError)
         raise
     finally:
         _claimed.reset(token)
@@ -163,11 +160,14 @@ def _holding(path: Path) -> Iterator[None]:
             _remove_if_free(folder)
 
 
+def _work_in(folder: Path) -> list[Path]:
+    return [entry for entry in folder.iterdir() if entry.name not in ("lock", _NOTE)]
+
+
 def _empty(folder: Path) -> None:
     """The note goes last, so that a folder left half emptied is still known to be ours."""
-    for entry in folder.iterdir():
-        if entry.name not in ("lock", _NOTE):
-            discard(entry)
+    for entry in _work_in(folder):
+        discard(entry)
 
 
 def _remove_if_free(folder: Path) -> None:

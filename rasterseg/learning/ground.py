@@ -2,17 +2,18 @@
 
 import logging
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from typing import TypeVar
 
 import dask.array as da
 import numpy as np
+from dask.threaded import ContextAwareThreadPoolExecutor
 
+from rasterseg import __version__
 from rasterseg.chunked.execute import stream
 from rasterseg.chunked.halo import map_tiles
-from rasterseg.chunked.resources import checkpoint_folder, thread_count
+from rasterseg.chunked.resources import setting, thread_count
 from rasterseg.io.atomic import atomic_file
 from rasterseg.labelling import Labels
 from rasterseg.model.record import Model
@@ -62,7 +63,7 @@ def make_tile(
 
 def in_threads(function: Callable[[_In], _Out], items: Iterable[_In]) -> list[_Out]:
     """Map on this machine, over work that is already in memory."""
-    with ThreadPoolExecutor(thread_count()) as pool:
+    with ContextAwareThreadPoolExecutor(thread_count()) as pool:
         return list(pool.map(function, items))
 
 
@@ -78,14 +79,14 @@ def gather_statistics(
     task = partial(_expect, model, lattice, wanted, ground.nodata, permits)
     tiled = map_tiles(task, arrays, model.inference.reach, name="expect")
     total = Statistics.empty(model, lattice, ground.window, wanted)
-    folder = checkpoint_folder()
-    # The graph's name covers the inputs and the model, so a rerun finds its own rounds only.
-    saved = folder and folder / f"{tiled.results.name}.npz"
+    folder = setting("checkpoints")
+    # The token covers the inputs and the model, so a rerun finds its own rounds only.
+    saved = folder and folder / f"{tiled.token}-{__version__}.npz"
     if saved and saved.exists():
         log.info("%s: continuing from its checkpoint", title)
         with np.load(saved) as arrays_on_disk:
             return Statistics(nodes=total.nodes, **arrays_on_disk)
-    stream(tiled, lambda _, part: total.add(part), title=title)
+    stream(tiled, lambda _, part: total.add(part), title=title, repeats=True)
     if saved:
         saved.parent.mkdir(parents=True, exist_ok=True)
         with atomic_file(saved) as temporary, open(temporary, "wb") as file:

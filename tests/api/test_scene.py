@@ -72,7 +72,7 @@ def test_the_same_ground_gives_the_same_values_however_it_is_saved(tmp_path, sav
     assert_array_equal(floats(scene), filled(np.nan, "float32"))
     assert grid_of(scene).transform == TRANSFORM
     assert grid_of(scene).crs.to_epsg() == 32633
-    assert scene.chunks == ((3,), (150,), (128, 172))
+    assert scene.chunks == ((3,), (128, 22), (128, 128, 44))
 
 
 def test_integers_stay_narrow_with_their_nodata(tmp_path):

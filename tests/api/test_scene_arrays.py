@@ -30,7 +30,7 @@ def test_rioxarray_gives_what_open_scene_gives(path, options):
             scene = as_scene(array)
         assert_array_equal(scene, TRUTH)
         assert as_scene(scene).data.name == scene.data.name
-    assert scene.chunks == ((2,), (140,), (128, 172))
+    assert scene.chunks == ((2,), (128, 12), (128, 128, 44))
     assert list(scene["band"]) == ["red", "nir"]
     assert grid_of(scene) == grid_of(open_scene(path))
 

@@ -1,0 +1,192 @@
+"""A dask.distributed cluster: reaching it, checking its workers, and feeding them evenly."""
+
+import logging
+import os
+import pickle
+import time
+import uuid
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Generator, Mapping
+from concurrent.futures import CancelledError
+from dataclasses import dataclass, field
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import cloudpickle
+import dask
+import msgspec
+from distributed import Client, Future, KilledWorker, as_completed
+
+from rasterseg import __version__
+from rasterseg.errors import InputError, Unfinished
+
+log = logging.getLogger(__name__)
+
+_CONNECT_SECONDS = 10
+_CENSUS_SECONDS = 2  # between looks for workers that have come or gone
+_TASKS_PER_THREAD = 2  # One runs and one waits, so that no thread waits for the client.
+_AGAIN = "run the same command again to continue"
+# Raises InputError on a worker that is unfit for the work.
+Check = Callable[[], object]
+
+
+class _SchedulerFile(msgspec.Struct):
+    address: str
+
+
+@dataclass
+class _Known:
+    checks: dict[str, Check] = field(default_factory=dict)
+    passed: set[tuple[str, str]] = field(default_factory=set)  # (worker, name of the check)
+
+
+_known: WeakKeyDictionary[Client, _Known] = WeakKeyDictionary()
+
+
+def connect(scheduler: str) -> Client:
+    """A client of the scheduler at an address, or in a scheduler file."""
+    address, remedy = scheduler.strip(), "give a running scheduler's address, or its scheduler file"
+    if os.path.exists(scheduler) or ":" not in address:
+        try:
+            address = msgspec.json.decode(Path(scheduler).read_bytes(), type=_SchedulerFile).address
+        except (OSError, msgspec.DecodeError):
+            address = ""
+    if ":" not in address:  # Without an address, Dask would start a cluster of its own.
+        raise InputError(f"--scheduler {scheduler}: is no address or scheduler file; {remedy}")
+    try:
+        return Client(address, timeout=_CONNECT_SECONDS)
+    except OSError:
+        raise InputError(f"--scheduler {scheduler}: nothing answers; {remedy}") from None
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise InputError(f"--scheduler {scheduler}: {error}; {remedy}") from None
+
+
+def fit_workers(client: Client, checks: Mapping[str, Check] | None = None) -> dict[str, int]:
+    """Each worker's threads, once there is a worker and all have passed the checks.
+
+    The checks are remembered, for workers that join later. None runs twice on a worker.
+    """
+    if client not in _known:
+        _check_version("the scheduler", _scheduler_version(client))
+    known = _known.setdefault(client, _Known())
+    known.checks = dict(checks or known.checks)
+    if not (workers := client.nthreads()):
+        log.info("Waiting for a worker to join the cluster")
+        client.wait_for_workers(1)
+        workers = client.nthreads()
+
+    def ask(name: str, *call: Any) -> dict[str, Any]:
+        fresh = [worker for worker in workers if (worker, name) not in known.passed]
+        answers = client.run(*call, workers=fresh, on_error="return") if fresh else {}
+        # A worker that is lost in this moment does no harm.
+        return {worker: a for worker, a in answers.items() if not isinstance(a, OSError)}
+
+    # Only the standard library is certain to be there.
+    for worker, version in ask("version", resolve_name, "rasterseg:__version__").items():
+        _check_version(f"the worker {worker}", version)
+        known.passed.add((worker, "version"))
+    for name, check in known.checks.items():
+        for worker, complaint in ask(name, _complaint, check).items():
+            if complaint is not None:
+                raise InputError(f"the worker {worker} cannot read an input: {complaint}")
+            known.passed.add((worker, name))
+    return workers
+
+
+def _scheduler_version(client: Client) -> object:
+    try:
+        return client.run_on_scheduler(resolve_name, "rasterseg:__version__")
+    except ImportError as error:
+        return error
+
+
+def _check_version(who: str, found: object) -> None:
+    if found != __version__:
+        has = f"rasterseg {found}" if isinstance(found, str) else "no rasterseg"
+        raise InputError(f"{who} has {has}, but this is {__version__}; install the same on all")
+
+
+def _complaint(check: Check) -> str | None:
+    """Returned and not raised, since a worker would log the arguments, with any URL's secrets."""
+    try:
+        check()
+    except InputError as error:
+        return f"{str(error).rpartition('; ')[0]}; every worker needs it under the same name"
+    return None
+
+
+def spread(
+    client: Client,
+    function: Callable[[Any, Any, Any], Any],
+    shared: Any,
+    items: Mapping[Any, Any],
+    *,
+    name: str,
+    homes: dict[Any, str],
+) -> Generator[tuple[Any, Future], None, None]:
+    """Run `function(shared, key, value)` for each item, and yield (key, future) as they end.
+
+    `shared` reaches each worker once. Few tasks are out at a time, so that neither the scheduler
+    nor unfetched results grow with the job. An item goes by preference to its worker in `homes`,
+    where it is noted. The scheduler may still move it, and does if that worker is lost.
+    """
+    queues: dict[str | None, deque] = defaultdict(deque)
+    for key in items:
+        queues[homes.get(key)].append(key)
+    with dask.config.set({"distributed.admin.large-graph-warning-threshold": "2GB"}):
+        # A task and not scattered data, which would be lost for good with its worker.
+        common = client.submit(pickle.loads, cloudpickle.dumps(shared), key=_key("recipe"))
+    out: dict[Future, tuple[Any, str]] = {}
+    ended, left, counted = as_completed(), len(items), -float("inf")
+    load: Counter[str] = Counter()
+    try:
+        while left or out:
+            if left and time.monotonic() > counted + _CENSUS_SECONDS:
+                workers, counted = fit_workers(client), time.monotonic()
+            while left:
+                worker = min(workers, key=lambda address: load[address] / workers[address])
+                if load[worker] >= _TASKS_PER_THREAD * workers[worker]:
+                    break
+                key = (queues[worker] or queues[None] or max(queues.values(), key=len)).popleft()
+                future = client.submit(
+                    _call,
+                    common,
+                    cloudpickle.dumps((function, key, items[key])),
+                    key=_key(name),
+                    workers=[worker],
+                    allow_other_workers=True,
+                )
+                out[future], homes[key], left = (key, worker), worker, left - 1
+                load[worker] += 1
+                ended.add(future)
+            future = next(ended)
+            key, worker = out.pop(future)
+            load[worker] -= 1
+            yield key, future
+            future.release()
+    finally:
+        for future in (common, *out):
+            future.release()
+
+
+def _key(name: str) -> str:
+    return f"{name}-{uuid.uuid4().hex}"
+
+
+def _call(shared: Any, pickled: bytes) -> Any:
+    function, *arguments = pickle.loads(pickled)
+    return function(shared, *arguments)
+
+
+def outcome(future: Future) -> Any:
+    """A task's result. The cluster's own failures become one line, and finished work is kept."""
+    try:
+        return future.result()
+    except KilledWorker:
+        raise Unfinished(
+            f"several workers died on one task, perhaps out of memory; lower --memory and {_AGAIN}"
+        ) from None
+    except CancelledError:
+        raise Unfinished(f"the cluster was lost; start it and {_AGAIN}") from None
