@@ -2,7 +2,10 @@
 
 import numpy as np
 
-from rasterseg.kernels.compile import kernel
+from rasterseg.kernels.compile import helper, kernel
+
+# Keeps a centre that lies on a source pixel's edge on one side of it, whatever the rounding.
+_NUDGE = 1e-7
 
 
 @kernel
@@ -22,46 +25,140 @@ def resample(
     other missing neighbours are left out of the mean.
     """
     bands, height, width = source.shape
-    # Keeps a centre that lies on a source pixel's edge on one side of it, whatever the rounding.
-    nudge = 1e-7
-    line = np.empty((2, nodes.shape[2]))
+    count = out.shape[2]
+    # At radius 1 a plain interpolation serves all but the pixels beside a gap, and is far quicker.
+    bilinear = radius[0] == 1 and radius[1] == 1 and min(height, width) > 1
+    # On parallel grids, all rows of `out` between two of `source` share their work along x.
+    parallel = _is_parallel(nodes)
+    places, shares = np.empty((2, count)), np.empty((2, count))
+    before = np.empty((2, count), np.uint32)
+    pairs, paired = np.empty((bands, 2, count)), -1
     for y in range(out.shape[1]):
         i, down = divmod(y + corner[0], step)
-        for axis in range(2):
-            for j in range(nodes.shape[2]):
-                above = nodes[axis, i, j]
-                line[axis, j] = above + (nodes[axis, i + 1, j] - above) * (down / step)
-        j, across = divmod(corner[1], step)
-        for x in range(out.shape[2]):
-            share = across / step
-            row = line[0, j] + (line[0, j + 1] - line[0, j]) * share
-            column = line[1, j] + (line[1, j + 1] - line[1, j]) * share
-            across += 1
-            if across == step:
-                j, across = j + 1, 0
-            under_y = np.floor(row + nudge) - source_corner[0]
-            under_x = np.floor(column + nudge) - source_corner[1]
-            if not (0 <= under_y < height and 0 <= under_x < width):
-                for band in range(bands):
-                    out[band, y, x] = np.nan
-                continue
-            row, column = row - 0.5, column - 0.5
-            top = max(int(np.floor(row - radius[0])) + 1 - source_corner[0], 0)
-            bottom = min(int(np.ceil(row + radius[0])) - source_corner[0], height)
-            left = max(int(np.floor(column - radius[1])) + 1 - source_corner[1], 0)
-            right = min(int(np.ceil(column + radius[1])) - source_corner[1], width)
-            for band in range(bands):
-                value = source[band, int(under_y), int(under_x)]
-                if radius[0] == 0 or np.isnan(value):
-                    out[band, y, x] = value
-                    continue
-                total = weights = 0.0
-                for v in range(top, bottom):
-                    weight_y = radius[0] - abs(v + source_corner[0] - row)
-                    for u in range(left, right):
-                        value = source[band, v, u]
-                        if not np.isnan(value):
-                            weight = weight_y * (radius[1] - abs(u + source_corner[1] - column))
-                            total += weight * value
-                            weights += weight
-                out[band, y, x] = total / weights
+        for axis in range(1 if parallel and y else 2):
+            length = 1 if parallel and axis == 0 else count
+            _locate(nodes[axis], i, down, corner[1], step, places[axis, :length])
+            _split(
+                places[axis, :length],
+                source_corner[axis],
+                source.shape[1 + axis],
+                before[axis],
+                shares[axis],
+            )
+        for band in range(bands):
+            plane, row, upper, lower = source[band], out[band, y], pairs[band, 0], pairs[band, 1]
+            if not bilinear:
+                row[:] = np.nan
+            elif parallel:
+                if before[0, 0] != paired:
+                    _along(plane[before[0, 0]], before[1], shares[1], upper)
+                    _along(plane[before[0, 0] + 1], before[1], shares[1], lower)
+                share = shares[0, 0]
+                for x in range(count):
+                    row[x] = _mix(upper[x], lower[x], share)
+            else:
+                _anywhere(plane, before, shares, row)
+            if _has_gaps(row):
+                _filter_gaps(plane, source_corner, places, parallel, radius, row)
+        paired = before[0, 0]
+
+
+@helper
+def _is_parallel(nodes: np.ndarray) -> bool:
+    for i in range(nodes.shape[1]):
+        for j in range(nodes.shape[2]):
+            if nodes[0, i, j] != nodes[0, i, 0] or nodes[1, i, j] != nodes[1, 0, j]:
+                return False
+    return True
+
+
+@helper
+def _mix(first: float, second: float, share: float) -> float:
+    return np.float64(first) + (np.float64(second) - first) * share
+
+
+@helper
+def _locate(nodes: np.ndarray, i: int, down: int, left: int, step: int, out: np.ndarray) -> None:
+    """One source coordinate for a row of pixels, from the nodes round them."""
+    for j in range(left // step, (left + len(out) - 1) // step + 1):
+        first = _mix(nodes[i, j], nodes[i + 1, j], down / step)
+        second = _mix(nodes[i, j + 1], nodes[i + 1, j + 1], down / step)
+        start = j * step - left
+        part, skipped = out[max(start, 0) : start + step], max(-start, 0)
+        for x in range(len(part)):
+            part[x] = _mix(first, second, (x + skipped) / step)
+
+
+@helper
+def _split(
+    places: np.ndarray, origin: int, length: int, before: np.ndarray, shares: np.ndarray
+) -> None:
+    """The source pixel before each place, and the share of the next: NaN if either is absent."""
+    for x in range(len(places)):
+        whole = np.floor(places[x] - 0.5)
+        inside = (whole >= origin) & (whole < origin + length - 1)
+        before[x] = whole - origin if inside else 0.0
+        shares[x] = places[x] - 0.5 - whole if inside else np.nan
+
+
+@helper
+def _along(values: np.ndarray, before: np.ndarray, shares: np.ndarray, out: np.ndarray) -> None:
+    following = values[1:]
+    for x in range(len(out)):
+        out[x] = _mix(values[before[x]], following[before[x]], shares[x])
+
+
+@helper
+def _anywhere(plane: np.ndarray, before: np.ndarray, shares: np.ndarray, out: np.ndarray) -> None:
+    one = np.uint32(1)
+    for x in range(len(out)):
+        v, u = before[0, x], before[1, x]
+        upper = _mix(plane[v, u], plane[v, u + one], shares[1, x])
+        lower = _mix(plane[v + one, u], plane[v + one, u + one], shares[1, x])
+        out[x] = _mix(upper, lower, shares[0, x])
+
+
+@helper
+def _has_gaps(values: np.ndarray) -> bool:
+    gaps = 0
+    for x in range(len(values)):
+        gaps += np.isnan(values[x])
+    return gaps > 0
+
+
+@helper
+def _filter_gaps(
+    plane: np.ndarray,
+    origin: tuple[int, int],
+    places: np.ndarray,
+    parallel: bool,
+    radius: tuple[float, float],
+    out: np.ndarray,
+) -> None:
+    """Apply the whole filter where `out` is NaN."""
+    height, width = plane.shape
+    for x in range(len(out)):
+        row, column = places[0, 0 if parallel else x], places[1, x]
+        under_y = np.floor(row + _NUDGE) - origin[0]
+        under_x = np.floor(column + _NUDGE) - origin[1]
+        if not (np.isnan(out[x]) and 0 <= under_y < height and 0 <= under_x < width):
+            continue
+        value = plane[int(under_y), int(under_x)]
+        if radius[0] == 0 or np.isnan(value):
+            out[x] = value
+            continue
+        row, column = row - 0.5, column - 0.5
+        top = max(int(np.floor(row - radius[0])) + 1 - origin[0], 0)
+        bottom = min(int(np.ceil(row + radius[0])) - origin[0], height)
+        left = max(int(np.floor(column - radius[1])) + 1 - origin[1], 0)
+        right = min(int(np.ceil(column + radius[1])) - origin[1], width)
+        total = weights = 0.0
+        for v in range(top, bottom):
+            weight_y = radius[0] - abs(v + origin[0] - row)
+            for u in range(left, right):
+                value = plane[v, u]
+                if not np.isnan(value):
+                    weight = weight_y * (radius[1] - abs(u + origin[1] - column))
+                    total += weight * value
+                    weights += weight
+        out[x] = total / weights
