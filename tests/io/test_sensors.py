@@ -23,6 +23,7 @@ from products import (
 
 from rasterseg.api.scene import open_scene, read_windows
 from rasterseg.errors import InputError
+from rasterseg.io.sensors.clouds import _bright_in_swir
 from rasterseg.io.sensors.sun import sun_distance, sun_position
 from rasterseg.window import Window
 
@@ -161,6 +162,12 @@ def test_sensor_names_renamed_files(tmp_path):
         open_scene(folder, sensor="spot")
 
 
+def test_a_neighbour_lends_no_gains(tmp_path):
+    aster(tmp_path, moment=LATE)
+    mine = set(aster(tmp_path, gains=None).glob("*10302004*"))
+    assert at(open_scene(sorted(mine)), "nir", "snow") == 255
+
+
 def flags(snow, cloud, other):
     return np.tile(np.repeat([other, snow, other, cloud, 1], 24), (24, 1))
 
@@ -297,3 +304,10 @@ def test_real_products(real_data, caplog):
     everest = open_scene(sorted((real_data / "everest").glob("LE7*.tif")))
     assert everest.dtype == np.uint8
     assert "sensor" not in everest.attrs
+
+
+def test_real_pale_debris_is_not_cloud(real_data):
+    for tile in (151, 157):
+        reflectance = open_scene(real_data / "debris" / f"image{tile}.tif", bands=[2, 4, 5]) / 1e4
+        debris = open_scene(real_data / "debris" / f"label{tile}.tif").values[0] == 1
+        assert _bright_in_swir(*reflectance.values)[debris].mean() < 0.005

@@ -8,22 +8,9 @@ from math import pi, radians, sin
 
 from rasterseg.errors import InputError
 from rasterseg.io.bands import Band, bands_of
-from rasterseg.io.sensors.folders import text_of
-from rasterseg.io.sensors.product import (
-    KELVIN,
-    RADIANCE,
-    REFLECTANCE,
-    BrightnessTemperature,
-    Files,
-    Product,
-    Sensor,
-    calibrated,
-    coded_bands,
-    each_once,
-    file_name,
-    matching,
-    number_after,
-)
+from rasterseg.io.sensors.calibration import BrightnessTemperature, Unit, calibrated, number_after
+from rasterseg.io.sensors.folders import file_name, matching, text_of
+from rasterseg.io.sensors.product import Files, Product, Sensor, coded_bands, each_once
 from rasterseg.io.sensors.sun import Sun, sun_distance, sun_over
 from rasterseg.io.sources import opened, redacted
 
@@ -56,6 +43,9 @@ _SWIR_FAILED = "2008-04-01"
 _BAND = re.compile(r"(?<![a-z0-9])(?:B|Band_?|ImageData)0?(3N|1[0-4]|[1-9])(?![a-z0-9])", re.I)
 _TELESCOPE = re.compile(r"(?<![a-z0-9])(VNIR|SWIR|TIR)(?![a-z0-9])", re.I)
 _IDENTIFIER = re.compile(r"AST_L1T_00(\d)(\d{14})", re.I)
+_CONTAINER = re.compile(rf"\.hdf$|{_TELESCOPE.pattern}(?!_B\d)")
+# Pictures, quality, and the band that looks backwards.
+_AUXILIARY = re.compile(r"_(V|T|QA|BR|B0?3B)(?![a-z0-9])")
 
 
 def _read(files: Files) -> Product:
@@ -87,7 +77,7 @@ def _read(files: Files) -> Product:
     bands = [_reflective(code, found[code], gain, light) for code, gain in gains.items()]
     # A count of 1 is zero radiance.
     bands += [
-        calibrated(found[code], name, KELVIN, gain, -gain, planck)
+        calibrated(found[code], name, Unit.kelvin, gain, -gain, planck)
         for code, (name, gain, planck) in _THERMAL.items()
         if code in found
     ]
@@ -99,7 +89,7 @@ def _reflective(code: str, band: Band, gain: float | None, light: float | None) 
     if gain is None:
         return calibrated(band, name)
     scale = gain / (irradiance * light) if light else gain
-    return calibrated(band, name, REFLECTANCE if light else RADIANCE, scale, -scale)
+    return calibrated(band, name, Unit.reflectance if light else Unit.radiance, scale, -scale)
 
 
 def _bands_and_metadata(files: Files) -> tuple[dict[str, Band], str]:
@@ -184,10 +174,4 @@ def _moment(path: str) -> datetime | None:
         return None
 
 
-ASTER = Sensor(
-    identifier=_IDENTIFIER,
-    band=_BAND,
-    container=re.compile(rf"\.hdf$|{_TELESCOPE.pattern}(?!_B\d)"),
-    auxiliary=re.compile(r"_(V|T|QA|BR|B0?3B)(?![a-z0-9])"),
-    read=_read,
-)
+ASTER = Sensor(_IDENTIFIER, _BAND, _CONTAINER, _AUXILIARY, _read)

@@ -10,7 +10,8 @@ import numpy as np
 from rasterseg.grid import Grid, sample_windows
 from rasterseg.io.bands import Band
 from rasterseg.io.reader import BandReader, band_reader
-from rasterseg.io.sensors.product import KELVIN, REFLECTANCE, Product
+from rasterseg.io.sensors.calibration import Unit
+from rasterseg.io.sensors.product import Product
 from rasterseg.window import Window
 
 log = logging.getLogger(__name__)
@@ -69,7 +70,9 @@ def screened_reader(
 
 def screen_for(product: Product, elevation: Band | None, masked: bool) -> Screen | None:
     """The best screen that the bands allow. Warns of a weak one, unless the user has a mask."""
-    known = {band.name: band for band in product.bands if band.unit in (REFLECTANCE, KELVIN)}
+    known = {
+        band.name: band for band in product.bands if band.unit in (Unit.reflectance, Unit.kelvin)
+    }
 
     def having(*names: str) -> tuple[Band, ...]:
         return tuple(known[name] for name in names) if known.keys() >= set(names) else ()
@@ -105,7 +108,8 @@ def _bright_in_swir(
     green: np.ndarray, nir: np.ndarray, swir: np.ndarray, thermal: np.ndarray | None = None
 ) -> np.ndarray:
     """Snow is dark in SWIR. Rock and sand are brighter there than in the visible, or warm."""
-    white = (green > _BRIGHT) & (swir > _BRIGHT) & (nir > swir)
+    # Any lower, and these take the pale debris of Everest's glaciers for cloud.
+    white = (green > _BRIGHT) & (nir > 0.4) & (swir > 0.3) & (nir > swir)
     cloud = white & ~_is_snow(green, swir)
     return cloud if thermal is None else cloud & ~(thermal > 290)
 

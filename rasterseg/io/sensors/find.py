@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from rasterseg.errors import InputError
 from rasterseg.io.bands import is_zarr
 from rasterseg.io.sensors.aster import ASTER
-from rasterseg.io.sensors.folders import files_beside, files_in, is_collection
+from rasterseg.io.sensors.folders import file_name, files_beside, files_in, is_collection, matching
 from rasterseg.io.sensors.landsat import LANDSAT
-from rasterseg.io.sensors.product import Files, Product, Sensor, file_name, matching
+from rasterseg.io.sensors.product import Files, Product, Sensor
 from rasterseg.io.sensors.sentinel2 import SENTINEL2
 from rasterseg.io.sources import Source, locate, redacted
 
@@ -112,12 +112,11 @@ def _key(path: str, kind: Sensor) -> str:
 
 def _belonging(paths: Sequence[str], kind: Sensor, key: str) -> list[str]:
     """The files that are not named after another acquisition."""
-    own = [path for path in paths if _key(path, kind) == key or "MTD_" in file_name(path)]
-    # Metadata without a name is this product's only if no other lies there.
-    alone = all(_key(path, kind) in (key, "") for path in matching(paths, kind.band.pattern))
-    if alone:
-        return own if key else list(paths)
-    return [path for path in own if "MTD_" not in file_name(path)]
+    keys = {path: _key(path, kind) for path in paths}
+    if len(set(keys.values()) - {"", key}) > (0 if key else 1):
+        # Among several products, metadata without a name could be any one's.
+        keys = {path: found for path, found in keys.items() if found == key}
+    return [path for path, found in keys.items() if found or not key or "MTD_" in file_name(path)]
 
 
 def _bands(paths: Sequence[str], kind: Sensor) -> list[str]:

@@ -4,15 +4,24 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
-from rasterseg.io.sources import failure, is_remote
+from rasterseg.io.sources import failure, is_remote, redacted
 
 _ARCHIVE = r"\.(?:zip|tar|tar\.gz|tgz)"
 _MEMBER = re.compile(rf"/vsi(?:zip|tar)/(.+?{_ARCHIVE})/(.+)", re.IGNORECASE)
 # From a folder that holds a SAFE folder down to its bands.
 _DEPTH = 6
+
+
+def file_name(path: str) -> str:
+    return PurePosixPath(redacted(path).replace("\\", "/")).name
+
+
+def matching(paths: Iterable[str], pattern: str) -> list[str]:
+    """The paths whose file name holds the pattern."""
+    return [path for path in paths if re.search(pattern, file_name(path), re.IGNORECASE)]
 
 
 def is_collection(path: str) -> bool:

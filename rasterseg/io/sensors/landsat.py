@@ -10,24 +10,21 @@ import numpy as np
 from rasterseg.errors import InputError
 from rasterseg.io.bands import Band, bands_of
 from rasterseg.io.naming import acquisition_date
-from rasterseg.io.sensors.folders import text_of
+from rasterseg.io.sensors.calibration import (
+    BrightnessTemperature,
+    Unit,
+    calibrated,
+    cloud_flags,
+    number_after,
+)
+from rasterseg.io.sensors.folders import file_name, matching, text_of
 from rasterseg.io.sensors.product import (
     COMMON_NAMES,
-    COUNTS,
-    KELVIN,
-    RADIANCE,
-    REFLECTANCE,
-    BrightnessTemperature,
     Files,
     Product,
     Sensor,
-    calibrated,
-    cloud_flags,
     coded_bands,
     each_once,
-    file_name,
-    matching,
-    number_after,
 )
 from rasterseg.io.sensors.sun import Sun
 
@@ -67,7 +64,10 @@ def _read(files: Files) -> Product:
         for number, name in names.items()
         if number in found and (name in COMMON_NAMES or not files.whole)
     ]
-    for unit, lacking in ((COUNTS, "gains"), (RADIANCE, "constants for reflectance or kelvin")):
+    for unit, lacking in (
+        (Unit.counts, "gains"),
+        (Unit.radiance, "constants for reflectance or kelvin"),
+    ):
         if left := [str(band.name) for band in bands if band.unit == unit]:
             log.warning(
                 "%s: no MTL file gives the %s of %s; working in %s",
@@ -100,9 +100,9 @@ def _calibrated(band: Band, name: str, metadata: str, sun: Sun | None) -> Band:
     code = str(band.name)
     # The same for all of Collection 2, whose MTL also holds Level 1 gains under the same keys.
     if code.startswith("SR"):
-        return calibrated(band, name, REFLECTANCE, 2.75e-5, -0.2)
+        return calibrated(band, name, Unit.reflectance, 2.75e-5, -0.2)
     if code.startswith("ST"):
-        return calibrated(band, name, KELVIN, 0.00341802, 149.0)
+        return calibrated(band, name, Unit.kelvin, 0.00341802, 149.0)
 
     def pair(first: str, second: str) -> tuple[float, float] | None:
         a, b = (number_after(f"{key}_BAND_{_number(code)}", metadata) for key in (first, second))
@@ -114,10 +114,12 @@ def _calibrated(band: Band, name: str, metadata: str, sun: Sun | None) -> Band:
         return calibrated(band, name)
     if reflectance and sun and sun.elevation > 0:
         height = sin(radians(sun.elevation))
-        return calibrated(band, name, REFLECTANCE, reflectance[0] / height, reflectance[1] / height)
+        return calibrated(
+            band, name, Unit.reflectance, reflectance[0] / height, reflectance[1] / height
+        )
     if planck:
-        return calibrated(band, name, KELVIN, *radiance, BrightnessTemperature(*planck))
-    return calibrated(band, name, RADIANCE, *radiance)
+        return calibrated(band, name, Unit.kelvin, *radiance, BrightnessTemperature(*planck))
+    return calibrated(band, name, Unit.radiance, *radiance)
 
 
 def _is_cloud(quality: np.ndarray) -> np.ndarray:

@@ -1,23 +1,17 @@
 """What every sensor's reader takes and gives."""
 
-import logging
 import re
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
-from pathlib import PurePosixPath
-
-import numpy as np
+from dataclasses import dataclass
 
 from rasterseg.errors import InputError
 from rasterseg.io.bands import Band, bands_of
+from rasterseg.io.sensors.folders import file_name
 from rasterseg.io.sensors.sun import Sun
 from rasterseg.io.sources import redacted
 
-log = logging.getLogger(__name__)
-
 # The bands that correspond across sensors.
 COMMON_NAMES = ("blue", "green", "red", "nir", "swir1", "swir2", "thermal")
-REFLECTANCE, KELVIN, RADIANCE, COUNTS = "reflectance", "K", "radiance", "counts"
 
 
 @dataclass(frozen=True)
@@ -33,7 +27,7 @@ class Files:
 
 @dataclass(frozen=True)
 class Product:
-    """Calibrated bands in spectral order. Each has one of the units above."""
+    """Calibrated bands in spectral order. Each has a `Unit`."""
 
     sensor: str
     name: str
@@ -51,26 +45,6 @@ class Sensor:
     container: re.Pattern  # a file that alone stands for a product
     auxiliary: re.Pattern  # a raster that is no band
     read: Callable[[Files], Product]
-
-
-@dataclass(frozen=True)
-class BrightnessTemperature:
-    """Kelvin from radiance, by Planck's law: k2 / ln(k1 / radiance + 1)."""
-
-    k1: float
-    k2: float
-
-    def __call__(self, radiance: np.ndarray) -> np.ndarray:
-        return self.k2 / np.log1p(self.k1 / np.where(radiance > 0, radiance, np.nan))
-
-
-def file_name(path: str) -> str:
-    return PurePosixPath(redacted(path).replace("\\", "/")).name
-
-
-def matching(paths: Iterable[str], pattern: str) -> list[str]:
-    """The paths whose file name holds the pattern."""
-    return [path for path in paths if re.search(pattern, file_name(path), re.IGNORECASE)]
 
 
 def coded_bands(paths: Iterable[str], pattern: re.Pattern) -> Iterator[tuple[str, Band]]:
@@ -100,33 +74,3 @@ def each_once(coded: Iterable[tuple[str, Band]]) -> dict[str, Band]:
             )
         bands[code] = band
     return bands
-
-
-def calibrated(
-    band: Band,
-    name: str,
-    unit: str = COUNTS,
-    scale: float = 1.0,
-    offset: float = 0.0,
-    convert: Callable[[np.ndarray], np.ndarray] | None = None,
-) -> Band:
-    """A band of counts, where 0 is fill. The highest count, saturation, is a value like any."""
-    if np.dtype(band.dtype).kind == "f":
-        log.warning(
-            "%s: holds floats and not the product's counts, so its values are left as they are",
-            redacted(band.path),
-        )
-        return replace(band, name=name, unit=COUNTS, nodata=band.nodata or 0)
-    fill = {"nodata": 0} if band.nodata in (None, 0) else {"valid": (1, np.inf)}
-    return replace(band, name=name, unit=unit, scale=scale, offset=offset, convert=convert, **fill)  # type: ignore[arg-type]
-
-
-def cloud_flags(band: Band, convert: Callable[[np.ndarray], np.ndarray]) -> Band:
-    """A quality band, as 1 for cloud and 0 for the rest."""
-    return replace(band, scale=1.0, offset=0.0, convert=convert, resampling="nearest")
-
-
-def number_after(key: str, text: str) -> float | None:
-    """The number that follows the pattern `key` in metadata, as in KEY = 1 or <KEY>1."""
-    found = re.search(rf"{key}\W+?(-?\d+\.?\d*(?:e[-+]?\d+)?)", text, re.IGNORECASE)
-    return float(found[1]) if found else None

@@ -7,20 +7,9 @@ from datetime import datetime
 import numpy as np
 
 from rasterseg.io.bands import Band, bands_of
-from rasterseg.io.sensors.folders import text_of
-from rasterseg.io.sensors.product import (
-    REFLECTANCE,
-    Files,
-    Product,
-    Sensor,
-    calibrated,
-    cloud_flags,
-    coded_bands,
-    each_once,
-    file_name,
-    matching,
-    number_after,
-)
+from rasterseg.io.sensors.calibration import Unit, calibrated, cloud_flags, number_after
+from rasterseg.io.sensors.folders import file_name, matching, text_of
+from rasterseg.io.sensors.product import Files, Product, Sensor, coded_bands, each_once
 from rasterseg.io.sensors.sun import Sun, sun_over
 from rasterseg.io.sources import redacted
 
@@ -58,7 +47,7 @@ def _read(files: Files) -> Product:
         if code in found and not (files.whole and name in _ATMOSPHERIC):
             scaling = _scaling(found[code], position, metadata)
             unknown |= scaling is None
-            how = (REFLECTANCE, *scaling, _limited) if scaling else ()
+            how = (Unit.reflectance, *scaling, _limited) if scaling else ()
             bands.append(calibrated(found[code], name, *how))
     if unknown:
         log.warning(
