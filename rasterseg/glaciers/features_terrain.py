@@ -47,29 +47,29 @@ class Terrain:
 
     def fill(self, outs: Iterator[Plane], heights: Plane, core: Window) -> None:
         """Fill the next planes: each scale's measures, then illumination."""
-        east, north = self._gradient(heights, core.grown(self._widest) & heights.window)
+        around = core.grown(self._widest) & heights.window
+        rough = heights.values, *gradient(heights.values, self.grid, heights.window)
+        level, east, north = (self._smoothed(values, heights, around) for values in rough)
         for scale in self.scales:
             cells = scale.cells(core)
             if set(self.groups) - {"relief"}:
                 for values in self._shapes(scale, east, north, cells):
                     scale.fill(next(outs), values, heights)
             if "relief" in self.groups:
-                mean, deviation = scale.moments(heights, cells)
+                mean, deviation = scale.moments(level, cells)
                 scale.fill(next(outs), deviation, heights)
                 scale.fill(position := next(outs), mean, heights)
-                np.subtract(heights.cut(core), position.values, out=position.values)
+                np.subtract(level.cut(core), position.values, out=position.values)
         if self.sun is not None:
             p, q = east.cut(core), north.cut(core)
             facing = self.sun[2] - p * self.sun[0] - q * self.sun[1]
             np.maximum(facing / np.sqrt(1 + p * p + q * q), 0, out=next(outs).values)
 
-    def _gradient(self, heights: Plane, window: Window) -> list[Plane]:
-        smooth = [Plane(np.empty(window.shape, np.float32), window) for _ in range(2)]
-        rough = gradient(heights.values, self.grid, heights.window)
-        for out, values in zip(smooth, rough, strict=True):
-            plane = Plane(np.ascontiguousarray(values), heights.window)
-            mean, _ = self.smoothing.moments(plane, self.smoothing.cells(window))
-            self.smoothing.fill(out, mean, heights)
+    def _smoothed(self, values: np.ndarray, heights: Plane, window: Window) -> Plane:
+        rough = Plane(np.ascontiguousarray(values), heights.window)
+        smooth = Plane(np.empty(window.shape, np.float32), window)
+        mean, _ = self.smoothing.moments(rough, self.smoothing.cells(window))
+        self.smoothing.fill(smooth, mean, heights)
         return smooth
 
     def _shapes(

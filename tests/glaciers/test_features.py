@@ -143,6 +143,16 @@ def test_a_coarse_dem_in_degrees_leaves_no_pattern(tmp_path):
         assert_allclose(found[name][INNER], 0.4, rtol=0.02)
 
 
+def test_a_dem_saved_in_steps_leaves_no_pattern():
+    x, y = metres(GRID)
+    steps = (0.5 * x + 0.2 * y)[1::3, 1::3].repeat(3, 0).repeat(3, 1)[:150, :170]
+    found = computed(scene_of(elevation=steps))
+    assert_allclose(found["slope_100m"][INNER], np.degrees(np.arctan(np.hypot(0.5, 0.2))), atol=0.1)
+    # The steps are 15 m high.
+    assert_allclose(found["position_100m"][INNER], 0, atol=0.5)
+    assert_allclose(found["profile_curvature_100m"][INNER], 0, atol=0.1)
+
+
 def test_indices():
     green, nir, swir = np.array(
         [[0.8, 0.1, -0.02, np.nan], [0.6, 0.02, 0.01, 1], [0.1, 0.3, -0.1, 1]]
