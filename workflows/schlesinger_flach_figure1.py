@@ -44,6 +44,13 @@ def main(picture: str = "figure1.png") -> None:
         "No shading": {"classes": 2, "shading": "none"},
         "Shading per segment": {"classes": 2, "shading": "segment"},
         "The same, six strokes": {"labels": strokes(truth), "shading": "segment"},
+        "The paper's configuration": {
+            "classes": 2,
+            "shading": "segment",
+            "distribution": "zero-mean",
+            "shading_prior": "bounded",
+            "shading_estimate": "mean",
+        },
     }
     figure, axes = plt.subplots(
         1, len(runs) + 2, figsize=(2.6 * (len(runs) + 2), 3.4), layout="tight"

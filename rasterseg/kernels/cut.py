@@ -1,17 +1,17 @@
-"""Minimum cut by the search trees of Boykov and Kolmogorov, on columns of vertices.
+"""Minimum cut by the push-relabel method of Goldberg and Tarjan, on columns of vertices.
 
 Arc `a` of a vertex leads `jumps[column, a, 0]` columns on and `jumps[column, a, 1]` vertices up,
 and comes back as arc `a ^ 1`. It does not exist if it would end above or below that column.
+
+The search trees of Boykov and Kolmogorov were as fast on easy graphs, and over ten times slower
+where many small supplies have far to go.
 """
 
 import numpy as np
 
 from rasterseg.kernels.compile import helper, kernel
 
-_ROOT, _ORPHAN, _FAR = -1, -2, 1 << 30
-# A vertex's record: its tree (1 source, -1 sink, 0 none), its parent and the arc to it, its
-# distance from the root and when that was known, and whether it waits in the queue.
-_TREE, _PARENT, _ARC, _DISTANCE, _KNOWN, _QUEUED = range(6)
+_FAR = 1 << 30
 
 
 @kernel
@@ -22,43 +22,44 @@ def source_side(supply: np.ndarray, room: np.ndarray, jumps: np.ndarray) -> np.n
     """
     count, arcs = room.shape
     depth = count // len(jumps)
-    state = np.zeros((count, 6), np.int32)
-    queue, orphans = np.empty(count + 1, np.int32), np.empty(count + 1, np.int32)
-    first = last = clock = 0
-    for v in range(count):
-        state[v, _TREE], state[v, _PARENT] = np.sign(supply[v]), _ROOT
-        if supply[v] != 0:
-            last = _enqueue(state, queue, last, v)
-    while first != last:
-        v = queue[first]
-        tree, column, bridge = state[v, _TREE], v // depth, -1
-        for a in range(arcs if tree else 0):
-            u = _head(jumps, depth, column, v, a)
-            if u < 0 or state[u, _TREE] == tree:
-                continue
-            if (room[v, a] if tree > 0 else room[u, a ^ 1]) > 0:
-                if state[u, _TREE]:
-                    bridge = a
-                    break
-                state[u, _TREE], state[u, _PARENT], state[u, _ARC] = tree, v, a ^ 1
-                state[u, _DISTANCE], state[u, _KNOWN] = state[v, _DISTANCE] + 1, state[v, _KNOWN]
-                last = _enqueue(state, queue, last, u)
-        if bridge < 0:
-            state[v, _QUEUED], first = 0, _next(queue, first)
-            continue
-        u, clock = _head(jumps, depth, column, v, bridge), clock + 1
-        if tree < 0:
-            u, v, bridge = v, u, bridge ^ 1
-        waiting = _augment(supply, room, state, orphans, v, bridge, u)
-        last = _adopt(room, jumps, state, orphans, waiting, queue, last, clock)
-    return state[:, _TREE] > 0
-
-
-@helper
-def _head(jumps: np.ndarray, depth: int, column: int, v: int, a: int) -> int:
-    """Where the arc leads, or -1."""
-    lifted = v + jumps[column, a, 1]
-    return lifted + jumps[column, a, 0] * depth if 0 <= lifted - column * depth < depth else -1
+    steps = jumps[:, :, 0] * depth + jumps[:, :, 1]
+    distance, queue = np.empty(count, np.int32), np.empty(count + 1, np.int32)
+    while True:
+        reached = _search(supply, room, jumps, -1, distance, queue)
+        # The farthest first, so that flow gathers on its way.
+        queue[:reached] = queue[:reached][::-1].copy()
+        first = last = 0
+        for v in queue[:reached]:
+            if supply[v] > 0:
+                queue[last], last = v, last + 1
+        if not last:
+            _search(supply, room, jumps, 1, distance, queue)
+            return distance < _FAR
+        relabels = 0  # Local relabelling goes stale, and then a new search is quicker.
+        while first != last and 2 * relabels < reached:
+            v, first = queue[first], _next(queue, first)
+            column, excess = v // depth, supply[v]
+            while excess > 0 and distance[v] < _FAR:
+                nearest = _FAR - 1
+                for a in range(arcs):
+                    if room[v, a] > 0:
+                        u = v + steps[column, a]
+                        if distance[u] >= distance[v]:
+                            nearest = min(nearest, distance[u])
+                            continue
+                        flow = min(excess, room[v, a])
+                        room[v, a] -= flow
+                        room[u, a ^ 1] += flow
+                        idle = supply[u] <= 0
+                        supply[u] += flow
+                        excess -= flow
+                        if idle and supply[u] > 0:
+                            queue[last], last = u, _next(queue, last)
+                        if excess == 0:
+                            break
+                if excess > 0:
+                    distance[v], relabels = nearest + 1, relabels + 1
+            supply[v] = excess
 
 
 @helper
@@ -67,108 +68,30 @@ def _next(ring: np.ndarray, place: int) -> int:
 
 
 @helper
-def _enqueue(state: np.ndarray, queue: np.ndarray, last: int, v: int) -> int:
-    if state[v, _QUEUED]:
-        return last
-    state[v, _QUEUED], queue[last] = 1, v
-    return _next(queue, last)
-
-
-@helper
-def _augment(
+def _search(
     supply: np.ndarray,
     room: np.ndarray,
-    state: np.ndarray,
-    orphans: np.ndarray,
-    tail: int,
-    bridge: int,
-    head: int,
-) -> int:
-    """Saturate the path over the bridge. Returns how many vertices lost their parents."""
-    flow, waiting = room[tail, bridge], 0
-    for side in range(2):
-        v = head if side else tail
-        while state[v, _PARENT] != _ROOT:
-            u, a = state[v, _PARENT], state[v, _ARC]
-            flow, v = min(flow, room[v, a] if side else room[u, a ^ 1]), u
-        flow = min(flow, abs(supply[v]))
-    room[tail, bridge] -= flow
-    room[head, bridge ^ 1] += flow
-    for side in range(2):
-        v, upward = (head, flow) if side else (tail, -flow)
-        while v != _ROOT:
-            u, a = state[v, _PARENT], state[v, _ARC]
-            if u == _ROOT:
-                supply[v] += upward
-                left = supply[v]
-            else:
-                room[v, a] -= upward
-                room[u, a ^ 1] += upward
-                left = room[v, a] if side else room[u, a ^ 1]
-            if left == 0:
-                state[v, _PARENT], orphans[waiting] = _ORPHAN, v
-                waiting += 1
-            v = u
-    for i in range(waiting // 2):  # Those nearest a root are adopted first.
-        orphans[i], orphans[waiting - 1 - i] = orphans[waiting - 1 - i], orphans[i]
-    return waiting
-
-
-@helper
-def _adopt(
-    room: np.ndarray,
     jumps: np.ndarray,
-    state: np.ndarray,
-    orphans: np.ndarray,
-    waiting: int,
+    sign: int,
+    distance: np.ndarray,
     queue: np.ndarray,
-    last: int,
-    clock: int,
 ) -> int:
-    """Give each orphan the parent nearest a root, or set it free. Returns the queue's new end."""
+    """Breadth first, onwards from all excess (sign 1) or backwards from all demand (sign -1).
+
+    Fills `distance`, lists the vertices reached in `queue`, and returns their number.
+    """
     count, arcs = room.shape
-    depth, done = count // len(jumps), 0
-    while done != waiting:
-        v, done = orphans[done], _next(orphans, done)
-        tree, column, nearest = state[v, _TREE], v // depth, _FAR
-        parent = arc = 0
+    depth, first, last = count // len(jumps), 0, 0
+    for v in range(count):
+        distance[v] = _FAR
+        if sign * supply[v] > 0:
+            distance[v], queue[last], last = 0, v, last + 1
+    while first < last:
+        v, first = queue[first], first + 1
+        column, place = divmod(v, depth)
         for a in range(arcs):
-            u = _head(jumps, depth, column, v, a)
-            kin = u >= 0 and state[u, _TREE] == tree
-            if kin and (room[u, a ^ 1] if tree > 0 else room[v, a]) > 0:
-                distance = _distance_from_root(state, u, clock)
-                if distance < nearest:
-                    nearest, parent, arc = distance, u, a
-        if nearest < _FAR:
-            state[v, _PARENT], state[v, _ARC] = parent, arc
-            state[v, _DISTANCE], state[v, _KNOWN] = nearest + 1, clock
-            continue
-        state[v, _TREE] = 0
-        for a in range(arcs):
-            u = _head(jumps, depth, column, v, a)
-            if u >= 0 and state[u, _TREE] == tree:
-                if (room[u, a ^ 1] if tree > 0 else room[v, a]) > 0:
-                    last = _enqueue(state, queue, last, u)
-                if state[u, _PARENT] == v:
-                    state[u, _PARENT], orphans[waiting] = _ORPHAN, u
-                    waiting = _next(orphans, waiting)
+            if 0 <= place + jumps[column, a, 1] < depth:
+                u = v + jumps[column, a, 0] * depth + jumps[column, a, 1]
+                if distance[u] == _FAR and (room[v, a] if sign > 0 else room[u, a ^ 1]) > 0:
+                    distance[u], queue[last], last = distance[v] + 1, u, last + 1
     return last
-
-
-@helper
-def _distance_from_root(state: np.ndarray, start: int, clock: int) -> int:
-    """`_FAR` below an orphan. The vertices on the way remember theirs."""
-    v, distance = start, 0
-    while state[v, _KNOWN] != clock:
-        if state[v, _PARENT] == _ORPHAN:
-            return _FAR
-        if state[v, _PARENT] == _ROOT:
-            state[v, _KNOWN], state[v, _DISTANCE] = clock, 0
-        else:
-            v, distance = state[v, _PARENT], distance + 1
-    distance += state[v, _DISTANCE]
-    v, remaining = start, distance
-    while state[v, _KNOWN] != clock:
-        state[v, _KNOWN], state[v, _DISTANCE] = clock, remaining
-        v, remaining = state[v, _PARENT], remaining - 1
-    return distance

@@ -55,8 +55,8 @@ def learn_without_labels(job: Job) -> State:
         if model.shading is not None and not model.shading.settles_at_once:
             rounds = OWN_ROUNDS
     choices = {"distribution": family.distribution, "shading": mode, "em_rounds": rounds}
-    choices |= shading_choices(model.shading)
-    state = State(model.replace(report=Report(choices=choices)), lattices)  # type: ignore[arg-type]
+    report = Report(choices=choices | shading_choices(model.shading))  # type: ignore[arg-type]
+    state = State(model.replace(report=report), lattices)
     return final_rounds(state, job.plots_for_q(mode != "none"), rounds, 1.0)
 
 

@@ -44,7 +44,7 @@ def best_levels(costs: np.ndarray, ties: Ties) -> np.ndarray:
     middle = costs.shape[2] // 2
     rises = np.diff(costs) + np.where(np.arange(costs.shape[2] - 1) < middle, -_INERTIA, _INERTIA)
     if (np.diff(rises) > -_INERTIA / 10).all():
-        return _descend(rises, ties)
+        return _descend(rises, ties, np.full(ties.base.shape, middle))
     # Equation 5 in full takes arcs between all pairs of levels. With a few it turns linear for
     # large differences, and lower; so a minimum without such differences is equation 5's too.
     most = min(max(2, (MOST_ARCS // rises.size - 2) // 8), rises.shape[2])
@@ -56,7 +56,7 @@ def best_levels(costs: np.ndarray, ties: Ties) -> np.ndarray:
             return levels
         if hinges == most:
             log.warning("the shading is too rough for an exact cut; use a larger --shading-step")
-            return levels
+            return _descend(rises, ties, levels)
         hinges = min(max(2 * hinges, widest), most)
 
 
@@ -72,20 +72,19 @@ def level_marginals(costs: np.ndarray, ties: Ties, sweeps: int, seed: int) -> np
     return visits / visits.sum(2, keepdims=True)
 
 
-def _descend(rises: np.ndarray, ties: Ties) -> np.ndarray:
-    """With convex costs, a field that gains by neither raising nor lowering any set of nodes by
-    one level is the best (Kolmogorov and Shioura). Each such move is a cut with two levels.
+def _descend(rises: np.ndarray, ties: Ties, levels: np.ndarray) -> np.ndarray:
+    """Raise, then lower, the best set of nodes by one level for as long as that gains.
+
+    Each move is a cut with two levels. With convex costs they end at the best of all fields.
     """
-    count = rises.shape[2] + 1
-    levels = np.full(ties.base.shape, count // 2)
     walled = np.pad(rises, [(0, 0), (0, 0), (1, 1)], constant_values=(-np.inf, np.inf))
     for sign in (1, -1):
-        while True:
+        for _ in range(rises.shape[2]):
             rise = sign * np.take_along_axis(walled, levels[:, :, None] + (sign > 0), 2)
             moved = _cut(rise, ties._replace(base=sign * (ties.base + levels)), 1)
             if not moved.any():
                 break
-            levels += sign * moved
+            levels = levels + sign * moved
     return levels
 
 

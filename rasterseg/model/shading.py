@@ -20,7 +20,7 @@ LATTICE_BUDGET = 4_200_000
 # The same for costs over levels, 140 MB, and the part of them that one minimum cut takes on.
 LEVEL_BUDGET, CUT_BUDGET = 8_700_000, 4_200_000
 # The default lattice is finer than `_FINE_ENOUGH` only while it has this few unknowns.
-_QUICK_UNKNOWNS, _FINE_ENOUGH = 65_536, 16
+_QUICK_UNKNOWNS, _QUICK_CUT, _FINE_ENOUGH = 65_536, 8_192, 16
 
 
 class Shading(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -71,10 +71,9 @@ class Shading(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             )
 
         step = self.step or 1
+        quick = _QUICK_CUT if self.levels and self.estimate == "map" else _QUICK_UNKNOWNS
         if self.step is None:
-            while not fits(step) or (
-                step < _FINE_ENOUGH and prod(nodes(step)) * channels > _QUICK_UNKNOWNS
-            ):
+            while not fits(step) or (step < _FINE_ENOUGH and prod(nodes(step)) * channels > quick):
                 step *= 2
         elif not fits(step):
             smallest = next(s for s in range(step, max(shape) + 1) if fits(s))

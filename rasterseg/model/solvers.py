@@ -18,7 +18,7 @@ from rasterseg.model.multigrid import covariances, laplacian, solve
 from rasterseg.model.record import Model
 from rasterseg.model.shading import Lattice, Levels
 
-_LEVELS_PER_NOISE = 8
+_LEVELS_PER_NOISE, _LEVELS_PER_SIGMA = 8, 4
 # In standard deviations of the scene. Float32 fields resolve no less, and need no more.
 _LEAST_CHANGE, _MOST_CHANGE = 1e-6, 1e4
 # Small lattices can afford a long chain.
@@ -50,8 +50,11 @@ def choose_levels(model: Model, lattice: Lattice) -> tuple[Levels, list[list[Tie
     bounded = shading.prior == "bounded"
     change = shading.bound * lattice.step if bounded else shading.sigma
     change = change.clip(_LEAST_CHANGE, _MOST_CHANGE)
-    finest = np.array([channel_noise(model, field) for field in model.fields]) / _LEVELS_PER_NOISE
-    reach = np.ceil(change / finest)
+    widest = np.array([channel_noise(model, field) for field in model.fields]) / _LEVELS_PER_NOISE
+    reach = np.ceil(change / widest)
+    if not bounded and shading.estimate == "map":
+        # The rim of a region that moves by a whole σ costs more than a few pixels per node gain.
+        reach = np.maximum(reach, _LEVELS_PER_SIGMA / lattice.step)
     spacing = change / reach
     values = lattice.values.astype(float)
     heights = (values - values[:, :, :1, :1]) / spacing[:, :, None, None]
