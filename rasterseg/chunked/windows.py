@@ -60,6 +60,18 @@ def read_windows(array: da.Array, windows: Sequence[Window]) -> list[np.ndarray]
     functions of this module. Any other array computes the chunks that they touch.
     """
     windows = [window & Window.of(array.shape) for window in windows]
+    # Files are commonly compressed in blocks of 512: windows in one of them share a read.
+    blocks = [tuple((edge - i % 2) // 512 for i, edge in enumerate(w)) for w in windows]
+    spans: dict[tuple[int, ...], Window] = {}
+    for block, window in zip(blocks, windows, strict=True):
+        tops, bottoms, lefts, rights = zip(spans.get(block, window), window, strict=True)
+        spans[block] = Window(min(tops), max(bottoms), min(lefts), max(rights))
+    parts = dict(zip(spans, _read_each(array, list(spans.values())), strict=True))
+    pairs = zip(blocks, windows, strict=True)
+    return [np.ascontiguousarray(parts[block][w.within(spans[block])]) for block, w in pairs]
+
+
+def _read_each(array: da.Array, windows: Sequence[Window]) -> list[np.ndarray]:
     layer = reader_layer(array)
     graph: dict[Any, Any] = {}
     keys = [(f"window-{tokenize(array.name)}", *window) for window in windows]
