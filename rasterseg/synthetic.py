@@ -12,7 +12,7 @@ BANDS = ("green", "red", "nir", "thermal")
 _SIGNATURES = np.array(
     [[21, 22, 26, 283], [66, 63, 52, 269], [20, 20, 22, 277], [24, 16, 8, 277.0]]
 )
-_NOISE = np.array([4.0, 4.0, 4.5, 2.6])
+_NOISE = np.array([5.5, 5.5, 6.0, 4.0])
 
 
 class Synthetic(NamedTuple):

@@ -38,7 +38,8 @@ class Command(click.Command):
 
     def format_options(self, context: click.Context, formatter: click.HelpFormatter) -> None:
         grouped = [option for group in self.groups for option in group.options]
-        own = [option for option in self.get_params(context) if option not in grouped]
+        every = self.get_params(context)
+        own = [o for o in every if isinstance(o, click.Option) and o not in grouped]
         for title, options in [("Options", own), *((g.title, g.options) for g in self.groups)]:
             with formatter.section(title):
                 formatter.write_dl([r for o in options if (r := o.get_help_record(context))])

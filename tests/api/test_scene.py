@@ -178,7 +178,7 @@ def test_windows_are_read_without_their_chunks(tmp_path, monkeypatch):
     assert_array_equal(
         read_windows(select_bands(data, [2]), windows)[1], GROUND[2:][windows[1].slices]
     )
-    assert sorted(asked) == windows
+    assert asked == [Window(0, 150, 5, 140)]  # One read, as both lie in one of a file's blocks.
 
 
 @pytest.mark.parametrize(("width", "most_columns"), [(8192, 1), (32768, 4), (100_000, 13)])
