@@ -145,7 +145,7 @@ def _shading_helps(job: Job, tuned: Tuned, frequencies: np.ndarray) -> bool:
         state.model, paint(state.model, state.lattices, pieces), frequencies, job.seed
     )
     tuner = Tuner(validation, frequencies, job.quanta, Options(), None)
-    score = tuner.quick_score(tuned.prior_weight)
+    score = tuner.quick_score(tuned)
     log.debug("held-out error %.3f, and %.3f with shading", tuned.score.error, score.error)
     # The two scores are of different pixels, so their errors of chance add up.
     chance = np.sqrt((score.by_block**2).sum() + (tuned.score.by_block**2).sum())

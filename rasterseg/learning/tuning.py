@@ -141,12 +141,11 @@ class Tuner:
         pixel_power = self._pixel_power(likelihood, best.prior_weight)
         return replace(best, inference=inference, pixel_power=pixel_power)
 
-    def quick_score(self, prior_weight: float) -> Score:
-        """The score of the cheapest model under moderate smoothing."""
-        family = simplest_family(self.options)
-        return self._trial(
-            self._cross_fit(family).likelihood, family, prior_weight, NEUTRAL + 2
-        ).score
+    def quick_score(self, like: Tuned) -> Score:
+        """The score of the cheapest q, under the priors and inference of another tuning."""
+        likelihood = self._cross_fit(simplest_family(self.options)).likelihood
+        bias = self._bias(like.prior_weight)
+        return self.validation.score(likelihood, bias, for_trials(like.inference))
 
     def _cross_fit(self, family: Family) -> _CrossFit:
         seed = self.options.seed or 0

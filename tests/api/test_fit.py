@@ -45,7 +45,8 @@ def test_shading_is_found_where_it_exists_and_only_there():
     assert model.report.choices["shading"] == "shared"
     assert (mapped(image, model) == truth).mean() > 0.97
     assert accuracy(image, labels, truth, shading="none") < 0.8
-    assert rasterseg.fit(scene_of(IMAGE), LABELS).shading is None
+    for method in ("bp", "none"):
+        assert rasterseg.fit(scene_of(IMAGE), TRUTH, method=method).shading is None
 
     other, other_truth = landscape((300, 340), seed=5, shading=45)
     assert (mapped(other, model) == other_truth).mean() > 0.97
