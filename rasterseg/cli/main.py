@@ -22,6 +22,8 @@ _COMMANDS = {
     "smooth": "mapping",
     "series": "sequence",
     "evaluate": "scoring",
+    "glaciers": "glaciers",
+    "run": "batch",
 }
 
 

@@ -1,0 +1,171 @@
+"""One glacier on several dates: which two to compare, and what changed on ground that both saw."""
+
+import datetime
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import product
+from typing import Any
+
+import numpy as np
+import shapely
+
+YEAR = 365.25
+NOTHING = shapely.MultiPolygon()
+_CANDIDATES = 4
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """A glacier on one date. Areas are in the squared units of the common CRS."""
+
+    source: str
+    day: float
+    slack: float  # days by which the date may be off
+    ice: shapely.Geometry
+    hidden: shapely.Geometry  # the unobserved ground around it
+    error: float
+    neighbours: tuple[shapely.STRtree, ...]  # all the ice of that date
+    cut_by_edge: bool = False
+    cut_by_cloud: bool = False
+
+    @property
+    def date(self) -> str:
+        return datetime.date.fromordinal(round(self.day)).isoformat()
+
+
+@dataclass(frozen=True)
+class Rule:
+    """What a pair of dates must offer."""
+
+    min_observed: float
+    min_years: float
+
+    def apart(self, first: View, last: View) -> bool:
+        days = last.day - first.day
+        return days > first.slack + last.slack and days >= self.min_years * YEAR
+
+    def enough(self, share: float) -> bool:
+        return share > 0 and share >= self.min_observed - 1e-9
+
+
+def seen_share(zone: shapely.Geometry, *views: View) -> float:
+    """The share of a glacier's ground that all these views observed."""
+    seen = zone
+    for view in views:
+        seen = _without(seen, view.hidden)
+    return seen.area / zone.area
+
+
+def by_date(zone: shapely.Geometry, views: Sequence[View]) -> list[View]:
+    """One view per day. Tiles of one day fill each other's gaps, the clearest first."""
+    days: dict[float, View] = {}
+    for view in sorted(views, key=lambda view: (view.day, -seen_share(zone, view))):
+        base = days.setdefault(view.day, view)
+        if base is not view and not base.hidden.is_empty:
+            added, hidden = _common(view.ice, base.hidden), _common(view.hidden, base.hidden)
+            ice = base.ice | added
+            cut = ice.intersects(hidden) or zone.intersects(hidden)
+            days[view.day] = replace(
+                base,
+                ice=ice,
+                hidden=hidden,
+                error=base.error + view.error * added.area / (view.ice.area or 1),
+                neighbours=base.neighbours + view.neighbours,
+                cut_by_edge=cut and base.cut_by_edge,
+                cut_by_cloud=cut and (base.cut_by_cloud or view.cut_by_cloud),
+            )
+    return list(days.values())
+
+
+def best_pair(zone: shapely.Geometry, views: list[View], rule: Rule) -> tuple[View, View] | None:
+    """Of views in order of date, the pair with the greatest years × (share seen on both)²."""
+    shares = {view: seen_share(zone, view) for view in views}
+    usable = [view for view in views if rule.enough(shares[view])]
+
+    def candidates(ordered: list[View]) -> Iterator[View]:
+        # A view further in is worth a try only if it is clearer, which keeps the search linear.
+        clearest = 0.0
+        for rank, view in enumerate(ordered):
+            if rank < _CANDIDATES or shares[view] > clearest:
+                yield view
+            clearest = max(clearest, shares[view])
+
+    best, highest = None, 0.0
+    for first, last in product(candidates(usable), candidates(usable[::-1])):
+        span = last.day - first.day
+        if rule.apart(first, last) and span * min(shares[first], shares[last]) ** 2 > highest:
+            share = seen_share(zone, first, last)
+            if rule.enough(share) and span * share**2 > highest:
+                best, highest = (first, last), span * share**2
+    return best
+
+
+def successive(
+    zone: shapely.Geometry, views: list[View], rule: Rule
+) -> Iterator[tuple[View, View]]:
+    """Each usable date with the next that can be compared with it."""
+    usable = [view for view in views if rule.enough(seen_share(zone, view))]
+    for view in usable[1:]:
+        if rule.apart(usable[0], view) and rule.enough(seen_share(zone, usable[0], view)):
+            yield usable[0], view
+            usable[0] = view
+
+
+def compare(
+    zone: shapely.Geometry, first: View, last: View, km2: float
+) -> tuple[dict[str, Any], dict[str, shapely.Geometry]]:
+    """A row of the table, and the glacier's ground by what became of it."""
+    before, after = _without(first.ice, last.hidden), _without(last.ice, first.hidden)
+    lost, gained = _bare(before, last), _bare(after, first)
+    share, years = seen_share(zone, first, last), (last.day - first.day) / YEAR
+    area, change = before.area * km2, (gained.area - lost.area) * km2
+    error = float(np.hypot(first.error, last.error)) * km2
+    vagueness = np.hypot(first.slack, last.slack) / YEAR / years
+    rate, rate_error = change / years, float(np.hypot(error, change * vagueness)) / years
+    percent = 100 / area if area else np.nan
+    row = {
+        "date_first": first.date,
+        "date_last": last.date,
+        "years": years,
+        "area_first_km2": area,
+        "area_last_km2": max(area + change, 0.0),
+        "change_km2": change,
+        "change_err_km2": error,
+        "change_pct": change * percent,
+        "rate_km2_yr": rate,
+        "rate_err_km2_yr": rate_error,
+        "rate_pct_yr": rate * percent,
+        "rate_err_pct_yr": rate_error * percent,
+        "lost_km2": lost.area * km2,
+        "gained_km2": gained.area * km2,
+        "observed_share": share,
+        "hidden_km2": (1 - share) * zone.area * km2,
+        "cut_by_edge": first.cut_by_edge or last.cut_by_edge,
+        "cut_by_cloud": first.cut_by_cloud or last.cut_by_cloud,
+        "source_first": first.source,
+        "source_last": last.source,
+    }
+    hidden = _common(zone, first.hidden | last.hidden)
+    return row, {"stable": _without(before, lost), "lost": lost, "gained": gained, "hidden": hidden}
+
+
+def _bare(ice: shapely.Geometry, view: View) -> shapely.Geometry:
+    """The part that has no ice at all in a view. So a divide that moves is no change."""
+    rest = _without(ice, view.ice)
+    for tree in view.neighbours:
+        for other in tree.geometries[np.sort(tree.query(rest))]:
+            if other is not view.ice and rest.intersects(other):
+                rest = _without(rest, other)
+    return rest
+
+
+def _without(shape: shapely.Geometry, other: shapely.Geometry) -> shapely.Geometry:
+    return shape if other.is_empty else shape - other
+
+
+def _common(shape: shapely.Geometry, other: shapely.Geometry) -> shapely.Geometry:
+    """The intersection, without the lines and points where the two only touch."""
+    if other.is_empty:
+        return NOTHING
+    parts = shapely.get_parts(shape & other)
+    return shapely.MultiPolygon(list(parts[shapely.area(parts) > 0]))

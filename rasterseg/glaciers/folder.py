@@ -1,0 +1,124 @@
+"""The folders that the glacier commands write: their files, and what `change` reads back."""
+
+import logging
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import pandas as pd
+import pyogrio.raw
+import shapely
+from pyogrio.errors import DataLayerError, DataSourceError
+from rasterio.crs import CRS
+
+from rasterseg.errors import InputError
+from rasterseg.glaciers.cover import Classes
+from rasterseg.glaciers.polygons import multipolygons
+from rasterseg.io.atomic import PathLike, check_targets, claim, publish, staging_path
+
+log = logging.getLogger(__name__)
+
+CLASSES, OUTLINES, RECORD, REPORT = "classes.tif", "outlines.gpkg", "inventory.json", "report.html"
+HYPSOMETRY = "hypsometry.csv"
+INVENTORY_FILES = (OUTLINES, HYPSOMETRY, RECORD, REPORT)
+
+
+class Record(msgspec.Struct, frozen=True):
+    """What an inventory notes about its map. It names no path, so its folder may be moved."""
+
+    date: str | None
+    classes: Classes
+    min_area_km2: float
+    model: tuple[str, ...] = ()
+    held_out_accuracy: float | None = None
+
+
+def read_record(folder: Path) -> Record:
+    missing = [name for name in (CLASSES, OUTLINES, RECORD) if not (folder / name).is_file()]
+    if missing:
+        raise InputError(
+            f"{folder}: {f'has no {missing[0]}' if folder.is_dir() else 'is not a folder'}; "
+            "give the folders that `glaciers map` or `glaciers inventory` wrote"
+        )
+    try:
+        return msgspec.json.decode((folder / RECORD).read_bytes(), type=Record)
+    except (msgspec.DecodeError, OSError) as error:
+        raise InputError(f"{folder / RECORD}: cannot be read ({error}); make it again") from None
+
+
+def old_ids(path: Path, layer: str) -> set[str]:
+    """The ids that an inventory took from old outlines."""
+    try:
+        query = {"columns": ["rgi_id", "is_new"], "read_geometry": False}
+        ids, new = pyogrio.raw.read(path, layer=layer, **query)[3]
+    except (DataSourceError, DataLayerError, ValueError):
+        raise InputError(f"{path}: is not as the inventory wrote it; make it again") from None
+    return set(ids[new == 0])
+
+
+@contextmanager
+def writing_folder(
+    folder: PathLike, names: Sequence[str], inputs: Iterable[PathLike], overwrite: bool
+) -> Iterator[dict[str, Path]]:
+    """Yield a temporary path for each name. All appear in `folder` if the block succeeds."""
+    if "://" in str(folder):
+        raise InputError("an output cannot be a URL; write a local folder and upload it")
+    folder, inputs = Path(folder), list(inputs)
+    paths, existed = [folder / name for name in names], folder.exists()
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"{folder}: cannot be made a folder: {error.strerror}") from None
+    try:
+        check_targets((), inputs, overwrite, others=paths)
+        with claim(*paths):
+            check_targets((), inputs, overwrite, others=paths)  # Another run may just have ended.
+            staged = {path: staging_path(path) for path in paths}
+            yield {path.name: temporary for path, temporary in staged.items()}
+            publish(staged)
+    except InputError:
+        if not existed:
+            with suppress(OSError):
+                folder.rmdir()
+        raise
+    log.info("Wrote %s in %s", ", ".join(names), folder)
+
+
+def write_csv(table: pd.DataFrame, path: Path) -> None:
+    """Text that a spreadsheet would run as a formula gets an apostrophe before it."""
+    texts = {
+        name: column.str.replace(r"^(?=\s*[=+\-@]|[\t\r])", "'", regex=True)
+        for name, column in table.items()
+        if len(column) and pd.api.types.is_string_dtype(column.dtype)
+    }
+    flags = {name: column.astype(int) for name, column in table.items() if column.dtype == bool}
+    table.assign(**texts, **flags).to_csv(path, index=False, lineterminator="\r\n")
+
+
+def write_layers(layers: Mapping[str, pd.DataFrame], crs: CRS, path: Path) -> None:
+    """Write tables with a column `geometry` to a GeoPackage. Only the first is written empty."""
+    for number, (name, layer) in enumerate(layers.items()):
+        if number and layer.empty:
+            continue
+        table = layer.drop(columns="geometry")
+        pyogrio.raw.write(
+            path,
+            shapely.to_wkb(multipolygons(layer["geometry"].to_numpy(object, copy=True))),
+            [_stored(column) for _, column in table.items()],
+            list(table),
+            field_mask=[column.isna().to_numpy() for _, column in table.items()],
+            layer=name,
+            driver="GPKG",
+            geometry_type="MultiPolygon",
+            crs=crs.to_wkt(),
+            # Older GDALs, as in many a QGIS, warn of the newest version.
+            dataset_options={"VERSION": "1.2"},
+        )
+
+
+def _stored(column: pd.Series) -> np.ndarray:
+    if pd.api.types.is_integer_dtype(column.dtype):
+        return column.to_numpy(np.int64, na_value=0)
+    return column.to_numpy(object if pd.api.types.is_string_dtype(column.dtype) else None)
