@@ -6,7 +6,7 @@ import numpy as np
 
 from rasterseg.errors import InputError
 from rasterseg.model.record import Model
-from rasterseg.model.shading import Shading
+from rasterseg.model.shading import CHANGES, Shading
 from rasterseg.options import Options
 
 MAX_VECTOR_BANDS = 16
@@ -29,8 +29,8 @@ def shading_for(model: Model, options: Options, per_segment: bool) -> Shading:
     scales = np.array([model.bands[band].scale for band in shaded])
     if form == "scalar":
         basis, scales = basis.sum(1, keepdims=True), scales.mean(keepdims=True)
-    sigma = (options.shading_sigma or scales * _FIRST_SIGMA) / scales
-    delta = None if options.shading_delta is None else options.shading_delta / scales
+    sigma = ((options.shading_sigma or scales * _FIRST_SIGMA) / scales).clip(*CHANGES)
+    delta = (options.shading_delta / scales).clip(*CHANGES) if options.shading_delta else None
     prior, estimate = options.shading_prior or "smooth", options.shading_estimate or "map"
     levels = (options.shading_levels or _LEVELS) if _over_levels(options) else None
     return Shading(per_segment, basis, sigma, options.shading_step, estimate, prior, delta, levels)

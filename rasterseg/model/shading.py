@@ -19,6 +19,8 @@ from rasterseg.window import Window
 LATTICE_BUDGET = 4_200_000
 # The same for costs over levels, 140 MB, and the part of them that one minimum cut takes on.
 LEVEL_BUDGET, CUT_BUDGET = 8_700_000, 4_200_000
+# σ and δ, in standard deviations of the scene. Float32 fields resolve no less, and need no more.
+CHANGES = 1e-6, 1e4
 # The default lattice is finer than `_FINE_ENOUGH` only while it has this few unknowns.
 _QUICK_UNKNOWNS, _QUICK_CUT, _FINE_ENOUGH = 65_536, 8_192, 16
 

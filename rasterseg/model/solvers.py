@@ -16,11 +16,9 @@ from rasterseg.model.histogram import Histograms
 from rasterseg.model.levels import Ties, best_levels, level_marginals, within_reach
 from rasterseg.model.multigrid import covariances, laplacian, solve
 from rasterseg.model.record import Model
-from rasterseg.model.shading import Lattice, Levels
+from rasterseg.model.shading import CHANGES, Lattice, Levels
 
 _LEVELS_PER_NOISE, _LEVELS_PER_SIGMA = 8, 4
-# In standard deviations of the scene. Float32 fields resolve no less, and need no more.
-_LEAST_CHANGE, _MOST_CHANGE = 1e-6, 1e4
 # Small lattices can afford a long chain.
 _PROPOSALS, _FEWEST_SWEEPS, _MOST_SWEEPS = 4_000_000, 400, 40_000
 
@@ -49,7 +47,7 @@ def choose_levels(model: Model, lattice: Lattice) -> tuple[Levels, list[list[Tie
     assert shading is not None and shading.levels is not None
     bounded = shading.prior == "bounded"
     change = shading.bound * lattice.step if bounded else shading.sigma
-    change = change.clip(_LEAST_CHANGE, _MOST_CHANGE)
+    change = change.clip(*CHANGES)
     widest = np.array([channel_noise(model, field) for field in model.fields]) / _LEVELS_PER_NOISE
     reach = np.ceil(change / widest)
     if not bounded and shading.estimate == "map":

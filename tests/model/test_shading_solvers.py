@@ -94,6 +94,41 @@ def test_the_bound_holds_where_the_data_are_steeper(estimate):
     assert np.nanmax(abs(np.diff(shading[:, 6:-6]))) == pytest.approx(0.01, rel=1e-3)
 
 
+def test_the_papers_configuration_learns_the_true_variances_where_the_map_overfits():
+    y, x = np.indices((80, 80)) / 80
+    truth = (np.hypot(y - 0.5, x - 0.5) < 0.4).astype(int)
+    grey = np.random.default_rng(0).normal(np.where(truth, x, 1 - x), 0.08)
+    scene = xr.DataArray(grey[None].astype(np.float32), dims=("band", "y", "x"))
+    options = {"shading": "segment", "distribution": "zero-mean", "shading_prior": "bounded"}
+    mean, best = (
+        rasterseg.fit(scene, classes=2, shading_estimate=estimate, em_rounds=3, **options)
+        for estimate in ("mean", "map")
+    )
+    agreement = accuracy(rasterseg.segment(scene, mean).labels, truth)
+    assert max(agreement, 1 - agreement) > 0.98 and not mean.q.means.any()
+    noises = [m.q.covariances.ravel() ** 0.5 * m.bands[0].scale for m in (mean, best)]
+    np.testing.assert_allclose(noises[0], 0.08, rtol=0.05)
+    assert (noises[1] < 0.93 * 0.08).all()
+
+
+def test_zero_mean_gaussians_without_shading_tell_calm_from_rough():
+    truth = np.indices((96, 96))[1] // 48
+    grey = np.random.default_rng(0).normal(100, 5 + 15 * truth).astype(np.float32)
+    scene = xr.DataArray(grey[None], dims=("band", "y", "x"))
+    labels = ((truth + 1) * (np.arange(96)[:, None] % 16 == 0)).astype(np.uint8)
+    model = rasterseg.fit(scene, labels, distribution="zero-mean", shading="none")
+    assert accuracy(rasterseg.segment(scene, model).labels, truth) > 0.99
+    noises = model.q.covariances.ravel() ** 0.5 * model.bands[0].scale
+    np.testing.assert_allclose(noises, [5, 20], rtol=0.3)  # Shrinkage draws them together.
+
+
+@pytest.mark.parametrize("delta", [1e-30, 1e30])
+def test_an_extreme_bound_still_gives_a_model_that_loads(delta, tmp_path):
+    model = fitted("gaussian", "bounded", "map", shading_delta=delta)
+    rasterseg.save_model(model, tmp_path / "model.json")
+    assert rasterseg.load_model(tmp_path / "model.json").shading.delta.min() > 0
+
+
 @pytest.mark.parametrize(
     ("key", "value"),
     [
