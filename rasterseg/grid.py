@@ -42,6 +42,25 @@ class Grid:
     def centre(self) -> tuple[float, float]:
         return apply(self.transform, self.shape[1] / 2, self.shape[0] / 2)
 
+    @property
+    def flips(self) -> tuple[int, ...]:
+        """The axes to reverse so that rows run south (-2) and columns east (-1)."""
+        backwards = {-2: self.transform.e > 0, -1: self.transform.a < 0}
+        return tuple(axis for axis in backwards if backwards[axis] and self.georeferenced)
+
+    @property
+    def north_up(self) -> "Grid":
+        return self.flipped(self.flips)
+
+    def flipped(self, axes: tuple[int, ...]) -> "Grid":
+        """The same pixels, stored in reverse along those axes."""
+        if not axes:
+            return self
+        down, top = (-1, self.shape[0]) if -2 in axes else (1, 0)
+        across, left = (-1, self.shape[1]) if -1 in axes else (1, 0)
+        mirror = Affine(across, 0, left, 0, down, top)
+        return Grid(self.shape, compose(self.transform, mirror), self.crs)
+
     def part(self, window: Window) -> "Grid":
         """The grid of a window."""
         shift = Affine.translation(window.left, window.top)

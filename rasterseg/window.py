@@ -38,6 +38,13 @@ class Window(NamedTuple):
     def grown(self, depth: int) -> "Window":
         return Window(self.top - depth, self.bottom + depth, self.left - depth, self.right + depth)
 
+    def flipped(self, shape: tuple[int, ...], axes: tuple[int, ...]) -> "Window":
+        """The same pixels, once the raster is reversed along the axes -2 or -1."""
+        height, width = shape[-2:]
+        rows = (height - self.bottom, height - self.top) if -2 in axes else self[:2]
+        columns = (width - self.right, width - self.left) if -1 in axes else self[2:]
+        return Window(*rows, *columns)
+
     def __and__(self, other: "Window") -> "Window":
         top, left = max(self.top, other.top), max(self.left, other.left)
         bottom, right = min(self.bottom, other.bottom), min(self.right, other.right)

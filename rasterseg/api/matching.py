@@ -3,12 +3,15 @@
 import hashlib
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
 
 from rasterseg.api.arrays import grid_of
+from rasterseg.api.label_codes import count_values
+from rasterseg.api.orientation import flipped
 from rasterseg.chunked.windows import read_windows, sample_windows, select_bands
 from rasterseg.errors import InputError
 from rasterseg.labelling import Labels
@@ -47,12 +50,18 @@ def bands_of_scene(scene: xr.DataArray) -> tuple[Band, ...]:
 
 
 def ground_for(bands: Sequence[Band], scene: xr.DataArray, labels: Labels | None = None) -> Scene:
-    """The scene's data with the given bands in their order."""
-    return Scene(select_bands(scene.data, _positions(bands, scene)), nodata_of(scene), labels)
+    """The scene's data, north-up, with the given bands in their order."""
+    data, flips = select_bands(scene.data, _positions(bands, scene)), grid_of(scene).flips
+    if flips and labels is not None:
+        codes, counts = flipped(labels.codes, flips), np.zeros_like(labels.counts)
+        for code, pixels in count_values(codes, labels.source).items():
+            counts[..., int(code)] = pixels
+        labels = replace(labels, codes=codes, counts=counts)
+    return Scene(flipped(data, flips), nodata_of(scene), labels)
 
 
 def glimpse(ground: Scene, scene: xr.DataArray) -> Glimpse:
-    grid = grid_of(scene)
+    grid = grid_of(scene).north_up
     place = (grid.shape, *(f"{number:.9g}" for number in grid.transform[:6]))
     key = (ground.bands.name, repr(ground.nodata), place)
     if key not in _glimpses:

@@ -14,6 +14,7 @@ from dask.base import tokenize
 from numpy.typing import DTypeLike
 
 from rasterseg.api.adapt import as_scene, scene_array
+from rasterseg.api.orientation import flipped
 from rasterseg.chunked.windows import from_reader, plan_reading, read_windows
 from rasterseg.errors import InputError
 from rasterseg.grid import Grid
@@ -102,11 +103,11 @@ def open_scene(
     given_day = moment.date().isoformat() if moment else None
     products, plain = find_products(paths, sensor, given_day)
     found = [band for product in products for band in product.bands]
-    found = _with_nodata(found + [band for path in plain for band in bands_of(path)], nodata)
+    found = with_nodata(found + [band for path in plain for band in bands_of(path)], nodata)
     if stack:
         found = _named_by_date(found)
     names, named = unique_names([band.name for band in found])
-    kept = _selected(names, bands)
+    kept = selected_bands(names, bands)
     chosen = [found[i] for i in kept]
     shown_day = _date(chosen, stack)
     terrain = [] if dem is None else terrain_bands(dem)
@@ -162,6 +163,9 @@ def read_lazily(
 ) -> tuple[da.Array, float | None]:
     """Bands on a grid as (band, y, x), and the integer that marks missing pixels, if one does."""
     check_size(redacted(bands[0].path), len(bands), grid.shape)
+    # Resampling is done north-up too. A file without georeferencing has only its stored order.
+    flips = grid.flips if all(band.grid.georeferenced for band in (*bands, *masks)) else ()
+    grid = grid.flipped(flips)
     reader = (
         screened_reader(bands, grid, masks, screens)
         if screens
@@ -176,7 +180,8 @@ def read_lazily(
         reader.dtype.name,
         *((list(map(_identity, s.inputs)), s.is_cloud, s.spared) for s in screens),
     )
-    return from_reader(reader, ((len(bands),), *chunks), reader.dtype, token=token), reader.nodata
+    data = from_reader(reader, ((len(bands),), *chunks), reader.dtype, token=token)
+    return flipped(data, flips), reader.nodata
 
 
 def single_band(source: Source, role: str) -> Band:
@@ -252,7 +257,8 @@ def _screens(products: list[Product], terrain: list[Band], masked: bool) -> list
     return screens
 
 
-def _with_nodata(bands: list[Band], nodata: float | str | None) -> list[Band]:
+def with_nodata(bands: list[Band], nodata: float | str | None) -> list[Band]:
+    """The bands with the user's nodata, or else with the fill that they show."""
     if nodata is None:
         return with_fill_declared(bands)
     value = number_or_none(nodata, "--nodata")
@@ -272,7 +278,8 @@ def _named_by_date(bands: list[Band]) -> list[Band]:
     ]
 
 
-def _selected(names: list[str], wanted: Sequence[int | str] | None) -> list[int]:
+def selected_bands(names: list[str], wanted: Sequence[int | str] | None) -> list[int]:
+    """The positions of the bands that the user names or numbers."""
     if wanted is None:
         return list(range(len(names)))
     if isinstance(wanted, str | int):

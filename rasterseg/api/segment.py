@@ -17,6 +17,7 @@ from rasterseg.api.labels import open_labels
 from rasterseg.api.legends import LABEL_OPTIONS, recoded
 from rasterseg.api.matching import bands_of_scene, check_units, glimpse, ground_for, name_of
 from rasterseg.api.matrices import Table, loss_matrix, pairwise_weights
+from rasterseg.api.orientation import flipped
 from rasterseg.api.scene import as_scene
 from rasterseg.chunked.cache import caching
 from rasterseg.errors import InputError
@@ -135,7 +136,7 @@ def checked_outputs(outputs: Sequence[str], model: Model) -> list[str]:
 
 
 def as_dataset(arrays: dict[str, da.Array], model: Model, scene: xr.DataArray) -> xr.Dataset:
-    """Name and georeference the outputs, and note how they were made."""
+    """Put north-up outputs on the scene's grid, name them, and note how they were made."""
     grid, legend = grid_of(scene), legend_attributes(model.classes)
     known = {key: scene.attrs[key] for key in ("sources", "date") if key in scene.attrs}
     how = {"version": __version__, "inputs": known.get("sources", []), "options": settings(model)}
@@ -148,7 +149,8 @@ def as_dataset(arrays: dict[str, da.Array], model: Model, scene: xr.DataArray) -
         elif name == "shading":
             layers = {"field": _field_names(model)}
         nodata = np.iinfo(label_dtype(model.classes)).max if name == "labels" else np.nan
-        variables[name] = on_grid(data, grid, nodata=nodata, **layers).assign_attrs(known)
+        raster = on_grid(flipped(data, grid.flips), grid, nodata=nodata, **layers)
+        variables[name] = raster.assign_attrs(known)
         if name in ("labels", "probabilities"):
             variables[name].attrs |= legend
     return xr.Dataset(variables)

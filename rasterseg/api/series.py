@@ -20,7 +20,7 @@ from rasterseg.api.fit import fit
 from rasterseg.api.jobs import describe
 from rasterseg.api.labels import open_labels
 from rasterseg.api.legends import LABEL_OPTIONS, recoded
-from rasterseg.api.matching import check_units, glimpse, name_of
+from rasterseg.api.matching import check_units, glimpse, ground_for, name_of
 from rasterseg.api.matrices import Table, loss_matrix
 from rasterseg.api.models import encode_model
 from rasterseg.api.scene import read_lazily
@@ -129,7 +129,7 @@ def series(
     )
     parse_inference_options(options)
     names = _checked(outputs, rounds, persistence)
-    dates = _open(frames, reading)
+    dates = open_dates(frames, reading)
     start = _labelled_date(list(dates), label_date)
     inputs = [source for open_date in dates.values() for source in open_date().attrs["sources"]]
     others = (labels, pairwise, loss, *reading.values(), labelling.get("label_extent"))
@@ -196,7 +196,8 @@ class _Run:
         model, graphs = self.procedure.labelled, []
         for date, open_date in self.dates.items():
             scene = open_date()
-            check_units(model.bands, glimpse(Scene(scene.data), scene), f"{name_of(scene)}, {date}")
+            seen = glimpse(ground_for(model.bands, scene), scene)
+            check_units(model.bands, seen, f"{name_of(scene)}, {date}")
             graphs.append((date, scene.data.name))
         settings = self.procedure.rounds, self.procedure.persistence, self.names, self.loss
         pins = self.pins and self.pins.codes.name
@@ -210,13 +211,14 @@ class _Run:
 
     def _one_date(self, folder: Path, previous: str | None, date: str) -> None:
         procedure, scene = self.procedure, self.dates[date]()
-        model, grid = procedure.labelled, grid_of(scene)
+        model, grid = procedure.labelled, grid_of(scene).north_up
+        ground = ground_for(model.bands, scene, None if previous else self.pins)
         # Two passes are in flight at once, each with its bands, priors and posteriors.
         chunks = plan_chunks(grid.shape, 8 * (len(model.bands) + 2 * len(model.classes)))
-        bands, names = rechunked(scene.data, chunks), sorted({*self.names, "probabilities"})
+        bands, names = rechunked(ground.bands, chunks), sorted({*self.names, "probabilities"})
         q, memory = model.q, None
         if previous is None:
-            arrays = map_scene(model, None, Scene(bands, labels=self.pins), names, self.loss)
+            arrays = map_scene(model, None, Scene(bands, labels=ground.labels), names, self.loss)
         else:
             stored = bands_of(folder / f"{previous}-memory.tif", alpha=False)
             memory = rechunked(read_lazily(stored, grid)[0], chunks)
@@ -251,7 +253,8 @@ def _checked(outputs: Sequence[str], rounds: int, persistence: float) -> list[st
     return names
 
 
-def _open(frames: Any, options: dict[str, Any]) -> Dates:
+def open_dates(frames: Any, options: dict[str, Any]) -> Dates:
+    """What opens each date's scene. `options` are those of `open_scene`."""
     if isinstance(frames, str | os.PathLike):
         frames = [frames]
     if not isinstance(frames, xr.DataArray | xr.Dataset):

@@ -14,12 +14,12 @@ from rasterseg.api.adapt import as_scene, scene_array
 from rasterseg.api.arrays import grid_of
 from rasterseg.api.matching import nodata_of
 from rasterseg.api.scene import (
-    _selected,
-    _with_nodata,
     scene_from_bands,
+    selected_bands,
     single_band,
     target_grid,
     terrain_bands,
+    with_nodata,
 )
 from rasterseg.chunked.windows import map_pixels
 from rasterseg.errors import InputError
@@ -63,10 +63,10 @@ def dates_of_files(
     names = _names([(frame.date, frame.position, frame.source) for frame in frames])
     days: dict[str, list[_Frame]] = {name: [] for name in sorted(names)}
     for name, frame in zip(names, frames, strict=True):
-        filled = _with_nodata(list(frame.bands.values()), nodata)
+        filled = with_nodata(list(frame.bands.values()), nodata)
         days[name].append(replace(frame, bands=dict(zip(frame.bands, filled, strict=True))))
     keys = _common_bands(days)
-    keys = [keys[i] for i in _selected([_band_name(key) for key in keys], bands)]
+    keys = [keys[i] for i in selected_bands([_band_name(key) for key in keys], bands)]
     every = [band for day in days.values() for frame in day for band in frame.bands.values()]
     target = target_grid(every, _covering(every) if grid is None else grid, bounds)
     terrain = [] if dem is None else terrain_bands(dem)

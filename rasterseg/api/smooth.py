@@ -8,8 +8,9 @@ import xarray as xr
 
 from rasterseg.api.arrays import grid_of, legend_of
 from rasterseg.api.maps import open_probabilities
-from rasterseg.api.matching import name_of, nodata_of
+from rasterseg.api.matching import ground_for, name_of, nodata_of
 from rasterseg.api.matrices import Table, loss_matrix
+from rasterseg.api.orientation import flipped
 from rasterseg.api.scene import as_scene, open_scene
 from rasterseg.api.segment import (
     DEFAULT_OUTPUTS,
@@ -20,7 +21,6 @@ from rasterseg.api.segment import (
 )
 from rasterseg.chunked.windows import read_windows, sample_windows
 from rasterseg.errors import InputError
-from rasterseg.learning.ground import Scene
 from rasterseg.learning.mapping import Guide, map_scene
 from rasterseg.model.foreign import LEAST_PROBABILITY, Given
 from rasterseg.model.guide import as_floats, typical_steps
@@ -67,9 +67,10 @@ def smooth(
         image = _on_grid_of(guide, stack)
         stack.attrs["sources"] = [*stack.attrs.get("sources", []), *image.attrs.get("sources", [])]
         nodata, windows = nodata_of(image), sample_windows(image.shape, 128, 3)
-        samples = [as_floats(block, nodata) for block in read_windows(image.data, windows)]
-        edges = Guide(image.data, nodata, typical_steps(samples))
-    arrays = map_scene(model, None, Scene(stack.data, nodata_of(stack)), names, costs, edges)
+        data = flipped(image.data, grid_of(stack).flips)
+        samples = [as_floats(block, nodata) for block in read_windows(data, windows)]
+        edges = Guide(data, nodata, typical_steps(samples))
+    arrays = map_scene(model, None, ground_for(model.bands, stack), names, costs, edges)
     return as_dataset(arrays, model, stack)
 
 

@@ -17,6 +17,7 @@ from rasterseg.api.label_codes import (
     too_many_classes,
     whole_number,
 )
+from rasterseg.api.orientation import flipped
 from rasterseg.chunked.plan import plan_chunks
 from rasterseg.chunked.windows import from_reader
 from rasterseg.errors import InputError
@@ -68,8 +69,8 @@ def burn_labels(
         log.warning("%s: %d features have no label", features.source, blank)
     kept = (codes != values[()]) | bool(ground)
     elsewhere = values[tuple(ground)] if ground else 0
-    burner = Burner.of(features.geometries[kept], codes[kept], grid, elsewhere)
-    return _lazy(burner, grid), {values[meaning]: meaning for meaning in distinct}
+    burnt = _burnt(features.geometries[kept], codes[kept], grid, elsewhere)
+    return burnt, {values[meaning]: meaning for meaning in distinct}
 
 
 def burn_area(source: Source, grid: Grid) -> da.Array:
@@ -78,11 +79,14 @@ def burn_area(source: Source, grid: Grid) -> da.Array:
     polygons = features.geometries[shapely.area(features.geometries) > 0]
     if not len(polygons):
         raise InputError(f"{features.source}: no polygon lies on the scene; check both CRSs")
-    return _lazy(Burner.of(polygons, np.ones(len(polygons), np.uint8), grid), grid)
+    return _burnt(polygons, np.ones(len(polygons), np.uint8), grid)
 
 
-def _lazy(burner: Burner, grid: Grid) -> da.Array:
-    return from_reader(burner, plan_chunks(grid.shape, 1), np.uint8, token=burner.token)
+def _burnt(geometries: np.ndarray, codes: np.ndarray, grid: Grid, elsewhere: int = 0) -> da.Array:
+    # North-up, or a point on the edge between two pixels would fall in the other one.
+    burner = Burner.of(geometries, codes, grid.north_up, elsewhere)
+    data = from_reader(burner, plan_chunks(grid.shape, 1), np.uint8, token=burner.token)
+    return flipped(data, grid.flips)
 
 
 def _field(features: Features, wanted: str | None) -> str:

@@ -33,6 +33,7 @@ class _Run:
 
     bands: tuple[Band, ...]
     placement: Window | Warp
+    flips: tuple[int, ...]  # axes along which the file runs against the target, and is reversed
 
     @property
     def covers(self) -> bool:
@@ -41,7 +42,8 @@ class _Run:
 
     def fill(self, out: np.ndarray, window: Window, *, raw: bool) -> None:
         first = self.bands[0]
-        with _numbers_of(first) as dataset:
+        with _numbers_of(first) as stored:
+            dataset = _Reversed(stored, first.grid.shape, self.flips) if self.flips else stored
             read = partial(self._values, dataset, out.dtype)
             if isinstance(self.placement, Warp):
                 self.placement.fill(out, window, read, first.resampling == "nearest")
@@ -82,10 +84,31 @@ class _Run:
             if band.convert is not None:
                 plane[:] = band.convert(plane)
             if band.slope:
-                plane[:] = slope_degrees(plane, band.grid, around)
+                plane[:] = slope_degrees(plane, band.grid.flipped(self.flips), around)
         if margin:
             out[:] = values[window.within(around)]
         return out
+
+
+@dataclass(frozen=True)
+class _Reversed:
+    """An open raster, read as if it were stored the other way round."""
+
+    dataset: Any
+    shape: tuple[int, int]
+    axes: tuple[int, ...]
+
+    def read(self, indexes: list[int], window: tuple, out: np.ndarray | None = None) -> np.ndarray:
+        numbers = np.flip(self.dataset.read(indexes, window=self._stored(window)), self.axes)
+        if out is not None:
+            out[:] = numbers
+        return numbers
+
+    def read_masks(self, index: int, window: tuple) -> np.ndarray:
+        return np.flip(self.dataset.read_masks(index, window=self._stored(window)), self.axes)
+
+    def _stored(self, ranges: tuple) -> tuple:
+        return _ranges(Window(*ranges[0], *ranges[1]).flipped(self.shape, self.axes))
 
 
 @dataclass(frozen=True)
@@ -185,14 +208,19 @@ def _place(grid: Grid) -> str:
 
 
 def _runs(bands: Sequence[Band], grid: Grid) -> tuple[_Run, ...]:
-    groups = [tuple(group) for _, group in groupby(bands, _READ_TOGETHER)]
-    for first, *_ in groups:
-        if not (first.grid.georeferenced or grid.georeferenced) and first.grid.shape != grid.shape:
-            raise InputError(
-                f"{redacted(first.path)}: has no georeferencing, and its size {first.grid.shape} "
-                f"is not the scene's {grid.shape}; georeference both"
-            )
-    return tuple(_Run(g, placement(g[0].grid, grid, redacted(g[0].path))) for g in groups)
+    return tuple(_run(tuple(group), grid) for _, group in groupby(bands, _READ_TOGETHER))
+
+
+def _run(bands: tuple[Band, ...], grid: Grid) -> _Run:
+    own, name = bands[0].grid, redacted(bands[0].path)
+    if not (own.georeferenced or grid.georeferenced) and own.shape != grid.shape:
+        raise InputError(
+            f"{name}: has no georeferencing, and its size {own.shape} "
+            f"is not the scene's {grid.shape}; georeference both"
+        )
+    placed = own.georeferenced and grid.georeferenced
+    flips = tuple({*own.flips} ^ {*grid.flips}) if placed else ()
+    return _Run(bands, placement(own.flipped(flips), grid, name), flips)
 
 
 @contextmanager
