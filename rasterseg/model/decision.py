@@ -77,6 +77,11 @@ def decide(
     dtype = outputs["labels"].dtype
     values = np.array([*(entry.value for entry in model.classes), np.iinfo(dtype).max], dtype)
     outputs["labels"][:] = values.take(index)
+    if len(outputs) == 1:
+        return
+    # Rounding to multiples of 2 ** -20 drops digits that are only noise, and most of a file's size.
+    flat[:classes] += np.float32(8)
+    flat[:classes] -= np.float32(8)
     unobserved = index == classes
     for name in MEASURES.keys() & outputs:
         outputs[name][:] = MEASURES[name](marginals[:classes][inside])
