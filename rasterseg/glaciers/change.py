@@ -175,9 +175,8 @@ def _views(
             shapes = each.tree.geometries[own]
             ice = shapes[0] if len(own) == 1 else shapely.union_all(shapes) if len(own) else NOTHING
             edge, cloud = (bool(columns[name][own].any()) for name in _FLAGS)
-            if not (edge or cloud) and zones[glacier].intersects(hidden):
-                edge = zones[glacier].intersects(beyond)
-                cloud = not edge
+            edge = edge or zones[glacier].intersects(beyond)
+            cloud = cloud or (not edge and zones[glacier].intersects(hidden))
             error, scene = columns["area_err_km2"][own].sum() / km2, each.scene
             name = scene.path.resolve().name
             views[glacier].append(
@@ -221,10 +220,10 @@ def _tabulate(
                 intervals.append({"rgi_id": name, **between})
         rows.append(row | {"geometry": zone})
     table = pd.DataFrame(rows)
-    if not changes and "years" not in table:
+    if "years" not in table:
         raise InputError(
             f"no glacier has {rule.min_observed:.0%} of its ground observed on two dates "
-            f"{rule.min_years:g} years apart; check the maps, or lower --min-observed or --min-years"
+            f"{rule.min_years:g} years apart; lower --min-observed or --min-years"
         )
     table = table.assign(**{name: table[name].eq(True) for name in _FLAGS})
     return Change(

@@ -19,7 +19,7 @@ from rasterseg.errors import InputError
 from rasterseg.glaciers import folder
 from rasterseg.glaciers.cover import OUTSIDE, UNOBSERVED
 from rasterseg.glaciers.geodesy import LON_LAT, lon_lat, reprojected, transformed
-from rasterseg.glaciers.outlines import GLACIER_LAYER, Outlines, new_ids, read_outlines
+from rasterseg.glaciers.outlines import GLACIER_LAYER, Outlines, disjoint, new_ids, read_outlines
 from rasterseg.glaciers.polygons import merged, outlines_of, pieces
 from rasterseg.glaciers.zones import find_glaciers, measure_glaciers
 from rasterseg.grid import Grid
@@ -106,7 +106,7 @@ def inherited_outlines(scenes: Sequence[Scene], common: Grid) -> Outlines:
     table = pd.concat([each.table for each in found]).assign(earliest=np.nan, latest=np.nan)
     _, first, group = np.unique(table["rgi_id"].to_numpy(object), True, True)
     shapes = merged(np.concatenate([each.geometries for each in found]), group, len(first))
-    return Outlines(shapes, table.iloc[first].reset_index(drop=True))
+    return disjoint(Outlines(shapes, table.iloc[first]))
 
 
 def survey(scene: Scene, known: shapely.STRtree, common: Grid) -> Survey:

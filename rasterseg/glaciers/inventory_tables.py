@@ -32,8 +32,9 @@ _GLACIER_COLUMNS = [
     *("primeclass", "conn_lvl", "surge_type", "term_type", "termlon", "termlat"),
     *("zmin_m", "zmax_m", "zmed_m", "zmean_m", "slope_deg", "aspect_deg", "aspect_sec"),
     *("dem_source", "dem_share", "debris_km2", "debris_share", "observed_share", *_FLAGS),
-    *("is_new", "parts", "confidence", "geometry"),
+    *("old_area_km2", "is_new", "parts", "confidence", "geometry"),
 ]
+_ABSENT_COLUMNS = ["rgi_id", "glac_name", "area_km2", "old_area_km2", "observed_share", *_FLAGS]
 _LAKE_COLUMNS = ["lake_id", "rgi_id", "src_date", "cenlon", "cenlat", "area_km2", "area_err_km2"]
 
 
@@ -98,9 +99,9 @@ def tabulate(
         geometry=transformed(outlines_of(covered, count), grid.transform)
     )
     absent = absent[~absent["is_new"]]
-    absent = absent[["rgi_id", "glac_name", "area_km2", "observed_share", *_FLAGS]].assign(
-        geometry=old.geometries[absent.index - 1]
-    )
+    absent = absent[
+        ["rgi_id", "glac_name", "area_km2", "old_area_km2", "observed_share", *_FLAGS]
+    ].assign(geometry=old.geometries[absent.index - 1])
     gone = absent["observed_share"] >= _SEEN_WHOLE
     return Inventory(
         glaciers[[name for name in _GLACIER_COLUMNS if name in glaciers]],
@@ -135,7 +136,8 @@ def _with_old(table: pd.DataFrame, ground: Ground, zone: np.ndarray, old: Outlin
     share = np.where(table[_FLAGS].any(axis=1), np.nan, 1.0)
     share[:count] = np.divide(seen, whole, np.zeros(count), where=whole > 0)
     areas = ["area_km2", "area_err_km2", "debris_km2"]
-    return table.join(known).assign(
+    before = np.bincount(ground.owner, ground.km2 * (ground.cover >= GROUND), count + 1)[1:]
+    return table.join(known.assign(old_area_km2=before.round(9))).assign(
         observed_share=share.round(4),
         debris_share=(table["debris_km2"] / table["area_km2"]).round(4),
         is_new=table.index > count,

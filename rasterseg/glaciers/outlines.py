@@ -11,8 +11,6 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 import shapely
-from affine import Affine
-from rasterio.features import rasterize
 
 from rasterseg.chunked.windows import Chunks, from_reader
 from rasterseg.errors import InputError
@@ -20,9 +18,8 @@ from rasterseg.glaciers.geodesy import glims_ids
 from rasterseg.glaciers.polygons import merged, multipolygons
 from rasterseg.grid import Grid
 from rasterseg.io.burn import Burner
-from rasterseg.io.sources import Source, without_grid_warnings
+from rasterseg.io.sources import Source
 from rasterseg.io.vectors import Features, read_features
-from rasterseg.window import Window
 
 log = logging.getLogger(__name__)
 
@@ -111,7 +108,7 @@ def read_outlines(
     if rock.any():
         nunataks = merged(shapes[rock], np.searchsorted(unique, ids[rock]), len(unique))
         geometries = shapely.difference(geometries, nunataks)
-    return Outlines(geometries, table[ice].iloc[first].reset_index(drop=True))
+    return disjoint(Outlines(geometries, table[ice].iloc[first]))
 
 
 def days(text: str) -> tuple[float, float]:
@@ -149,27 +146,22 @@ def new_ids(longitudes: np.ndarray, latitudes: np.ndarray, taken: Iterable[str])
 
 
 def burned(geometries: np.ndarray, grid: Grid, chunks: Chunks) -> da.Array:
-    """The outline, from 1, that holds each pixel's centre. Where two do, the later one."""
+    """The outline, from 1, that holds each pixel's centre."""
     burner = Burner.of(geometries, np.arange(1, len(geometries) + 1, dtype=np.int32), grid)
-    return from_reader(_Owners(burner), chunks, np.int32, token=f"owners-{burner.token}")
+    return from_reader(burner, chunks, np.int32, token=f"owners-{burner.token}")
 
 
-@dataclass(frozen=True)
-class _Owners:
-    """Unlike labels, outlines that overlap agree that there is ice."""
-
-    burner: Burner
-
-    def narrowed(self, window: Window) -> "_Owners":
-        return _Owners(self.burner.narrowed(window))
-
-    def __call__(self, window: Window) -> np.ndarray:
-        out = np.zeros(window.shape, np.int32)
-        if len(self.burner.codes):
-            pairs = zip(self.burner.shapes, self.burner.codes.tolist(), strict=True)
-            with without_grid_warnings():
-                rasterize(pairs, out=out, transform=Affine.translation(window.left, window.top))
-        return out
+def disjoint(outlines: Outlines) -> Outlines:
+    """Give ground that outlines share to the smallest, which it matters most to. RGI has some."""
+    shapes = outlines.geometries
+    rank = np.argsort(np.argsort(shapely.area(shapes), kind="stable"))
+    pairs = shapely.STRtree(shapes).query(shapes, "intersects")
+    large, small = pairs[:, rank[pairs[0]] > rank[pairs[1]]]
+    overlap = ~shapely.touches(shapes[large], shapes[small])
+    large, small, result = large[overlap], small[overlap], shapes.copy()
+    taken, cut = merged(shapes[small], large, len(shapes)), np.unique(large)
+    result[cut] = shapely.difference(shapes[cut], taken[cut])
+    return Outlines(result, outlines.table).take(np.flatnonzero(shapely.area(result) > 0))
 
 
 def _features(source: Source, grid: Grid, layer: str | None) -> Features:

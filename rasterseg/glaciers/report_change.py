@@ -61,7 +61,7 @@ def change_report(result: "Change", scenes: Sequence[Scene], common: Grid, rule:
         100 * periods[f"rate{part}_km2_yr"] / periods["area_first_km2"] for part in ("", "_err")
     ]
     first, last = glaciers["date_first"].dropna().min(), glaciers["date_last"].dropna().max()
-    text = {name: f"{value:,.2f}" for name, value in total.iloc[1:].items()}
+    text = {name: f"{value:z,.2f}" for name, value in total.iloc[1:].items()}
     return render(
         table,
         {k: v for k, v in _COLUMNS.items() if k != "glac_name" or glaciers[k].any()},

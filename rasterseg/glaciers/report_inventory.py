@@ -19,6 +19,7 @@ _COLUMNS = {
     "glac_name": ("Name", None),
     "area_km2": ("Area km²", 3),
     "area_err_km2": ("± km²", 3),
+    "change_km2": ("Change km²", 3),
     "zmin_m": ("Lowest m", 0),
     "zmed_m": ("Median m", 0),
     "zmax_m": ("Highest m", 0),
@@ -59,7 +60,10 @@ def inventory_report(
         ("Glaciers", f"{len(glaciers):,}", cut),
     ]
     if len(old):
-        unseen = f"{len(result.unobserved):,} more are unobserved"
+        before = glaciers["old_area_km2"].sum() + result.vanished["old_area_km2"].sum()
+        change = f"{glaciers['area_km2'][~glaciers['is_new']].sum() - before:+z,.2f} km²"
+        figures.append(("Against old outlines", change, "on observed ground"))
+        unseen = f"besides {len(result.unobserved):,} unobserved"
         figures.append(("Vanished", f"{len(result.vanished):,}", unseen))
     if record.classes.debris:
         figures.append(("Debris cover", f"{total['debris_km2']:,.2f} km²", "part of the area"))
@@ -72,6 +76,8 @@ def inventory_report(
     sizes = glaciers["area_km2"].groupby(size_classes(glaciers["area_km2"]), observed=True)
     by_size = sizes.sum().rename(lambda name: f"{name} ({sizes.size()[name]:,})")
     table = glaciers.assign(flags=flag_notes(glaciers, _FLAGS))
+    if len(old):
+        table["change_km2"] = glaciers["area_km2"] - glaciers["old_area_km2"]
     unused = {
         "glac_name": not glaciers["glac_name"].any(),
         "debris_share": not record.classes.debris,
@@ -98,8 +104,11 @@ def inventory_report(
 
 
 def _hypsometry(result: Inventory) -> dict:
-    areas = result.hypsometry.mul(result.glaciers["area_km2"], axis=0).sum()
+    with_heights = result.glaciers["area_km2"] * result.glaciers["dem_share"]
+    areas = result.hypsometry.mul(with_heights, axis=0).sum()
     height = BAND_METRES * max(1, -(-len(areas) // _MOST_BARS))
     areas = areas.groupby(pd.Index(areas.index // height * height)).sum().iloc[::-1]
     note = f"km² in each band of {height} m, from the height shown"
+    if (voids := result.glaciers["area_km2"].sum() - with_heights.sum()) >= 0.01:
+        note += f"; the DEM lacks {voids:,.2f} km²"
     return chart("Hypsometry", note, areas.rename(lambda low: f"{low:,} m"))

@@ -8,7 +8,6 @@ import time
 from pathlib import Path
 
 import numpy as np
-
 from glacier_maps import LEGEND, disc
 from inputs import box, save, save_features
 

@@ -117,3 +117,12 @@ def test_unnamed_classes_must_be_given(tmp_path, capsys):
     assert "--glacier-class" in capsys.readouterr().err
     assert run([*arguments, "--glacier-class", "2", "--debris-class", "3"]) == 0
     assert "1 glaciers, 0.08" in capsys.readouterr().err
+
+
+def test_shared_ground_goes_to_the_smaller_outline(tmp_path):
+    classes = np.zeros((100, 100))
+    classes[10:50, 10:90] = ICE
+    shapes = [box(10, 50, 10, 30), box(10, 50, 20, 90)]
+    old = save_features(tmp_path / "old.gpkg", shapes, rgi_id=["a", "b"])
+    table = inventory(tmp_path, "a", classes, outlines=old).glaciers
+    assert table["area_km2"].tolist() == table["old_area_km2"].tolist() == [0.08, 0.24]

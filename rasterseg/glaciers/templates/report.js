@@ -19,8 +19,9 @@ function draw() {
     line.onclick = () => { choose(index); approach(); };
     rows[index].forEach((value, column) => {
       const cell = line.insertCell(), decimals = columns[column][1];
+      if (decimals === null) cell.title = value ?? "";
       cell.className = heads[column].className;
-      cell.textContent = value === null ? "–" : decimals === null ? value : value.toFixed(decimals);
+      cell.textContent = value === null ? "–" : decimals === null ? value : Number(value.toFixed(decimals)).toFixed(decimals);
     });
   }
   byId("range").textContent = `${start + Math.sign(shown.length)} to ${start + shown.length} of ${listed.length}`;
