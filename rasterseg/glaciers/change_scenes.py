@@ -143,7 +143,7 @@ def with_new_glaciers(known: Outlines, surveys: Sequence[Survey], common: Grid) 
     for each, new, own in zip(surveys, loose, shapes, strict=True):
         if new.any():
             each.ice.loc[new, "glacier"] = len(known) + tree.nearest(shapely.point_on_surface(own))
-    centres = shapely.get_coordinates(shapely.point_on_surface(bodies)).T
-    ids = new_ids(*LON_LAT.project(*centres, common.crs), known.table["rgi_id"])
+    x, y = shapely.get_coordinates(shapely.point_on_surface(bodies)).T
+    ids = new_ids(*LON_LAT.project(x, y, common.crs), taken=known.table["rgi_id"])
     table = pd.concat([known.table, pd.DataFrame({"rgi_id": ids}, dtype=object)], ignore_index=True)
     return Outlines(np.append(known.geometries, bodies), table)

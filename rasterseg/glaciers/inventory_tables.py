@@ -99,9 +99,7 @@ def tabulate(
         geometry=transformed(outlines_of(covered, count), grid.transform)
     )
     absent = absent[~absent["is_new"]]
-    absent = absent[
-        ["rgi_id", "glac_name", "area_km2", "old_area_km2", "observed_share", *_FLAGS]
-    ].assign(geometry=old.geometries[absent.index - 1])
+    absent = absent[_ABSENT_COLUMNS].assign(geometry=old.geometries[absent.index - 1])
     gone = absent["observed_share"] >= _SEEN_WHOLE
     return Inventory(
         glaciers[[name for name in _GLACIER_COLUMNS if name in glaciers]],
@@ -159,7 +157,7 @@ def _identified(glaciers: pd.DataFrame, old: Outlines) -> pd.DataFrame:
     glaciers[texts] = glaciers[texts].astype(object).fillna("")
     new, lacking = glaciers["is_new"], glaciers["glims_id"] == ""
     centres = glaciers[["cenlon", "cenlat"]].to_numpy()
-    glaciers.loc[new, "rgi_id"] = new_ids(*centres[new].T, old.table["rgi_id"])
+    glaciers.loc[new, "rgi_id"] = new_ids(*centres[new].T, taken=old.table["rgi_id"])
     glaciers.loc[lacking, "glims_id"] = glims_ids(*centres[lacking].T)
     return glaciers
 

@@ -132,7 +132,7 @@ def days(text: str) -> tuple[float, float]:
     return first, last
 
 
-def new_ids(longitudes: np.ndarray, latitudes: np.ndarray, taken: Iterable[str]) -> list[str]:
+def new_ids(longitudes: np.ndarray, latitudes: np.ndarray, *, taken: Iterable[str]) -> list[str]:
     """Ids for glaciers that have none. They tell the place, so those of two scenes never clash."""
     used, ids = set(taken), []
     for place in glims_ids(longitudes, latitudes):
