@@ -43,6 +43,10 @@ class Grid:
         return apply(self.transform, self.shape[1] / 2, self.shape[0] / 2)
 
     @property
+    def place(self) -> str:
+        return describe_place(self.centre, self.crs)
+
+    @property
     def flips(self) -> tuple[int, ...]:
         """The axes to reverse so that rows run south (-2) and columns east (-1)."""
         backwards = {-2: self.transform.e > 0, -1: self.transform.a < 0}
@@ -113,6 +117,12 @@ class Grid:
             for edge in (np.floor(axis.min() + _ALIGNED), np.ceil(axis.max() - _ALIGNED))
         )
         return Window(*edges) & Window.of(self.shape)
+
+
+def describe_place(point: Any, crs: CRS | None) -> str:
+    """For messages."""
+    system = "no CRS" if crs is None else crs.to_string()[:30]
+    return f"around {point[0]:.7g}, {point[1]:.7g} in {system}"
 
 
 def sample_windows(shape: tuple[int, ...], side: int, per_axis: int) -> list[Window]:

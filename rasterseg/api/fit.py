@@ -1,6 +1,7 @@
 """Learn a model from one scene or several."""
 
 import logging
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -27,6 +28,7 @@ from rasterseg.learning.smoothing import NEUTRAL, ladder
 from rasterseg.learning.supervised import learn_with_labels
 from rasterseg.learning.unsupervised import learn_without_labels
 from rasterseg.legend import Legend, MapClass
+from rasterseg.model.guide import as_floats
 from rasterseg.model.inference import Inference
 from rasterseg.model.record import Band, Model
 from rasterseg.options import MAX_SEGMENTS, parse_options
@@ -99,8 +101,12 @@ def fit(
             legend = _without_unseen(legend, np.broadcast_to(usable, len(legend)), scenes)
             scenes = [replace(s, labels=s.labels and recoded(s.labels, legend)) for s in scenes]
             sample = draw_sample(scenes, image_bands, chosen.seed or 0)
-    elif sum(observed(tile, image_bands).sum() for _, tile in sample.areas) < classes:
-        raise InputError(f"{name_of(arrays[0])}: has fewer observed pixels than classes to find")
+    elif (pixels := sum(observed(tile, image_bands).sum() for _, tile in sample.areas)) < classes:
+        raise InputError(
+            f"{name_of(arrays[0])}: has fewer observed pixels ({pixels}) than classes to find; "
+            "check its size, its nodata and any mask"
+        )
+    _check_varies(sample, name_of(arrays[0]))
 
     outline = _outline(with_scaling(bands, sample), legend, segments)
     weights = None
@@ -177,7 +183,27 @@ def _open_all(
     if len(sources) != len(arrays) or all(source is None for source in sources):
         raise InputError(f"there are {len(arrays)} scenes; give one source of labels, or one each")
     pairs = zip(sources, arrays, strict=True)
-    return [None if one is None else open_labels(one, array, **options) for one, array in pairs]
+    opened = [None if one is None else open_labels(one, array, **options) for one, array in pairs]
+    for one, array in zip(opened, arrays, strict=True):
+        inputs = map(os.path.abspath, array.attrs.get("sources", []))
+        if one is not None and os.path.abspath(one.source) in inputs:
+            # As by *.tif. The model would learn to read the answer.
+            raise InputError(f"{one.source}: is both the labels and an image; leave it out there")
+    return opened
+
+
+def _check_varies(sample: Sample, source: str) -> None:
+    low = high = np.array(np.nan)
+    for _, tile in (*sample.areas, *sample.patches):
+        values = as_floats(tile.block, tile.nodata)
+        low = np.fmin(low, np.fmin.reduce(values, axis=(1, 2)))
+        high = np.fmax(high, np.fmax.reduce(values, axis=(1, 2)))
+        if (low < high).any():
+            return
+    raise InputError(
+        f"{source}: every pixel sampled has the same value, so no classes can be told apart; "
+        "check the file and --bands"
+    )
 
 
 def _label_source(scenes: Sequence[Scene]) -> str:

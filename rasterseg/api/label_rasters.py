@@ -8,22 +8,19 @@ import numpy as np
 import xarray as xr
 from dask.base import tokenize
 
-from rasterseg.api.scene import read_lazily, single_band
+from rasterseg.api.scene import read_lazily
 from rasterseg.chunked.plan import plan_chunks
 from rasterseg.chunked.windows import from_reader, map_pixels, rechunked
 from rasterseg.errors import InputError
 from rasterseg.grid import Grid
-from rasterseg.io.bands import bands_of, is_zarr
+from rasterseg.io.bands import bands_of, is_zarr, single_band
 from rasterseg.io.categories import stored_classes
 from rasterseg.io.reader import decode, placement
-from rasterseg.io.sources import Source, locate, opened, redacted
+from rasterseg.io.sources import Source, locate
 from rasterseg.io.warp import Warp
 from rasterseg.io.xarrays import NODATA_KEYS, band_first, grid_of, legend_of, packing
 from rasterseg.legend import MapClass
 from rasterseg.window import Window
-
-_VECTOR_ONLY = (".shp", ".geojson", ".json", ".kml", ".kmz", ".csv", ".tsv", ".fgb", ".gml")
-_RASTER_ONLY = (".tif", ".tiff", ".vrt", ".img", ".jp2", ".png", ".nc")
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,21 +36,6 @@ class Values:
     @property
     def blank(self) -> float:
         return np.nan if self.nodata is None else self.nodata
-
-
-def holds_raster(source: object) -> bool:
-    """Whether a source is a raster, as against vectors."""
-    if isinstance(source, xr.DataArray | np.ndarray):
-        return True
-    path = locate(source)  # type: ignore[arg-type]
-    name = redacted(path).lower()
-    if name.endswith(_VECTOR_ONLY + _RASTER_ONLY) or is_zarr(path):
-        return not name.endswith(_VECTOR_ONLY)
-    try:
-        with opened(path):
-            return True
-    except InputError:
-        return False
 
 
 def values_on_grid(

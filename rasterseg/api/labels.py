@@ -19,12 +19,13 @@ from rasterseg.api.label_codes import (
     tidy,
     too_many_classes,
 )
-from rasterseg.api.label_rasters import Values, holds_raster, values_on_grid
+from rasterseg.api.label_rasters import Values, values_on_grid
 from rasterseg.api.scene import number_or_none
 from rasterseg.chunked.plan import plan_chunks
 from rasterseg.chunked.windows import map_pixels, rechunked
 from rasterseg.errors import InputError
 from rasterseg.grid import Grid
+from rasterseg.io.bands import holds_raster
 from rasterseg.io.sources import Source, redacted
 from rasterseg.io.xarrays import band_first, grid_of
 from rasterseg.labelling import BLOCK, MAX_CLASSES, Labels
@@ -34,6 +35,7 @@ log = logging.getLogger(__name__)
 
 LabelSource = Source | xr.DataArray | np.ndarray
 Meanings = dict[float, tuple[MapClass, ...]]
+_USUAL_FILL = (-99999, -32768, -32767, -9999, -999, 255, 65535)
 
 
 def open_labels(
@@ -63,8 +65,8 @@ def open_labels(
     foreground
         The name of the one class that the vectors, or a mask's other value, stand for.
     unlabelled
-        The value that means no label, beside nodata, or "none". By default it is 0 in a raster
-        that declares no nodata and is not a mask of 0 and one other value.
+        The value that means no label, beside nodata, or "none". In a raster that declares no
+        nodata and is not a mask of 0 and one other value, it is a fill such as -9999, or else 0.
     label_extent
         Polygons, or a raster that is not zero, where the labels hold. All else is unlabelled.
     label_layer
@@ -90,8 +92,13 @@ def open_labels(
         raster = values_on_grid(source, grid, name, keep_zero=background is not None)
         values = _within(raster.data, raster.blank, label_extent, grid)
         counts = count_values(values, name)
-        present = [value for value in counts if value != raster.nodata]
-        meanings = _raster_meanings(raster, present, name, background, foreground, unlabelled)
+        pixels = {v: int(count.sum()) for v, count in counts.items() if v != raster.nodata}
+        if unlabelled is None:
+            ignored = _usual_unlabelled(raster, pixels, name, background is not None)
+        else:
+            ignored = number_or_none(unlabelled, "--unlabelled")
+        present = [value for value in pixels if value != ignored]
+        meanings = _raster_meanings(raster, present, name, background, foreground)
     else:
         from rasterseg.api.vector_labels import burn_labels
 
@@ -145,20 +152,34 @@ def _blanked(
     return np.where(inside if nodata is None else inside & (area != nodata), values, blank)
 
 
+def _usual_unlabelled(
+    raster: Values, pixels: dict[float, int], source: str, has_background: bool
+) -> float | None:
+    """The value that means no label, where neither the user nor the file says so."""
+    if raster.zero_is_class or (len(pixels) == 2 and 0 in pixels):
+        return None
+    for fill in _USUAL_FILL:
+        # Beside 128, 255 is one more grey in which a class was painted.
+        apart = fill != 255 or sum(value > MAX_CLASSES for value in pixels) == 1
+        named = fill in raster.classes and raster.classes[fill].name != str(fill)
+        if fill in pixels and len(pixels) > 2 and apart and not named:
+            log.warning("%s: taking %d as unlabelled; --unlabelled sets another", source, fill)
+            return fill
+    if has_background:
+        return None
+    # Labels that someone drew leave more of a scene blank than any one class covers.
+    if 0 < pixels.get(0, 0) < sum(pixels.values()) / 2:
+        log.warning("%s: taking 0 as unlabelled; --unlabelled none makes it a class", source)
+    return 0
+
+
 def _raster_meanings(
     raster: Values,
     present: list[float],
     source: str,
     background: str | None,
     foreground: str | None,
-    unlabelled: float | str | None,
 ) -> Meanings:
-    if unlabelled is not None:
-        ignored = number_or_none(unlabelled, "--unlabelled")
-    else:
-        is_mask = len(present) == 2 and 0 in present
-        ignored = None if raster.zero_is_class or is_mask or background else 0
-    present = [value for value in present if value != ignored]
     if len(present) > MAX_CLASSES:
         raise too_many_classes(source)
     if odd := [value for value in present if not abs(value) < 2**31 - 1 or value % 1]:
@@ -191,10 +212,13 @@ def _without_absent(
 ) -> Meanings:
     present = {value: meaning for value, meaning in meanings.items() if value in counts}
     seen = {entry for meaning in present.values() for entry in meaning}
-    if has_background and all(entry.value == 0 for entry in seen):
-        return {}
+    if all(has_background and entry.value == 0 for entry in seen):
+        raise InputError(
+            f"{source}: labels no pixel of the scene; a polygon must cover a pixel's centre and "
+            "not be overlapped by another class, so draw larger ones, or points"
+        )
     absent = {entry.name for meaning in meanings.values() for entry in meaning if entry not in seen}
-    if absent and present:
+    if absent:
         log.warning("%s: no pixel belongs to %s alone", source, ", ".join(sorted(absent)))
     return present
 

@@ -23,6 +23,8 @@ log = logging.getLogger(__name__)
 
 # Two scenes of one sensor can differ several times over in brightness; units differ by more.
 _OTHER_UNITS = 30
+# In a band's standard deviations.
+_FAR = 5
 
 
 class Glimpse(NamedTuple):
@@ -88,6 +90,28 @@ def check_units(bands: Sequence[Band], seen: Glimpse, source: str) -> None:
                 f"{source}: band {band.name} has values around {magnitude:.3g}, but the model "
                 f"learned it around {expected:.3g}; convert it to the model's units"
             )
+
+
+def warn_if_unlike(bands: Sequence[Band], seen: Glimpse, source: str) -> None:
+    """Point out what may be another season, but is more often other units or another order."""
+    kept = [i for i, b in enumerate(bands) if not b.derived and np.isfinite(seen.magnitudes[i])]
+    if not kept:
+        return
+    found, scales = seen.magnitudes[kept], np.array([bands[i].scale for i in kept])
+    expected = np.hypot([bands[i].centre for i in kept], scales)
+    misses = np.abs(found - expected) / scales
+    reordered = np.abs(np.sort(found)[expected.argsort().argsort()] - expected) / scales
+    if reordered.max() < misses.max() / 3 and misses.max() > 0.4:
+        doubt = "the order of the bands"
+    elif misses.max() > _FAR:
+        doubt = "its units"
+    else:
+        return
+    worst = misses.argmax()
+    log.warning(
+        "%s: band %s has values around %.3g, but the model learned it around %.3g; check %s",
+        *(source, bands[kept[worst]].name, found[worst], expected[worst], doubt),
+    )
 
 
 def _positions(bands: Sequence[Band], scene: xr.DataArray) -> list[int]:

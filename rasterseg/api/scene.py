@@ -5,6 +5,7 @@ import logging
 import os
 from collections.abc import Sequence
 from dataclasses import replace
+from math import prod
 from typing import Any
 
 import dask.array as da
@@ -14,6 +15,7 @@ from dask.base import tokenize
 from numpy.typing import DTypeLike
 
 from rasterseg.api.adapt import as_scene, scene_array
+from rasterseg.api.masks import Mask, open_mask, without_area
 from rasterseg.api.orientation import flipped
 from rasterseg.chunked.windows import from_reader, plan_reading, read_windows
 from rasterseg.errors import InputError
@@ -37,6 +39,8 @@ Bounds = tuple[float, float, float, float]
 _FOOT = 0.3048
 # In metres. A DEM's numbers beyond these are voids that it does not declare, such as -9999.
 _LAND_HEIGHTS = (-990, 9900)
+# MODIS on Landsat's grid is 278 times its own pixels. Below the floor, a mistake costs little.
+_MOST_GROWTH, _SMALL_GRID = 1000, 10**7
 
 
 def open_scene(
@@ -68,7 +72,7 @@ def open_scene(
         The stored number that marks missing pixels, in place of what the images declare or show.
         "none" says that there is no such number.
     mask
-        A raster that is not zero on ground to leave out.
+        The ground to leave out: polygons, or a raster that is not zero there.
     grid
         A raster whose grid to use. By default, that of the finest image.
     bounds
@@ -118,8 +122,8 @@ def open_scene(
     scene = scene_from_bands(
         [*chosen, *terrain],
         target,
-        screens=[] if keep_clouds else _screens(products, terrain, mask is not None),
-        masks=[] if mask is None else [single_band(mask, "a mask")],
+        screens=[] if keep_clouds else cloud_screens(products, terrain, mask is not None),
+        mask=None if mask is None else open_mask(mask, target),
         names=names[len(terrain) :] + names[: len(terrain)],
         named=[named[i] for i in kept] + [True] * len(terrain),
     )
@@ -142,13 +146,17 @@ def scene_from_bands(
     bands: Sequence[Band],
     grid: Grid,
     *,
-    masks: Sequence[Band] = (),
+    mask: Mask | None = None,
     screens: Sequence[Screen] = (),
     names: Sequence[str] | None = None,
     named: Sequence[bool] | None = None,
 ) -> xr.DataArray:
-    """A scene from band records. Where a mask is not zero, the bands not derived are missing."""
+    """A scene from band records. Where the mask is not zero, the bands not derived are missing."""
+    masks = [mask] if isinstance(mask, Band) else []
     data, nodata = read_lazily(bands, grid, masks, screens=screens)
+    if isinstance(mask, da.Array):
+        hidden = [i for i, band in enumerate(bands) if not band.derived]
+        data, nodata = without_area(data, nodata, mask, hidden), None
     if names is None or named is None:
         names, named = unique_names([band.name for band in bands])
     return scene_array(data, grid, nodata, names, named, [band.derived for band in bands])
@@ -184,16 +192,6 @@ def read_lazily(
     return flipped(data, flips), reader.nodata
 
 
-def single_band(source: Source, role: str) -> Band:
-    """The band of a raster that must have just one."""
-    bands = bands_of(source)
-    if len(bands) > 1:
-        raise InputError(
-            f"{redacted(source)}: has {len(bands)} bands, but {role} has one; check the file"
-        )
-    return bands[0]
-
-
 def terrain_bands(dem: Source) -> list[Band]:
     """Elevation in metres and slope in degrees, from the first band of a DEM."""
     band = bands_of(dem)[0]
@@ -223,8 +221,17 @@ def target_grid(
         grid = grid_of(as_scene(like))
     else:
         grid = like if isinstance(like, Grid) else bands_of(like)[0].grid
-    if bounds is None:
-        return grid
+    grid = grid if bounds is None else _bounded(grid, bounds)
+    largest = max((band.grid.shape for band in bands), key=prod)
+    if prod(grid.shape) > max(_MOST_GROWTH * prod(largest), _SMALL_GRID):
+        raise InputError(
+            f"--grid: has {grid.shape[0]:,} x {grid.shape[1]:,} pixels, but the largest image only "
+            f"{largest[0]:,} x {largest[1]:,}; give a coarser grid, or a part of it with --bounds"
+        )
+    return grid
+
+
+def _bounded(grid: Grid, bounds: Bounds) -> Grid:
     ordered = len(bounds) == 4 and bounds[0] < bounds[2] and bounds[1] < bounds[3]
     if not (ordered and np.isfinite(bounds).all()):
         raise InputError(f"bounds {tuple(bounds)}: give left, bottom, right and top, in that order")
@@ -247,7 +254,7 @@ def number_or_none(value: float | str, option: str) -> float | None:
         raise InputError(f"{option} {value!r}: give a number, or none") from None
 
 
-def _screens(products: list[Product], terrain: list[Band], masked: bool) -> list[Screen]:
+def cloud_screens(products: list[Product], terrain: list[Band], masked: bool) -> list[Screen]:
     """Each product's screen, which leaves the bands of other products alone."""
     screens = []
     for product in products:

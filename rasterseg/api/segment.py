@@ -15,7 +15,14 @@ from rasterseg.api.arrays import grid_of, legend_attributes, on_grid
 from rasterseg.api.label_codes import name_key
 from rasterseg.api.labels import open_labels
 from rasterseg.api.legends import LABEL_OPTIONS, recoded
-from rasterseg.api.matching import bands_of_scene, check_units, glimpse, ground_for, name_of
+from rasterseg.api.matching import (
+    bands_of_scene,
+    check_units,
+    glimpse,
+    ground_for,
+    name_of,
+    warn_if_unlike,
+)
 from rasterseg.api.matrices import Table, loss_matrix, pairwise_weights
 from rasterseg.api.orientation import flipped
 from rasterseg.api.scene import as_scene
@@ -99,6 +106,7 @@ def segment(
             lattice = model.scenes[seen.fingerprint]
         else:
             check_units(model.bands, seen, name_of(scene))
+            warn_if_unlike(model.bands, seen, name_of(scene))
             if model.shading is not None:
                 with caching():
                     lattice = shading_of_new_scene(model, Plot(ground, 0))

@@ -89,9 +89,9 @@ def series(
     Parameters
     ----------
     frames
-        Files, each of one date; or {name: file} with one band per date; or an xarray object with
-        the dimension "time"; or a list of arrays. Frames are sorted by date, and those of one day
-        merged. Without dates they keep their order, and are named 0001, 0002 and so on.
+        Files or sensors' products, each of one date; or {name: file} with one band per date; or an
+        xarray object with the dimension "time"; or a list of arrays. Frames are sorted by date, and
+        those of one day merged. Without dates they keep their order, as 0001, 0002 and so on.
     labels
         Whatever `open_labels` takes.
     output

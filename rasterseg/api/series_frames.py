@@ -12,11 +12,12 @@ import xarray as xr
 
 from rasterseg.api.adapt import as_scene, scene_array
 from rasterseg.api.arrays import grid_of
+from rasterseg.api.masks import Mask, open_mask
 from rasterseg.api.matching import nodata_of
 from rasterseg.api.scene import (
+    cloud_screens,
     scene_from_bands,
     selected_bands,
-    single_band,
     target_grid,
     terrain_bands,
     with_nodata,
@@ -25,12 +26,15 @@ from rasterseg.chunked.windows import map_pixels
 from rasterseg.errors import InputError
 from rasterseg.grid import Grid
 from rasterseg.io.bands import Band, bands_of
-from rasterseg.io.naming import acquisition_date
-from rasterseg.io.sources import Source, opened, redacted
+from rasterseg.io.sensors.clouds import Screen
+from rasterseg.io.sensors.find import find_products
+from rasterseg.io.sensors.product import Product
+from rasterseg.io.sources import Source, redacted
 from rasterseg.model.guide import as_floats
 from rasterseg.window import Window
 
-SCENE_OPTIONS = ("dem", "bands", "nodata", "mask", "grid", "bounds")  # as in `open_scene`
+# As in `open_scene`.
+SCENE_OPTIONS = ("dem", "bands", "nodata", "mask", "grid", "bounds", "sensor", "keep_clouds")
 # By date, or by number where there are no dates. Each scene is opened when its turn comes, so that
 # only one graph is alive. It is float32, and has the same bands as the others.
 Dates = dict[str, Callable[[], xr.DataArray]]
@@ -38,11 +42,12 @@ Dates = dict[str, Callable[[], xr.DataArray]]
 
 @dataclass(frozen=True)
 class _Frame:
-    """The bands of one file that belong to one date. A band without a name goes by its number."""
+    """One date's bands in a file or product. A band without a name goes by its number."""
 
     date: str | None
     position: int
     bands: dict[str | int, Band]
+    product: Product | None = None
 
     @property
     def source(self) -> str:
@@ -54,12 +59,15 @@ def dates_of_files(
     variables: Sequence[tuple[str, Source]],
     options: Mapping[str, Any],
 ) -> Dates:
-    """From one file per date, or from (name, file) with one band per date."""
-    dem, bands, nodata, mask, grid, bounds = map(options.get, SCENE_OPTIONS)
-    frames = [frame for i, path in enumerate(images) for frame in _of_image(path, i, len(images))]
-    for name, path in variables:
+    """From one file or product per date, or from (name, file) with one band per date."""
+    dem, bands, nodata, mask, grid, bounds, sensor, keep_clouds = map(options.get, SCENE_OPTIONS)
+    products, plain = find_products(images, sensor)
+    frames = [_of_product(product, position) for position, product in enumerate(products)]
+    for position, path in enumerate(plain, len(products)):
+        frames += _of_image(path, position, len(images))
+    for name, stack in variables:
         start = sum(name in frame.bands for frame in frames)
-        frames += _of_stack(name, bands_of(path, alpha=False), start)
+        frames += _of_stack(name, bands_of(stack, alpha=False), start)
     names = _names([(frame.date, frame.position, frame.source) for frame in frames])
     days: dict[str, list[_Frame]] = {name: [] for name in sorted(names)}
     for name, frame in zip(names, frames, strict=True):
@@ -70,8 +78,13 @@ def dates_of_files(
     every = [band for day in days.values() for frame in day for band in frame.bands.values()]
     target = target_grid(every, _covering(every) if grid is None else grid, bounds)
     terrain = [] if dem is None else terrain_bands(dem)
-    masks = [] if mask is None else [single_band(mask, "a mask")]
-    return {name: partial(_read, day, keys, target, terrain, masks) for name, day in days.items()}
+    hiding = None if mask is None else open_mask(mask, target)
+    dates: Dates = {}
+    for name, day in days.items():
+        screened = [frame.product for frame in day if frame.product and not keep_clouds]
+        screens = cloud_screens(screened, terrain, mask is not None)
+        dates[name] = partial(_read, day, keys, target, terrain, hiding, screens)
+    return dates
 
 
 def dates_of_arrays(arrays: xr.DataArray | xr.Dataset | Sequence[Any]) -> Dates:
@@ -105,9 +118,14 @@ def as_pairs(variables: Mapping[str, Source | Sequence[Source]]) -> list[tuple[s
     ]
 
 
+def _of_product(product: Product, position: int) -> _Frame:
+    bands: dict[str | int, Band] = {str(band.name): band for band in product.bands}
+    return _Frame(product.bands[0].date, position, bands, product)
+
+
 def _of_image(path: Source, position: int, files: int) -> list[_Frame]:
     bands = bands_of(path)
-    dates = _band_dates(bands)
+    dates = [band.own_date for band in bands]
     if len(set(dates) - {None}) > 1:
         return _of_stack(1, bands, 0)
     if files == 1:
@@ -124,31 +142,7 @@ def _of_image(path: Source, position: int, files: int) -> list[_Frame]:
 def _of_stack(key: str | int, bands: list[Band], start: int) -> list[_Frame]:
     # The file's own date cannot be that of several bands.
     own = bands[0].date if len(bands) == 1 else None
-    pairs = enumerate(zip(bands, _band_dates(bands), strict=True), start)
-    return [_Frame(date or own, position, {key: band}) for position, (band, date) in pairs]
-
-
-def _band_dates(bands: list[Band]) -> list[str | None]:
-    """The date in each band's description, metadata or time coordinate."""
-    if bands[0].variable is not None:
-        from rasterseg.io.zarr_input import opened_store
-
-        with opened_store(bands[0].path) as rasters:
-            layers = {str(r.name): np.ravel(r.coords.get("band", "")) for r in rasters}
-        # The layers' coordinate holds either names or times.
-        texts = (layers[str(b.variable)].take(b.index - 1, mode="clip") for b in bands)
-        return [acquisition_date("", {"DATE": text}) for text in texts]
-    dates = []
-    for path in dict.fromkeys(band.path for band in bands):
-        with opened(path) as dataset:
-            clock = dataset.tags()
-            for index in (band.index for band in bands if band.path == path):
-                tags, text = dataset.tags(index), dataset.descriptions[index - 1]
-                if "NETCDF_DIM_time" in tags and "since" in clock.get("time#units", ""):
-                    time = ((), float(tags["NETCDF_DIM_time"]), {"units": clock["time#units"]})
-                    text = str(xr.decode_cf(xr.Dataset({"time": time})).time.values)
-                dates.append(acquisition_date("", {"DATE": text}) or acquisition_date("", tags))
-    return dates
+    return [_Frame(band.own_date or own, i, {key: band}) for i, band in enumerate(bands, start)]
 
 
 def _names(frames: Sequence[tuple[str | None, int, str]]) -> list[str]:
@@ -204,13 +198,18 @@ def _covering(bands: Sequence[Band]) -> Grid:
 
 
 def _read(
-    day: list[_Frame], keys: list[str | int], grid: Grid, terrain: list[Band], masks: list[Band]
+    day: list[_Frame],
+    keys: list[str | int],
+    grid: Grid,
+    terrain: list[Band],
+    mask: Mask | None,
+    screens: list[Screen],
 ) -> xr.DataArray:
     found = [(i, f.bands[key]) for f in day for i, key in enumerate(keys) if key in f.bands]
     found += enumerate(terrain, len(keys))
     names = [*map(_band_name, keys), *(str(band.name) for band in terrain)]
     if found:
-        read = scene_from_bands([band for _, band in found], grid, masks=masks)
+        read = scene_from_bands([band for _, band in found], grid, mask=mask, screens=screens)
         merge = _FirstValid(tuple(i for i, _ in found), len(names), nodata_of(read))
         data = map_pixels(merge, read.data, np.float32, len(names))
     else:

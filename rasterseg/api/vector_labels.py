@@ -33,6 +33,8 @@ log = logging.getLogger(__name__)
 Meaning = tuple[MapClass, ...]
 # Programs add these to number the features, so they never give a class its value.
 _ROW_NUMBERS = ("fid", "objectid", "ogc_fid")
+# This many features with a label each may be dissolved classes, but are more often numbered.
+_SUSPECT_ROWS = 10
 
 
 def burn_labels(
@@ -48,7 +50,7 @@ def burn_labels(
     """A lazy (y, x) raster of values, and the classes that each value permits."""
     features = read_features(source, grid, layer=layer)
     if not len(features.rows):
-        raise InputError(f"{features.source}: no feature lies on the scene; check both CRSs")
+        raise InputError(f"{features.source}: no feature {_off_scene(features, grid)}")
     ground = [] if background is None else [MapClass(0, tidy(background))]
     if field is None and (ground or foreground or not features.table):
         only = MapClass(1, tidy(foreground or "foreground"))
@@ -56,7 +58,9 @@ def burn_labels(
     elif foreground:
         raise InputError(f"{features.source}: give --label-field or --foreground, not both")
     else:
-        meanings = _meanings(features, _field(features, field), ground, unlabelled)
+        chosen = _field(features, field)
+        meanings = _meanings(features, chosen, ground, unlabelled)
+        _check_repeats(features, chosen, asked=field is not None)
     if not any(meanings):
         raise InputError(f"{features.source}: no feature on the scene has a label; check the field")
     distinct = sorted({*meanings, tuple(ground)} - {()}, key=lambda m: [c.value for c in m])
@@ -73,13 +77,37 @@ def burn_labels(
     return burnt, {values[meaning]: meaning for meaning in distinct}
 
 
-def burn_area(source: Source, grid: Grid) -> da.Array:
+def burn_area(source: Source, grid: Grid, *, may_miss: bool = False) -> da.Array:
     """A lazy (y, x) raster that is 1 inside a file's polygons and 0 elsewhere."""
-    features = read_features(source, grid)
+    features = read_features(source, grid, choice="give a file with just one of")
     polygons = features.geometries[shapely.area(features.geometries) > 0]
     if not len(polygons):
-        raise InputError(f"{features.source}: no polygon lies on the scene; check both CRSs")
+        problem = f"{features.source}: no polygon {_off_scene(features, grid)}"
+        if len(features.rows) or not may_miss:
+            raise InputError(problem)
+        log.warning("%s", problem)
     return _burnt(polygons, np.ones(len(polygons), np.uint8), grid)
+
+
+def _off_scene(features: Features, grid: Grid) -> str:
+    if len(features.rows):
+        return "is among its features; draw areas, not points or lines"
+    if not grid.georeferenced:
+        return "lies on the scene, which has no georeferencing; give it some"
+    return f"lies on the scene ({features.place} against {grid.place}); check both CRSs"
+
+
+def _check_repeats(features: Features, field: str, asked: bool) -> None:
+    """Catch a field that tells features apart, and not classes."""
+    texts = [text for text in _texts(features.table[field]) if text]
+    if _SUSPECT_ROWS <= len(texts) == len(set(texts)) <= MAX_CLASSES:  # More are refused anyway.
+        problem = f"{features.source}: every feature has its own {field!r}, like an id"
+        if not asked:
+            raise InputError(
+                f"{problem}; add a field of classes, make them one class with --background NAME, "
+                "or confirm the field with --label-field"
+            )
+        log.warning("%s; taking each as a class", problem)
 
 
 def _burnt(geometries: np.ndarray, codes: np.ndarray, grid: Grid, elsewhere: int = 0) -> da.Array:

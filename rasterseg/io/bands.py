@@ -12,13 +12,16 @@ from rasterio.enums import ColorInterp, MaskFlags
 
 from rasterseg.errors import InputError
 from rasterseg.grid import Grid
-from rasterseg.io.naming import acquisition_date, band_in_file_name, real_name
+from rasterseg.io.naming import acquisition_date, band_date, band_in_file_name, real_name
 from rasterseg.io.sources import Source, is_remote, locate, opened, redacted, stamp
 
 log = logging.getLogger(__name__)
 
 MAX_BANDS = 512
 MAX_SIDE = 1_000_000
+MAX_PIXELS = 10**11
+_VECTOR_ONLY = (".shp", ".geojson", ".json", ".kml", ".kmz", ".csv", ".tsv", ".fgb", ".gml")
+_RASTER_ONLY = (".tif", ".tiff", ".vrt", ".img", ".jp2", ".png", ".nc")
 
 
 @dataclass(frozen=True)
@@ -44,7 +47,8 @@ class Band:
     striped: bool = False
     variable: str | None = None  # in a Zarr store or an HDF4 file
     unit: str | None = None
-    date: str | None = None
+    date: str | None = None  # the file's
+    own_date: str | None = None  # where the band has one, as in a stack of dates
     stamp: tuple = ()  # changes when the file does
 
     @property
@@ -72,6 +76,31 @@ def bands_of(source: Source, *, alpha: bool = True) -> list[Band]:
     return bands
 
 
+def single_band(source: Source, role: str) -> Band:
+    """The band of a raster that must have just one."""
+    bands = bands_of(source)
+    if len(bands) > 1:
+        raise InputError(
+            f"{redacted(source)}: has {len(bands)} bands, but {role} has one; check the file"
+        )
+    return bands[0]
+
+
+def holds_raster(source: object) -> bool:
+    """Whether a source is a raster or an array, as against a file of vectors."""
+    if hasattr(source, "shape"):
+        return True
+    path = locate(source)  # type: ignore[arg-type]
+    name = redacted(path).lower()
+    if name.endswith(_VECTOR_ONLY + _RASTER_ONLY) or is_zarr(path):
+        return not name.endswith(_VECTOR_ONLY)
+    try:
+        with opened(path):
+            return True
+    except InputError:
+        return False
+
+
 def is_zarr(path: str) -> bool:
     markers = (os.path.join(path, name) for name in ("zarr.json", ".zgroup"))
     return redacted(path).rstrip("/").endswith(".zarr") or any(map(os.path.exists, markers))
@@ -81,10 +110,12 @@ def check_size(source: str, bands: int, shape: tuple[int, ...]) -> None:
     """Refuse a raster that is empty or past the limits."""
     if bands > MAX_BANDS:
         raise InputError(f"{source}: {bands} bands, above the limit of {MAX_BANDS}; use fewer")
-    if not bands or not 0 < min(shape) <= max(shape) <= MAX_SIDE:
+    if not bands or not min(shape):
+        raise InputError(f"{source}: is empty; give at least one band and one pixel")
+    if max(shape) > MAX_SIDE or shape[0] * shape[1] > MAX_PIXELS:
         raise InputError(
-            f"{source}: {bands} bands of {shape[0]} x {shape[1]} pixels; "
-            f"give at least one band, with 1 to {MAX_SIDE} pixels a side"
+            f"{source}: {shape[0]:,} x {shape[1]:,} pixels, above the limit of {MAX_SIDE:,} a side "
+            f"and {MAX_PIXELS:,} in all; check its pixel size, or cut it into parts"
         )
 
 
@@ -112,6 +143,7 @@ def _described(dataset: Any, path: str, alpha: bool) -> list[Band]:
         date=acquisition_date(path, dataset.tags(ns="IMAGERY") | _global_tags(dataset)),
         stamp=stamp([path, *([] if is_remote(path) else dataset.files)]),
     )
+    clock = dataset.tags().get("time#units")
     columns = (dataset.dtypes, dataset.descriptions, dataset.nodatavals, dataset.scales)
     rows = zip(*columns, dataset.offsets, dataset.units, dataset.mask_flag_enums, strict=True)
     return [
@@ -120,6 +152,7 @@ def _described(dataset: Any, path: str, alpha: bool) -> list[Band]:
             index=index,
             dtype=dtype,
             name=real_name(name or dataset.tags(index).get("NETCDF_VARNAME")),
+            own_date=band_date(name, dataset.tags(index), clock),
             nodata=storable(nodata, dtype),
             nan_declared=nodata is not None and bool(np.isnan(nodata)),
             scale=scale or 1.0,

@@ -2,8 +2,11 @@
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import date, datetime
 from pathlib import PurePosixPath
+
+import xarray as xr
 
 from rasterseg.io.sources import redacted
 
@@ -85,6 +88,15 @@ def acquisition_date(path: str, tags: Mapping[str, object]) -> str | None:
                 if day := _parsed("".join(match.groups()), layout):
                     return day.isoformat()
     return None
+
+
+def band_date(description: object, tags: Mapping[str, str], clock: str | None = None) -> str | None:
+    """The ISO date in a band's description, tags or NetCDF time, whose units are `clock`."""
+    if clock and "NETCDF_DIM_time" in tags:
+        with suppress(ValueError, OverflowError):  # such as months, which have no fixed length
+            time = (), float(tags["NETCDF_DIM_time"]), {"units": clock}
+            description = xr.decode_cf(xr.Dataset({"time": time})).time.values
+    return acquisition_date("", {"DATE": description}) or acquisition_date("", tags)
 
 
 def _parsed(digits: str, layout: str) -> date | None:

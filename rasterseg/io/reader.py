@@ -191,7 +191,7 @@ def placement(source: Grid, target: Grid, name: str) -> Window | Warp:
         )
     if not source.overlaps(target):
         raise InputError(
-            f"{name}: does not overlap the scene ({_place(source)} against {_place(target)}); "
+            f"{name}: does not overlap the scene ({source.place} against {target.place}); "
             "check that it is the right file, with the right CRS"
         )
     if (source.crs is None) != (target.crs is None):
@@ -200,11 +200,6 @@ def placement(source: Grid, target: Grid, name: str) -> Window | Warp:
         top, left = offset
         return Window(top, top + target.shape[0], left, left + target.shape[1])
     return Warp.between(source, target)
-
-
-def _place(grid: Grid) -> str:
-    crs = "no CRS" if grid.crs is None else grid.crs.to_string()[:30]
-    return f"centre {grid.centre[0]:.7g}, {grid.centre[1]:.7g} in {crs}"
 
 
 def _runs(bands: Sequence[Band], grid: Grid) -> tuple[_Run, ...]:

@@ -12,7 +12,8 @@ from pyogrio.errors import DataLayerError, DataSourceError
 from rasterio.crs import CRS
 
 from rasterseg.errors import InputError
-from rasterseg.grid import Grid, apply
+from rasterseg.grid import Grid, apply, describe_place
+from rasterseg.io.sensors.folders import files_in, is_collection, matching
 from rasterseg.io.sources import Source, failure, locate, redacted
 
 log = logging.getLogger(__name__)
@@ -35,6 +36,7 @@ class Features:
     geometries: np.ndarray  # shapely, valid, 2-D, not empty, in the grid's CRS
     rows: np.ndarray  # of each geometry in `table`
     table: dict[str, np.ndarray]  # the attributes of the whole layer
+    place: str = ""  # where the whole layer lies, for messages
 
     @property
     def fields(self) -> dict[str, np.ndarray]:
@@ -42,19 +44,30 @@ class Features:
         return {name: column[self.rows] for name, column in self.table.items()}
 
 
-def read_features(source: Source, grid: Grid, *, layer: str | None = None) -> Features:
+def read_features(
+    source: Source,
+    grid: Grid,
+    *,
+    layer: str | None = None,
+    choice: str = "choose with --label-layer from",
+) -> Features:
     """Read the features whose bounding boxes meet a grid's. They are not clipped to it.
 
-    A file with several layers needs `layer`, except KML, whose folders are read together. Without
-    a CRS, coordinates are the grid's if they then fall on it, and else longitude and latitude.
+    A file with several layers needs `layer`, except KML, whose folders are read together;
+    `choice` tells the user how to give it. Without a CRS, coordinates are the grid's if they then
+    fall on it, and else longitude and latitude.
     """
     path = locate(source)
     name = redacted(path)
+    if _suffix(path) == ".zip" and is_collection(path):
+        # GDAL looks only at an archive's top, and people zip the folder.
+        folders = {file.rpartition("/")[0] for file in matching(files_in(path), r"\.shp$")}
+        path = folders.pop() if len(folders) == 1 else path
     try:
         with warnings.catch_warnings():
             # GDAL remarks on things that we repair or do not use, such as open rings and ids.
             warnings.simplefilter("ignore")
-            parts = [_read_layer(path, each) for each in _layers(path, layer)]
+            parts = [_read_layer(path, each) for each in _layers(path, layer, choice)]
     except (DataSourceError, DataLayerError, UnicodeDecodeError) as error:
         problem = "cannot be opened as a raster or as vectors"
         raise failure(path, problem, "check the format, and save text as UTF-8", error) from None
@@ -68,6 +81,7 @@ def read_features(source: Source, grid: Grid, *, layer: str | None = None) -> Fe
         log.warning("%s: %d features have no usable geometry", name, len(geometries) - len(rows))
     boxes = shapely.bounds(geometries[rows])
     crs = _settled_crs(crs, boxes, grid, name)
+    place = describe_place(np.median(boxes[:, :2], axis=0), crs)
     rows = rows[_meet(boxes, crs, grid)]
     geometries = shapely.transform(
         _densified(geometries[rows], crs, grid),
@@ -81,10 +95,10 @@ def read_features(source: Source, grid: Grid, *, layer: str | None = None) -> Fe
         geometries[broken], method="structure", keep_collapsed=False
     )
     kept = ~shapely.is_empty(geometries)
-    return Features(name, geometries[kept], rows[kept], table)
+    return Features(name, geometries[kept], rows[kept], table, place)
 
 
-def _layers(path: str, wanted: str | None) -> list[str]:
+def _layers(path: str, wanted: str | None, choice: str) -> list[str]:
     listed = pyogrio.list_layers(path)
     names = [name for name, kind in listed if kind is not None] or [name for name, _ in listed]
     if wanted is not None:
@@ -94,9 +108,7 @@ def _layers(path: str, wanted: str | None) -> list[str]:
     elif len(names) == 1 or (names and _suffix(path) in (".kml", ".kmz")):
         return names
     problem = f"has {len(names)} layers" if wanted is None else f"has no layer {wanted!r}"
-    raise InputError(
-        f"{redacted(path)}: {problem}; choose with --label-layer from: {', '.join(names)}"
-    )
+    raise InputError(f"{redacted(path)}: {problem}; {choice}: {', '.join(names)}")
 
 
 def _suffix(path: str) -> str:

@@ -9,7 +9,7 @@ import xarray as xr
 
 from rasterseg.errors import InputError
 from rasterseg.io.bands import Band
-from rasterseg.io.naming import acquisition_date, real_name
+from rasterseg.io.naming import acquisition_date, band_date, real_name
 from rasterseg.io.sources import failure, redacted, stamp
 from rasterseg.io.xarrays import band_names, date_of, grid_of, packing, raster_variables
 
@@ -40,6 +40,7 @@ def zarr_bands(path: str) -> list[Band]:
         for raster in rasters:
             date = date_of(raster) or acquisition_date(path, {})
             shared = Band(path, 0, grid_of(raster), raster.dtype.name, date=date, stamp=version)
+            layers = np.ravel(raster.coords.get("band", ""))  # names or times
             rows = enumerate(zip(band_names(raster), packing(raster), strict=True), 1)
             bands += [
                 replace(
@@ -47,6 +48,7 @@ def zarr_bands(path: str) -> list[Band]:
                     index=index,
                     variable=str(raster.name),
                     name=real_name(name),
+                    own_date=band_date(layers.take(index - 1, mode="clip"), {}),
                     nodata=nodata,
                     scale=scale,
                     offset=offset,
