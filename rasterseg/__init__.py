@@ -15,6 +15,7 @@ _EXPORTS = {
     "open_labels": "api.labels",
     "open_map": "api.maps",
     "open_scene": "api.scene",
+    "run_workflow": "api.workflow",
     "running": "chunked.resources",
     "save_model": "api.models",
     "segment": "api.segment",

@@ -38,6 +38,12 @@ class Targets:
     model: str | None = None
     overwrite: bool = False
 
+    def checked(self, inputs: Sequence[str]) -> list[str]:
+        """Every path, unless one may not be written."""
+        others = [self.model] if self.model else []
+        check_targets(self.rasters.values(), inputs, self.overwrite, others=others)
+        return [*self.rasters.values(), *others]
+
 
 @dataclass(frozen=True)
 class Task:
@@ -63,10 +69,10 @@ class Task:
 
 def run_task(task: Task, targets: Targets) -> Model:
     """Fit or load a model, then write it and the maps. Nothing appears until all is done."""
-    _check_sources(task)
+    check_task(task)
     if "shading" in targets.rasters and task.options.get("shading") == "none":
         raise InputError("--save-shading has nothing to save with --shading none")
-    with _writing(targets, task.inputs), ExitStack() as pending:
+    with writing(targets, task.inputs), ExitStack() as pending:
         options = dict(task.options)
         scene = open_scene(list(task.images), **task.scene)
         check_workers(scene.data)
@@ -97,7 +103,7 @@ def run_smoothing(sources: Sequence[str], targets: Targets, **options: Any) -> N
     """Smooth probability rasters. `options` are those of `smooth`."""
     tables = (options.get(name) for name in ("pairwise", "loss"))
     inputs = _files(*sources, *options.get("guide", ()), *tables)
-    with _writing(targets, inputs):
+    with writing(targets, inputs):
         _write(smooth(list(sources), outputs=list(targets.rasters), **options), targets, inputs, {})
 
 
@@ -122,7 +128,8 @@ def _files(*values: Any) -> list[str]:
     return [os.fspath(value) for value in values if isinstance(value, str | os.PathLike)]
 
 
-def _check_sources(task: Task) -> None:
+def check_task(task: Task) -> None:
+    """Refuse options that do not go together."""
     learns_from_labels = task.labels is not None and not (task.model and task.pin_labels)
     if learns_from_labels + (task.classes is not None) + (task.model is not None) != 1:
         raise InputError("give one of --labels, --classes and --model")
@@ -136,11 +143,9 @@ def _check_sources(task: Task) -> None:
 
 
 @contextmanager
-def _writing(targets: Targets, inputs: Sequence[str]) -> Iterator[None]:
+def writing(targets: Targets, inputs: Sequence[str]) -> Iterator[None]:
     """Refuse bad targets at once, and keep checkpoints beside the first until all are written."""
-    others = [targets.model] if targets.model else []
-    check_targets(targets.rasters.values(), inputs, targets.overwrite, others=others)
-    paths = [*targets.rasters.values(), *others]
+    paths = targets.checked(inputs)
     folder = work_folder(paths[0])
     with claim(*paths), privately(checkpoints=folder / "rounds"), caching(folder):
         yield

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -71,7 +72,17 @@ class Cache:
 
     def shelf(self, worker: object = None) -> Shelf:
         parent = Path(getattr(worker, "local_directory", self.parent))
-        return Shelf(parent / self.name, self.limit or memory_limit() // 2)
+        return Shelf(parent / self.name, self.limit or _default_limit(worker))
+
+
+def cache_limit() -> int:
+    """The bytes that a cache in this process may hold."""
+    return _default_limit(None) if setting("cache") is None else setting("cache")
+
+
+def _default_limit(worker: Any) -> int:
+    """What the system can keep in memory. From a slow disk, reading may not beat decoding."""
+    return (worker and worker.memory_manager.memory_limit or memory_limit()) // 2
 
 
 @contextmanager

@@ -97,7 +97,7 @@ class _Pass:
     fills: bool
 
     def graph(self, batch: Window, done: Collection[Index], worker: object = None) -> Graph:
-        shelf = self.cache and self.cache.shelf(worker)
+        shelf = self.cache.shelf(worker) if self.cache else None
         results, top, left = self.recipe.of_batch(batch, lambda read: self._reader(read, shelf))
         keys = {
             (results.name, 0, row - top, column - left): (row, column)

@@ -75,12 +75,13 @@ class Load:
     made: int = 0
     returned: int = 0
 
-    def bytes(self, pace: Pace) -> int:
-        """An estimate of the memory that a batch takes."""
-        sources = min(_ROWS_ALIVE, pace.side) * pace.side * self.read
+    def bytes(self, pace: Pace, counts: tuple[int, ...] | None = None) -> int:
+        """An estimate of the memory that a batch takes, in a raster of `counts` chunks."""
+        short, long = sorted(min(count, pace.side) for count in counts or (pace.side,) * 2)
+        sources = min(_ROWS_ALIVE, short) * long * self.read
         at_work = _COPIES_PER_THREAD * self.read + 2 * self.made + _PLANE_BYTES
         # One batch's results are being made while the last one's wait to be fetched.
-        results = 2 * pace.side**2 * self.returned * pace.held
+        results = 2 * short * long * self.returned * pace.held
         return self.pixels * (sources + pace.threads * at_work + results)
 
 
@@ -92,7 +93,7 @@ def plan_pace(load: Load, counts: tuple[int, ...], cluster_threads: int = 0) -> 
         threads -= 1
     least, most = isqrt(threads - 1) + 1, max(_USUAL_BATCH, isqrt(8 * threads))
     paces = [Pace(threads, side, held) for side in range(least, most + 1)]
-    fitting = [pace for pace in paces if load.bytes(pace) <= available] or paces[:1]
+    fitting = [pace for pace in paces if load.bytes(pace, counts) <= available] or paces[:1]
     if not held:
         return fitting[-1]
 

@@ -78,7 +78,7 @@ def running(
 def _count(value: Any, option: str) -> int | None:
     if value is not None and not (isinstance(value, Integral) and int(value) > 0):
         raise InputError(f"{option} {value}: give a whole number of at least 1")
-    return value and int(value)
+    return None if value is None else int(value)
 
 
 def _size(value: str | int | None, option: str) -> int | None:

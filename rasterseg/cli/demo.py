@@ -5,10 +5,10 @@ from typing import Any
 
 import click
 
-from rasterseg.cli.groups import RUNNING, command, overwrite, session
+from rasterseg.cli.groups import RUNNING_UNPLANNED, command, overwrite, session
 
 
-@RUNNING
+@RUNNING_UNPLANNED
 @command
 @click.argument(
     "folder", default="rasterseg-demo", metavar="[DIR]", type=click.Path(path_type=Path)

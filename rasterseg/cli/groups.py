@@ -1,7 +1,7 @@
 """Groups of options, declared once and shared by the commands."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, get_args
 
@@ -76,7 +76,7 @@ SCENE = Group(
     option("--dem", "FILE", "Add elevation and slope as bands."),
     option("--bands", "A,B,...", "The image bands to use, by name or number."),
     option("--nodata", "VALUE|none", "The value of missing pixels, if not the declared one."),
-    option("--mask", "FILE", "A raster that is not zero on ground to leave out."),
+    option("--mask", "FILE", "Ground to leave out: polygons, or a raster that is not zero."),
     option("--grid", "RASTER", "Work on this raster's grid, not on the finest image's."),
     option("--bounds", "LEFT BOTTOM RIGHT TOP", "The part to map.", type=float, nargs=4),
     option("--date", "YYYY-MM-DD", "The date of the acquisition."),
@@ -117,20 +117,37 @@ RUNNING = Group(
     "Running (no effect on results)",
     option("--chunk", "PIXELS", "Side of a chunk.", type=click.IntRange(1)),
     option("--workers", "N", "Threads; by default all cores.", type=click.IntRange(1)),
-    option("--memory", "SIZE", "Budget, such as 2GB."),
-    option("--scheduler", "ADDRESS", "Run on this Dask cluster."),
+    option("--memory", "SIZE", "Budget of this process or of each worker, such as 2GB."),
+    option("--cache", "SIZE", "Disk space for pixels that EM reads again; 0 for none."),
+    option("--scheduler", "ADDRESS|FILE", "Run on this Dask cluster."),
+    option("--dry-run", None, "Print the grid, chunks, passes, memory and disk, and stop."),
     option("--quiet -q", None, "Print only warnings and errors."),
 )
+RUNNING_UNPLANNED = Group(RUNNING.title, *(o for o in RUNNING.options if o.name != "dry_run"))
 overwrite = click.option("--overwrite", is_flag=True, help="Replace existing outputs.")
 
 
-@contextmanager
-def session(values: dict[str, Any]) -> Iterator[None]:
-    """Apply the options of the running group."""
-    from rasterseg.chunked.resources import running
-
+def running_options(values: dict[str, Any]) -> dict[str, Any]:
+    """Take the options of the running group, and apply --quiet."""
     given = RUNNING.take(values)
     quiet = given.pop("quiet", False)
     logging.getLogger("rasterseg").setLevel(logging.WARNING if quiet else logging.INFO)
-    with running(progress=not quiet, **given):
+    return given | {"progress": not quiet}
+
+
+@contextmanager
+def session(
+    values: dict[str, Any], plan: Callable[[], Iterable[str]] | None = None
+) -> Iterator[None]:
+    """Apply the options of the running group. --dry-run prints `plan()` in place of the block."""
+    from rasterseg.chunked.resources import running
+
+    given = running_options(values)
+    dry_run = given.pop("dry_run", False)
+    with running(**given):
+        if dry_run:
+            if plan is None:
+                raise click.UsageError("this command has no --dry-run")
+            click.echo("\n".join(plan()))
+            raise click.exceptions.Exit(0)
         yield

@@ -1,5 +1,6 @@
 """The commands that learn models and draw maps."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import click
@@ -80,9 +81,18 @@ def smooth(probabilities: tuple[str, ...], output: str, overwrite: bool, **value
     from rasterseg.api.jobs import Targets, run_smoothing
 
     targets = Targets(_rasters(output, values), overwrite=overwrite)
-    with session(values):
-        given = {name: value for name, value in values.items() if value not in (None, ())}
-        run_smoothing(probabilities, targets, **given)
+
+    def given() -> dict[str, Any]:
+        return {name: value for name, value in values.items() if value not in (None, ())}
+
+    def plan() -> Iterator[str]:
+        from rasterseg.api.planning import plan_smoothing
+
+        targets.checked(probabilities)
+        return plan_smoothing(probabilities, targets.rasters, given())
+
+    with session(values, plan):
+        run_smoothing(probabilities, targets, **given())
 
 
 def _rasters(output: str, values: dict[str, Any]) -> dict[str, str]:
@@ -94,7 +104,15 @@ def _run(rasters: dict[str, str], model: str | None, values: dict[str, Any]) -> 
     from rasterseg.api.jobs import Targets, Task, run_task
 
     targets = Targets(rasters, model, values.pop("overwrite"))
-    with session(values):
-        scene, labelling = SCENE.take(values), LABELS.take(values)
-        options = LEARNING.take(values) | INFERENCE.take(values)
-        run_task(Task(scene=scene, labelling=labelling, options=options, **values), targets)
+    scene, labelling = SCENE.take(values), LABELS.take(values)
+    options, how = LEARNING.take(values) | INFERENCE.take(values), RUNNING.take(values)
+    task = Task(scene=scene, labelling=labelling, options=options, **values)
+
+    def plan() -> Iterator[str]:
+        from rasterseg.api.planning import plan_task
+
+        targets.checked(task.inputs)
+        return plan_task(task, rasters)
+
+    with session(how, plan):
+        run_task(task, targets)

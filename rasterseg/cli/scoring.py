@@ -5,11 +5,11 @@ from typing import Any
 import click
 import msgspec
 
-from rasterseg.cli.groups import LABELS, RUNNING, command, session
+from rasterseg.cli.groups import LABELS, RUNNING_UNPLANNED, command, session
 
 
 @LABELS
-@RUNNING
+@RUNNING_UNPLANNED
 @command
 @click.argument("labels", metavar="MAP")
 @click.option("--reference", required=True, metavar="FILE", help="A raster, polygons or points.")

@@ -1,5 +1,6 @@
 """The command that maps a series of dates."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import click
@@ -17,7 +18,7 @@ from rasterseg.cli.groups import (
     session,
 )
 
-_FOR_ALL_DATES = ("dem", "bands", "nodata", "mask", "grid", "bounds")
+_FOR_ALL_DATES = ("dem", "bands", "nodata", "mask", "grid", "bounds", "sensor", "keep_clouds")
 _SCENE = Group(SCENE.title, *(o for o in SCENE.options if o.name in _FOR_ALL_DATES))
 _SEQUENCE = Group(
     "From date to date",
@@ -65,12 +66,19 @@ def series(images: tuple[str, ...], variable: dict[str, list[str]], **values: An
 
     Each date's smoothed posteriors are the next one's priors. Frames of one day are merged.
     """
-    from rasterseg.api.series import series
+    from rasterseg.api.series import open_dates, series
 
     if images and variable:
         raise click.UsageError("give one file per date or --variable, not both")
     outputs = [name.removeprefix("save_") for name in _MEASURES.take(values)]
-    with session(values):
+
+    def plan() -> Iterator[str]:
+        from rasterseg.api.planning import plan_series
+
+        dates = open_dates(variable or images, _SCENE.take(values))
+        return plan_series(dates, outputs, _SEQUENCE.take(values) | INFERENCE.take(values))
+
+    with session(values, plan):
         for group in (_SEQUENCE, _SCENE, LABELS, INFERENCE):
             values |= group.take(values)
         series(variable or images, outputs=outputs, **values)

@@ -6,7 +6,7 @@ import re
 import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,8 @@ import rasterio
 from rasterio._err import CPLE_BaseError
 from rasterio.errors import NotGeoreferencedWarning, RasterioError
 
-from rasterseg.errors import InputError
+from rasterseg.errors import InputError, Unfinished
+from rasterseg.io.remote import version_headers
 
 Source = str | os.PathLike
 
@@ -58,6 +59,24 @@ def locate(source: Source) -> str:
     raise InputError(f"{path}: no such file; check the path")
 
 
+def beside(folder: Path, source: str) -> str:
+    """A path that is relative to `folder` as an absolute one. URLs and the like stay."""
+    if is_remote(source) or source.startswith(("/vsi", "zip://", "tar://", "file://")):
+        return source
+    if parts := _SUBDATASET.match(source):
+        return f'{parts[1]}"{beside(folder, parts[2])}"{parts[3]}'
+    return os.path.abspath(folder / os.path.expanduser(source))
+
+
+def companions(path: str) -> list[str]:
+    """The other local files that hold a shapefile's or a VRT's content."""
+    stem, suffix = os.path.splitext(path)
+    if suffix.lower() == ".vrt" and os.path.isfile(path):
+        with suppress(InputError), opened(path) as dataset:
+            return dataset.files[1:]
+    return [stem + other for other in (".dbf", ".prj", ".cpg") if suffix.lower() == ".shp"]
+
+
 def redacted(text: Source) -> str:
     """A path, URL or message without the user, password and query of any URL in it."""
     text = re.sub(r"(?<=://)[^/\s]*@", "", os.fspath(text))
@@ -65,7 +84,10 @@ def redacted(text: Source) -> str:
 
 
 def stamp(paths: list[str]) -> tuple:
-    """The sizes and times of those paths that are local, which change when their content does."""
+    """Sizes and times, which change with the content: the first path's, and any local one's."""
+    if is_remote(paths[0]):
+        with _environment(paths[0]):
+            return version_headers(paths[0])
     files: list[Path] = []
     for path in paths:
         parts = _SUBDATASET.match(path)
@@ -83,12 +105,8 @@ def without_grid_warnings() -> Iterator[None]:
         yield
 
 
-@contextmanager
-def opened(path: str, *, georeferenced: bool = False) -> Iterator[Any]:
-    """Open a raster with GDAL. A failure, also while reading, becomes an `InputError`.
-
-    Threads open a file at the same time only if it is known to be `georeferenced`.
-    """
+def _environment(path: str) -> rasterio.Env:
+    """Our defaults for GDAL, where the user has set nothing."""
     options = dict(_GDAL_DEFAULTS)
     # Whatever the path, since a local VRT may refer to URLs.
     for name in _RASTERIO_LOGGERS:
@@ -97,9 +115,18 @@ def opened(path: str, *, georeferenced: bool = False) -> Iterator[Any]:
         # Listing a bucket to find side files can take longer than the read.
         options["GDAL_DISABLE_READDIR_ON_OPEN"] = "EMPTY_DIR"
     given = {*os.environ, *(rasterio.env.getenv() if rasterio.env.hasenv() else ())}
+    return rasterio.Env(**{key: options[key] for key in options.keys() - given})
+
+
+@contextmanager
+def opened(path: str, *, georeferenced: bool = False) -> Iterator[Any]:
+    """Open a raster with GDAL. A failure, also while reading, becomes an `InputError`.
+
+    Threads open a file at the same time only if it is known to be `georeferenced`.
+    """
     problem = "cannot be opened as a raster", "check that it is a complete raster file"
     try:
-        with rasterio.Env(**{key: options[key] for key in options.keys() - given}):
+        with _environment(path):
             if georeferenced:
                 dataset = rasterio.open(path)
             else:
@@ -109,7 +136,9 @@ def opened(path: str, *, georeferenced: bool = False) -> Iterator[Any]:
             with dataset:
                 yield dataset
     except (RasterioError, CPLE_BaseError) as error:
-        raise failure(path, *problem, error) from None
+        failed = failure(path, *problem, error)
+        # A server that has answered before may come back, so the work until now is worth keeping.
+        raise (Unfinished(str(failed)) if georeferenced and is_remote(path) else failed) from None
 
 
 def _redact_record(record: logging.LogRecord) -> bool:

@@ -1,6 +1,7 @@
 """Expectation maximisation over whole scenes: reduce the tiles' statistics, then maximise."""
 
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -29,7 +30,24 @@ class State:
     lattices: list[Lattice | None]
 
 
-def expect_all(state: State, plots: Sequence[Plot], wanted: Wanted, title: str) -> list[Statistics]:
+class Sums:
+    """Each plot's statistics, once and in turn: many scenes' lattices would not fit together."""
+
+    def __init__(self, parts: Iterable[Statistics]) -> None:
+        self._parts, self._q = iter(parts), np.zeros(1, np.int64)
+
+    def __iter__(self) -> Iterator[Statistics]:
+        for part in self._parts:
+            self._q = self._q + part.q
+            yield part
+
+    def for_q(self) -> np.ndarray:
+        """The sums for q over all the plots, also those not yet visited."""
+        deque(self, maxlen=0)
+        return floating(self._q)
+
+
+def expect_all(state: State, plots: Sequence[Plot], wanted: Wanted, title: str) -> Sums:
     """The E-step on each plot."""
 
     def expect(plot: Plot) -> Statistics:
@@ -37,7 +55,7 @@ def expect_all(state: State, plots: Sequence[Plot], wanted: Wanted, title: str) 
         return gather_statistics(state.model, lattice, wanted, plot.ground, title)
 
     in_memory = all(isinstance(plot.ground, Tile) for plot in plots)
-    return in_threads(expect, plots) if in_memory else [expect(plot) for plot in plots]
+    return Sums(in_threads(expect, plots) if in_memory else map(expect, plots))
 
 
 def em_round(
@@ -57,14 +75,14 @@ def em_round(
         free_means = wanted.q and not getattr(model.q, "shared_mean", False)
         lattices = _maximise_shading(model, lattices, sums, damped, free_means)
     if wanted.q:
-        model = model.replace(q=model.q.maximise(floating(np.sum([part.q for part in sums], 0))))
+        model = model.replace(q=model.q.maximise(sums.for_q()))
     return State(model, lattices)
 
 
 def _maximise_shading(
     model: Model,
     lattices: Sequence[Lattice | None],
-    sums: Sequence[Statistics],
+    sums: Sums,
     damped: bool,
     keep_level: bool,
 ) -> list[Lattice | None]:

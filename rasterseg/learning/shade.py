@@ -119,7 +119,7 @@ def follow_trends(
         pairs = list(zip(changes, weights, strict=True))
         level = 0.0
         if wanted.q:  # q learns its means from the same residuals, so it gets their level.
-            model = model.replace(q=model.q.maximise(floating(np.sum([s.q for s in sums], 0))))
+            model = model.replace(q=model.q.maximise(sums.for_q()))
             mass = sum(w.sum((2, 3), keepdims=True) for w in weights) + 1e-12
             level = sum((c * w).sum((2, 3), keepdims=True) for c, w in pairs) / mass
         lattices = [
