@@ -14,7 +14,7 @@ MAX_WEIGHT_RATIO = 1e6
 
 Method = Literal["bp", "diffusion", "bp+diffusion", "gibbs", "none"]
 Flow = Literal["tv", "isotropic", "robust", "scalar"]
-Distribution = Literal["gaussian", "student", "histogram", "zero-mean"]
+Distribution = Literal["gaussian", "student", "histogram", "zero-mean", "committee"]
 ShadingMode = Literal["auto", "none", "shared", "segment"]
 ShadingPrior = Literal["smooth", "bounded"]
 ShadingEstimate = Literal["map", "mean"]
@@ -114,6 +114,10 @@ class Options(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     sharpness: (
         Annotated[float, _inference("Power that calibrates probabilities.", gt=0, le=100)] | None
     ) = None
+
+    @property
+    def is_committee(self) -> bool:
+        return self.distribution == "committee"
 
 
 def parse_options(given: dict[str, Any]) -> Options:

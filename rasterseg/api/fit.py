@@ -31,7 +31,7 @@ from rasterseg.legend import Legend, MapClass
 from rasterseg.model.guide import as_floats
 from rasterseg.model.inference import Inference
 from rasterseg.model.record import Band, Model
-from rasterseg.options import MAX_SEGMENTS, parse_options
+from rasterseg.options import MAX_SEGMENTS, Options, parse_options
 
 log = logging.getLogger(__name__)
 
@@ -74,6 +74,8 @@ def fit(
     chosen = parse_options(options)
     if (labels is None) == (classes is None):
         raise InputError("give either --labels or --classes, the number of classes to find")
+    if chosen.is_committee:
+        chosen = _for_committee(chosen, classes)
     given: Any = scene if isinstance(scene, list | tuple) else [scene]
     arrays = [as_scene(one) for one in given]
     bands = bands_of_scene(arrays[0])
@@ -94,13 +96,13 @@ def fit(
     _check_classes(legend, scenes)
     check_shading(_outline(bands, legend, segments), chosen, [s.window.shape for s in scenes])
 
-    sample = draw_sample(scenes, image_bands, chosen.seed or 0)
+    sample = draw_sample(scenes, image_bands, chosen.seed or 0, chosen.is_committee)
     if classes is None:
         usable = sum(usable_counts(piece.tile, image_bands) for piece in sample.patches)
         if not np.all(usable):
             legend = _without_unseen(legend, np.broadcast_to(usable, len(legend)), scenes)
             scenes = [replace(s, labels=s.labels and recoded(s.labels, legend)) for s in scenes]
-            sample = draw_sample(scenes, image_bands, chosen.seed or 0)
+            sample = draw_sample(scenes, image_bands, chosen.seed or 0, chosen.is_committee)
     elif (pixels := sum(observed(tile, image_bands).sum() for _, tile in sample.areas)) < classes:
         raise InputError(
             f"{name_of(arrays[0])}: has fewer observed pixels ({pixels}) than classes to find; "
@@ -117,6 +119,20 @@ def fit(
         state = _learn_with_report(job) if classes is None else learn_without_labels(job)
     keys = [glimpse(one, array).fingerprint for one, array in zip(scenes, arrays, strict=True)]
     return state.model.replace(scenes=dict(zip(keys, state.lattices, strict=True)))
+
+
+def _for_committee(chosen: Options, classes: int | None) -> Options:
+    """A committee has no density, which EM and shading would need."""
+    if classes is not None:
+        raise InputError("--distribution committee learns from labels; give --labels")
+    fixed = {"shading": "none", "em_rounds": 0, "unlabelled_weight": 0.0, "fit_on": "sample"}
+    for name, value in (fixed | {"slack": 0.0, "refinements": 0}).items():
+        if getattr(chosen, name) not in (None, "auto", value):
+            raise InputError(
+                f"--{name.replace('_', '-')} {getattr(chosen, name)} does not apply to a "
+                "committee; leave it out, or use --distribution student"
+            )
+    return msgspec.structs.replace(chosen, **fixed)
 
 
 def _learn_with_report(job: Job) -> State:
@@ -188,7 +204,7 @@ def _open_all(
         inputs = map(os.path.abspath, array.attrs.get("sources", []))
         if one is not None and os.path.abspath(one.source) in inputs:
             # As by *.tif. The model would learn to read the answer.
-            raise InputError(f"{one.source}: is both the labels and an image; leave it out there")
+            raise InputError(f"{one.source}: holds the labels; leave it out of the scene's files")
     return opened
 
 

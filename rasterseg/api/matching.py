@@ -131,6 +131,8 @@ def _positions(bands: Sequence[Band], scene: xr.DataArray) -> list[int]:
     derived = any(band.derived for band in lacking)
     if len(spare) != len(lacking) or derived or (renamed and names_agree):
         remedy = "add --dem" if derived else "give the bands that it was fitted on"
+        if any(band.radius for band in lacking):
+            remedy = "a model with features goes with `glaciers map --model`"
         raise InputError(
             f"{name_of(scene)}: has the bands {_names(present)}, but the model needs "
             f"{_names(bands)}; {remedy}"

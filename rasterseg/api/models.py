@@ -11,6 +11,7 @@ from rasterseg import __version__
 from rasterseg.errors import InputError
 from rasterseg.io.atomic import PathLike, atomic_file
 from rasterseg.legend import Legend
+from rasterseg.model.committee import Committee
 from rasterseg.model.histogram import Histograms
 from rasterseg.model.inference import Inference
 from rasterseg.model.mixture import Mixture
@@ -43,8 +44,9 @@ class _Stored(_Header, forbid_unknown_fields=True):
     first_segment: np.ndarray
     bias: np.ndarray
     shading: Shading | None
-    q: Mixture | Histograms
+    q: Mixture | Histograms | Committee
     scenes: dict[str, _StoredLattice | None]
+    glaciers: dict[str, Any] | None = None
 
 
 _SHARED = [name for name in Model.__struct_fields__ if name != "scenes"]
@@ -118,6 +120,15 @@ def _is_partition(first: np.ndarray, groups: int, members: int) -> bool:
     return shaped and first[0] == 0 and first[-1] == members and bool((np.diff(first) > 0).all())
 
 
+def _check_committee(q: Committee, model: Model) -> None:
+    for index in (q.bands, *(voter.bands for voter in q.voters)):
+        known = index.dtype.kind == "i" and 0 <= index.min() <= index.max() < len(model.bands)
+        _require(known, "voters' bands")
+    _require(q.bands.ndim == 1 and np.isin(model.image_bands, q.bands).all(), "mixture's bands")
+    _require(all(voter.fits(model.segments) for voter in q.voters), "voters")
+    _require(0 < q.share <= 1 and model.shading is None, "committee's settings")
+
+
 def _check(model: Model) -> None:
     """Kernels trust their shapes, so nothing inconsistent may get past here."""
     _require(model.bias.ndim == 1 and 2 <= len(model.bias) <= MAX_SEGMENTS, "priors")
@@ -133,6 +144,9 @@ def _check(model: Model) -> None:
     if (pairwise := model.inference.pairwise) is not None:
         bounded = 0 < pairwise.max() <= 1.01 * MAX_WEIGHT_RATIO * pairwise.min()
         _require(pairwise.shape == (segments, segments) and bounded, "pairwise weights")
+    if isinstance(q, Committee):
+        _check_committee(q, model)
+        q, bands = q.mixture, len(q.bands)
     if isinstance(q, Mixture):
         count = q.weights.size
         _require(_is_partition(q.first, segments, count), "components")

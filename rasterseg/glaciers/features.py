@@ -28,7 +28,15 @@ from rasterseg.window import Window
 __all__ = ["Features", "add_features", "available_features"]
 
 Group = Literal[
-    "slope", "ruggedness", "curvature", "relief", "illumination", "ndsi", "ndwi", "texture"
+    "slope",
+    "aspect",
+    "ruggedness",
+    "curvature",
+    "relief",
+    "illumination",
+    "ndsi",
+    "ndwi",
+    "texture",
 ]
 MAX_RADIUS_PIXELS = 1024
 _INDICES = {"ndsi": ("green", "swir1"), "ndwi": ("green", "nir")}

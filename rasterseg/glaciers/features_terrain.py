@@ -19,6 +19,7 @@ from rasterseg.window import Window
 # The bands of each group, at every scale.
 MEASURES = {
     "slope": ("slope",),
+    "aspect": ("rise_east", "rise_north"),
     "ruggedness": ("ruggedness",),
     "curvature": ("plan_curvature", "profile_curvature"),
     "relief": ("relief", "position"),
@@ -81,6 +82,8 @@ class Terrain:
         pp, qq = p[inner] ** 2, q[inner] ** 2
         if "slope" in self.groups:
             yield np.degrees(np.arctan(np.sqrt(pp + qq)))
+        if "aspect" in self.groups:
+            yield from (p[inner], q[inner])
         if "ruggedness" in self.groups:
             yield np.sqrt(p_deviation[inner] ** 2 + q_deviation[inner] ** 2)
         if "curvature" in self.groups:

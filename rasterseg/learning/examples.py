@@ -7,6 +7,8 @@ import numpy as np
 from msgspec.structs import replace
 
 from rasterseg.kernels.lanes import aligned
+from rasterseg.learning.voters import convene
+from rasterseg.model.committee import Committee
 from rasterseg.model.histogram import Histograms
 from rasterseg.model.mixture import VARIANCE_FLOOR, Mixture
 from rasterseg.model.pixels import gather
@@ -27,6 +29,7 @@ class Family:
     ridge: float = VARIANCE_FLOOR
     slack: tuple[float, ...] = ()  # more variance, per band
     blur: float = 1.0  # of histograms, relative to Silverman's rule
+    radii: tuple[int, ...] = ()  # of a committee's bands; see `Band.radius`
 
 
 @dataclass(frozen=True)
@@ -54,8 +57,10 @@ class Examples:
 
 def fit_q(
     family: Family, examples: Sequence[Examples], quanta: np.ndarray, seed: int
-) -> Mixture | Histograms:
+) -> Mixture | Histograms | Committee:
     """Maximum likelihood by EM. `quanta` is each band's smallest step in value, or 0."""
+    if family.distribution == "committee":
+        return _committee(family, examples, quanta, seed)
     if family.distribution == "histogram":
         return refit(_empty_histograms(family, examples, quanta), examples, 1)
     q = _seeded_mixture(family, examples, np.random.default_rng(seed))
@@ -63,6 +68,17 @@ def fit_q(
         return refit(q, examples, 14)
     complete = all(part.index is None for part in examples)
     return refit(q, examples, 1 if complete and not q.freedom else 5)
+
+
+def _committee(
+    family: Family, examples: Sequence[Examples], quanta: np.ndarray, seed: int
+) -> Committee:
+    local = np.array(family.radii) == 0
+    pixels = [part.pixels[:, : part.count] for part in examples]
+    own = Family("student", family.components, family.shrinkage, family.ridge)
+    mixture = fit_q(own, [Examples.of(part[local]) for part in pixels], quanta[local], seed)
+    assert isinstance(mixture, Mixture)
+    return convene(mixture, pixels, np.array(family.radii), seed)
 
 
 def refit(

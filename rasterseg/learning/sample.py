@@ -20,6 +20,7 @@ _PATCH_VALUES = 20_000_000
 _AREA_VALUES = 6_000_000
 _READ_AT_ONCE = 8_000_000
 _FIRST_BLOCKS, _MOST_BLOCKS, _MOST_AREAS = 48, 1024, 16
+_RICH_VALUES, _RICH_BLOCKS = 60_000_000, 96
 _ENOUGH_PER_CLASS = 1000
 _MARGIN, _SPARSE_CELL = 10, 64
 
@@ -37,8 +38,13 @@ class Sample:
     areas: list[Piece] = field(default_factory=list)
 
 
-def draw_sample(scenes: Sequence[Scene], image_bands: np.ndarray, seed: int) -> Sample:
-    """Small scenes whole; of large ones, random blocks until every class is well covered."""
+def draw_sample(
+    scenes: Sequence[Scene], image_bands: np.ndarray, seed: int, rich: bool = False
+) -> Sample:
+    """Small scenes whole; of large ones, random blocks until every class is well covered.
+
+    A `rich` sample is larger and comes from more places: context varies slowly over the ground.
+    """
     bands = len(scenes[0].bands)
     if sum(scene.bands.size for scene in scenes) <= min(_WHOLE_SCENE, 700_000 * bands):
         whole = _read(scenes, [(index, scene.window) for index, scene in enumerate(scenes)])
@@ -50,12 +56,14 @@ def draw_sample(scenes: Sequence[Scene], image_bands: np.ndarray, seed: int) -> 
         return Sample(areas=_observed_areas(scenes, image_bands, areas, batch, rng))
     sample, kept, read = Sample(), 0, 0
     orders = _blocks_by_class(scenes, rng)
+    budget, first = (_RICH_VALUES, _RICH_BLOCKS) if rich else (_PATCH_VALUES, _FIRST_BLOCKS)
+    quartered = rich and bands * sum(_labelled_pixels(scene) for scene in scenes) > budget
     usable, seen = np.zeros(len(orders), int), set()
     while read < _MOST_BLOCKS:
-        if kept > _PATCH_VALUES:
+        if kept > budget:
             wanted = usable == 0
         else:
-            wanted = (usable < _ENOUGH_PER_CLASS) | (read < _FIRST_BLOCKS)
+            wanted = (usable < _ENOUGH_PER_CLASS) | (read < first)
         turns = zip_longest(*(order for order, on in zip(orders, wanted, strict=True) if on))
         fresh = dict.fromkeys(b for turn in turns for b in turn if b and b not in seen)
         blocks = list(islice(fresh, min(batch, _MOST_AREAS)))
@@ -64,7 +72,8 @@ def draw_sample(scenes: Sequence[Scene], image_bands: np.ndarray, seed: int) -> 
         seen.update(blocks)
         read += len(blocks)
         for piece in _read(scenes, blocks):
-            patches = [Piece(piece.scene, patch) for patch in _around_labels(piece.tile)]
+            tile = _scarcest_quarter(piece.tile, usable) if quartered else piece.tile
+            patches = [Piece(piece.scene, patch) for patch in _around_labels(tile)]
             counts = sum(usable_counts(patch.tile, image_bands) for patch in patches)
             if np.any(counts):
                 usable += counts
@@ -175,6 +184,25 @@ def _blocks_by_class(
         [(index, _block(scenes[index], number)) for _, index, number in sorted(entries)]
         for entries in keyed.values()
     ]
+
+
+def _labelled_pixels(scene: Scene) -> int:
+    return 0 if scene.labels is None else int(scene.labels.counts[..., 1:].sum())
+
+
+def _scarcest_quarter(tile: Tile, usable: np.ndarray) -> Tile:
+    """The block with only the labels of the quarter that adds most to the classes' counts."""
+    assert tile.codes is not None and tile.permits is not None
+    codes, permits = tile.codes, tile.permits
+
+    def gain(quarter: tuple) -> float:
+        counts = np.bincount(codes[quarter].ravel(), minlength=len(permits))[1:] @ permits[1:]
+        return np.log1p(counts / (usable + 1)).sum()
+
+    best = max((cell.within(tile.window) for cell in tile.window.cells(BLOCK // 2)), key=gain)
+    kept = np.zeros_like(codes)
+    kept[best] = codes[best]
+    return replace(tile, codes=kept)
 
 
 def _around_labels(tile: Tile) -> Iterator[Tile]:

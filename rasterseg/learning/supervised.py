@@ -98,7 +98,7 @@ def learn_with_labels(job: Job, frequencies: np.ndarray) -> State:
 
 def _tune(job: Job, state: State, frequencies: np.ndarray) -> tuple[Validation, Tuned]:
     canvas = paint(state.model, state.lattices, job.sample.patches)
-    validation = prepare(state.model, canvas, frequencies, job.seed)
+    validation = prepare(state.model, canvas, frequencies, job.seed, job.options.is_committee)
     quanta = job.quanta * (state.model.shading is None)
     return validation, Tuner(validation, frequencies, quanta, job.options, job.pairwise).tune()
 

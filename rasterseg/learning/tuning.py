@@ -108,6 +108,13 @@ class Tuner:
     def tune(self) -> Tuned:
         options, family = self.options, simplest_family(self.options)
         prior_weight = self.prior_weight
+        if family.distribution == "committee":
+            family = replace(
+                family,
+                components=options.components or self._many_components(),
+                shrinkage=0.1 if options.shrinkage is None else options.shrinkage,
+                radii=tuple(band.radius for band in self.validation.model.bands),
+            )
         if options.slack:
             family = replace(family, slack=tuple(options.slack * _smooth_bands(self.validation)))
         if not len(self.validation.judged):  # Every label is a set of classes.
@@ -265,7 +272,7 @@ class Tuner:
                 best, fitted = trial, other
             return other.density
 
-        if best.score.brier < _GOOD_ENOUGH:
+        if best.score.brier < _GOOD_ENOUGH or start.distribution == "committee":
             return best, fitted
         if start.distribution == "histogram":
             for blur in (0.3, 2.0) if options.blur is None else ():
@@ -293,9 +300,11 @@ class Tuner:
         if consider(few, 0.85) > densest + _DENSITY_GAIN:
             # Half of the labels undersell a large mixture, and their score is noisy. Where they
             # cover the classes right up to their edges, only a clear failure rules it out.
-            count = int(np.clip(_ALL_COMPONENTS // len(sizes), *_MANY_COMPONENTS))
-            consider(replace(few, components=count), 1.05)
+            consider(replace(few, components=self._many_components()), 1.05)
         return best, fitted
+
+    def _many_components(self) -> int:
+        return int(np.clip(_ALL_COMPONENTS // len(self.validation.examples), *_MANY_COMPONENTS))
 
     def _with_unlabelled(
         self, qs: Sequence[Any], likelihood: np.ndarray, best: Tuned

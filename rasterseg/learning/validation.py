@@ -132,11 +132,13 @@ def judge(raw: np.ndarray, truth: np.ndarray, blocks: np.ndarray, weights: np.nd
     return Score(float(by_block.sum()), brier(step), float(_SHARPNESS[step]), by_block)
 
 
-def choose_examples(model: Model, canvas: Canvas, seed: int) -> list[np.ndarray]:
+def choose_examples(
+    model: Model, canvas: Canvas, seed: int, rich: bool = False
+) -> list[np.ndarray]:
     """Flat indices of each segment's examples: a bounded number of its class's pixels."""
     rng = np.random.default_rng(seed)
     most = max(_ALL_EXAMPLES // model.segments, _LEAST_EXAMPLES)
-    most = int(most * min(1, 10 / len(model.bands) + 0.15))
+    most = int(most * min(2 if rich else 1, (100 if rich else 10) / len(model.bands) + 0.15))
     examples = []
     for k, index in enumerate(_members(canvas)):
         first, stop = model.first_segment[k : k + 2]
@@ -149,14 +151,20 @@ def examples_on(canvas: Canvas, indices: Sequence[np.ndarray]) -> list[Examples]
     return [Examples.of(canvas.pixels_of(s)[:, index]) for s, index in enumerate(indices)]
 
 
-def prepare(model: Model, canvas: Canvas, frequencies: np.ndarray, seed: int) -> Validation:
-    """Choose examples and folds. Every class must have an observed pixel that permits it."""
+def prepare(
+    model: Model, canvas: Canvas, frequencies: np.ndarray, seed: int, rich: bool = False
+) -> Validation:
+    """Choose examples and folds. Every class must have an observed pixel that permits it.
+
+    `rich` takes more examples and judges more ground, for a committee.
+    """
     rng, classes = np.random.default_rng(seed), len(model.classes)
     codes = canvas.codes.ravel()
     labelled = np.flatnonzero(codes)
-    examples, folds = choose_examples(model, canvas, seed), assign_folds(canvas, _members(canvas))
+    examples = choose_examples(model, canvas, seed, rich)
+    folds = assign_folds(canvas, _members(canvas))
     height, width = canvas.observed.shape
-    budget = _CANVAS_PIXELS * min(1, 12 / len(model.bands), 8 / model.segments)
+    budget = _CANVAS_PIXELS * min(1, (48 if rich else 12) / len(model.bands), 8 / model.segments)
     height = min(height, max(int(budget / width) // 2 * 2, 256))
     single = labelled[codes[labelled] <= classes]
     if not (single < height * width).any():

@@ -1,5 +1,6 @@
 """A fitted model: everything that turns a scene into a map."""
 
+import re
 from functools import cached_property
 from typing import Any
 
@@ -20,6 +21,12 @@ class Band(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     derived: bool = False  # from a DEM or the like: never shaded, and observes nothing
     named: bool = False  # whether the name is more than a position
 
+    @property
+    def radius(self) -> int:
+        """The metres of context that a derived band named like "slope_300m" sums up, or 0."""
+        match = re.search(r"_(\d{1,9})m$", self.name)
+        return int(match[1]) if match and self.derived else 0
+
 
 class Report(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """What learning saw and chose, for the user's eyes. It has no effect on a map."""
@@ -38,12 +45,13 @@ class Model(msgspec.Struct, frozen=True, dict=True, eq=False, kw_only=True):
     classes: Legend
     first_segment: np.ndarray  # class k owns segments first_segment[k]:first_segment[k + 1]
     bias: np.ndarray  # each segment's log prior
-    q: Any  # see mixture.py, histogram.py and foreign.py
+    q: Any  # see mixture.py, histogram.py, committee.py and foreign.py
     inference: Inference
     pixel_power: float = 1.0  # calibrates the likelihood for methods other than the tuned one
     shading: Shading | None = None
     scenes: dict[str, Lattice | None] = {}  # those learned from, by fingerprint, with their shading
     report: Report = Report()
+    glaciers: dict[str, Any] | None = None  # the features and roles of `glaciers map`
 
     @property
     def segments(self) -> int:

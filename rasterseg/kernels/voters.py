@@ -1,0 +1,140 @@
+"""Small networks and oblivious trees. Pixels are (band, n), with n a multiple of 64."""
+
+from typing import Any
+
+import numpy as np
+
+from rasterseg.kernels.compile import helper, kernel
+from rasterseg.kernels.lanes import (
+    WIDE,
+    fma,
+    load_wide,
+    maximum,
+    pointer,
+    splat_wide,
+    sqrt,
+    store,
+    total,
+    where_greater,
+)
+
+
+@helper
+def _squashed(x: Any) -> Any:
+    """Like a square root far out: curvatures and deviations have long tails."""
+    return x * 1.6 / sqrt(sqrt(fma(x * 4.0, x, 1.0)))
+
+
+@helper
+def _layer(
+    weights: np.ndarray, floor: float, source: Any, start: int, step: int, target: Any, to: int
+) -> None:
+    """Rows lie `step` apart in both. Two at a time share their loads and hide each other's wait."""
+    units, inputs = weights.shape[0], weights.shape[1] - 1
+    for unit in range(0, units, 2):
+        other = min(unit + 1, units - 1)
+        first, second = splat_wide(weights[unit, inputs]), splat_wide(weights[other, inputs])
+        for row in range(inputs):
+            value = load_wide(source, start + row * step)
+            first = fma(weights[unit, row], value, first)
+            second = fma(weights[other, row], value, second)
+        store(target, to + unit * step, maximum(first, floor))
+        store(target, to + other * step, maximum(second, floor))
+
+
+@kernel
+def add_network(
+    pixels: np.ndarray,
+    bands: np.ndarray,
+    first: np.ndarray,
+    second: np.ndarray,
+    last: np.ndarray,
+    scratch: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """Add to `out` (segment, n) the result of three layers on the squashed `bands`.
+
+    A layer is (unit, input + 1), with the offsets last. `scratch` is (bands + all units, 64).
+    """
+    count, room = pixels.shape[1], pointer(scratch)
+    one = len(bands) * WIDE
+    two = one + len(first) * WIDE
+    three = two + len(second) * WIDE
+    for i in range(0, count, WIDE):
+        for row, band in enumerate(bands):
+            store(room, row * WIDE, _squashed(load_wide(pointer(pixels), band * count + i)))
+        _layer(first, 0.0, room, 0, WIDE, room, one)
+        _layer(second, 0.0, room, one, WIDE, room, two)
+        _layer(last, -1e30, room, two, WIDE, room, three)
+        for segment in range(len(out)):
+            at, vote = segment * count + i, load_wide(room, three + segment * WIDE)
+            store(pointer(out), at, load_wide(pointer(out), at) + vote)
+
+
+@kernel
+def squash(values: np.ndarray) -> None:
+    """What a network does to its inputs, in place."""
+    for at in range(0, values.size, WIDE):
+        store(pointer(values), at, _squashed(load_wide(pointer(values), at)))
+
+
+@kernel
+def apply_layer(weights: np.ndarray, floor: float, inputs: np.ndarray, out: np.ndarray) -> None:
+    """One layer on (input, n), no lower than `floor`."""
+    count = inputs.shape[1]
+    for i in range(0, count, WIDE):
+        _layer(weights, floor, pointer(inputs), i, count, pointer(out), i)
+
+
+@kernel
+def layer_gradient(errors: np.ndarray, inputs: np.ndarray, out: np.ndarray) -> None:
+    """The gradient of a layer's weights and offsets, from the (unit, n) `errors` of its results."""
+    count = inputs.shape[1]
+    for unit in range(len(errors)):
+        for row in range(len(inputs) + 1):
+            sums = splat_wide(0.0)
+            for i in range(0, count, WIDE):
+                error = load_wide(pointer(errors), unit * count + i)
+                if row < len(inputs):
+                    error *= load_wide(pointer(inputs), row * count + i)
+                sums += error
+            out[unit, row] = total(sums)
+
+
+@kernel
+def add_trees(
+    pixels: np.ndarray,
+    bands: np.ndarray,
+    thresholds: np.ndarray,
+    leaves: np.ndarray,
+    scratch: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """Add each tree's `leaves[tree, segment, leaf]` to `out`. `scratch` is (trees, 64).
+
+    All nodes of a level ask whether `bands[tree, level]` exceeds `thresholds[tree, level]`, and
+    the answers are the bits of the leaf's number, the first one highest.
+    """
+    count = pixels.shape[1]
+    for i in range(0, count, WIDE):
+        for tree in range(len(bands)):
+            leaf = splat_wide(0.0)
+            for level in range(bands.shape[1]):
+                value = load_wide(pointer(pixels), bands[tree, level] * count + i)
+                leaf = fma(leaf, 2.0, where_greater(value, thresholds[tree, level], 1.0, 0.0))
+            store(pointer(scratch), tree * WIDE, leaf)
+        for segment in range(len(out)):
+            sums = out[segment, i : i + WIDE]
+            for tree in range(len(bands)):
+                for lane in range(WIDE):
+                    sums[lane] += leaves[tree, segment, np.uint32(scratch[tree, lane])]
+
+
+@kernel
+def add_by_bin(
+    rows: np.ndarray, leaves: np.ndarray, bins: np.ndarray, terms: np.ndarray, out: np.ndarray
+) -> None:
+    """Add the `terms` (n, term) of the examples `rows` to `out[bin, leaf]`."""
+    for i, row in enumerate(rows):
+        for term in range(terms.shape[1]):
+            out[bins[row], leaves[row], term] += terms[i, term]
