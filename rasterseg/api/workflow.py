@@ -94,6 +94,8 @@ def run_workflow(
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     folder = Path(beside(home, workflow.output.folder))
+    outputs = {name: _outputs(workflow, folder, name) for name in tasks}
+    _check_no_input_is_written(tasks, outputs)
     resources = given(workflow.running)
     if ":" not in resources.get("scheduler", ":"):
         resources["scheduler"] = beside(home, resources["scheduler"])
@@ -106,11 +108,10 @@ def run_workflow(
             refitting = _fit_once(teachers, model, overwrite, dry_run, outcomes)
             to_map = {name: _with_model(task, model["model"]) for name, task in tasks.items()}
         steps = {
-            name: _Step(task, _outputs(workflow, folder, name), _segment, overwrite)
+            name: _Step(task, outputs[name], _segment, overwrite)
             for name, task in to_map.items()
             if name not in outcomes
         }
-        _check_no_input_is_written(steps)
         if dry_run:
             return [_planned(name, steps[name], tasks[name], refitting) for name in steps]
         for outcome in _run_all(steps, folder):
@@ -149,9 +150,11 @@ def _outputs(workflow: Workflow, folder: Path, name: str) -> dict[str, Path]:
     )
 
 
-def _check_no_input_is_written(steps: Mapping[str, _Step]) -> None:
-    inputs = {os.path.realpath(path) for step in steps.values() for path in step.task.inputs}
-    for path in (path for step in steps.values() for path in step.outputs.values()):
+def _check_no_input_is_written(
+    tasks: Mapping[str, Task], outputs: Mapping[str, Mapping[str, Path]]
+) -> None:
+    inputs = {os.path.realpath(path) for task in tasks.values() for path in task.inputs}
+    for path in (path for own in outputs.values() for path in own.values()):
         if os.path.realpath(path) in inputs:
             raise InputError(f"{path}: is an input, and never overwritten; change output.folder")
 

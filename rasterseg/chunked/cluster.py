@@ -18,6 +18,7 @@ import cloudpickle
 import dask
 import msgspec
 from distributed import Client, Future, KilledWorker, as_completed
+from distributed.comm import get_address_host
 
 from rasterseg import __version__
 from rasterseg.errors import InputError, Unfinished
@@ -56,6 +57,7 @@ def connect(scheduler: str) -> Client:
     if ":" not in address:  # Without an address, Dask would start a cluster of its own.
         raise InputError(f"--scheduler {scheduler}: is no address or scheduler file; {remedy}")
     try:
+        get_address_host(address)  # A Client would fail too, but stay the active one.
         return Client(address, timeout=_CONNECT_SECONDS)
     except OSError:
         raise InputError(f"--scheduler {scheduler}: nothing answers; {remedy}") from None

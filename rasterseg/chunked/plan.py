@@ -89,21 +89,27 @@ def plan_pace(load: Load, counts: tuple[int, ...], cluster_threads: int = 0) -> 
     """As much work in flight as the budget allows. On a cluster, each thread takes a batch."""
     available, threads = room()
     held = cluster_threads > 0
-    while threads > 1 and load.bytes(Pace(threads, 1)) > available:
+    while threads > 1 and load.bytes(Pace(threads, _side_for(threads)), counts) > available:
         threads -= 1
-    least, most = isqrt(threads - 1) + 1, max(_USUAL_BATCH, isqrt(8 * threads))
+    least, most = _side_for(threads), max(_USUAL_BATCH, isqrt(8 * threads))
     paces = [Pace(threads, side, held) for side in range(least, most + 1)]
     fitting = [pace for pace in paces if load.bytes(pace, counts) <= available] or paces[:1]
     if not held:
         return fitting[-1]
+    return min(fitting, key=lambda pace: duration(pace, counts, cluster_threads))
 
-    def duration(pace: Pace) -> float:
-        rows, columns = (-(-count // pace.side) for count in counts)
-        # Half a chunk stands for what the rim and the task itself cost.
-        area = (-(-counts[0] // rows) + 0.5) * (-(-counts[1] // columns) + 0.5)
-        return -(-rows * columns // cluster_threads) * area
 
-    return min(fitting, key=duration)
+def _side_for(threads: int) -> int:
+    """The least batch with a chunk for each thread."""
+    return isqrt(threads - 1) + 1
+
+
+def duration(pace: Pace, counts: tuple[int, ...], threads: int) -> float:
+    """How long a pass takes on a cluster, in units of one chunk's time."""
+    rows, columns = (-(-count // pace.side) for count in counts)
+    # Half a chunk stands for what the rim and the task itself cost.
+    area = (-(-counts[0] // rows) + 0.5) * (-(-counts[1] // columns) + 0.5)
+    return -(-rows * columns // threads) * area
 
 
 def batches(counts: tuple[int, ...], side: int) -> Iterator[Window]:
