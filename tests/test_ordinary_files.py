@@ -1,5 +1,7 @@
 """The commands, from files to files, on the same ground saved in many ways."""
 
+import shutil
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -7,7 +9,8 @@ import pytest
 import rasterio
 import shapely
 from affine import Affine
-from inputs import NORTH, TRANSFORM, WEST, save, save_features
+from inputs import NORTH, TRANSFORM, WEST, box, save, save_features
+from products import CRS, save_landsat
 from scenery import landscape, squares
 
 import rasterseg
@@ -160,3 +163,121 @@ def test_smooth_and_series_ignore_the_direction_of_the_grid():
         maps = [read(path) for path in sorted(Path("maps").glob("*.tif"))]
         found.append(np.flip([mapped("smooth p.tif --guide image.tif"), *maps], axes))
     assert (found[0] == found[1]).all()
+
+
+def test_a_model_says_when_bands_look_reordered_or_in_other_units(capsys):
+    apart = IMAGE + np.array([0, 60, 150], "u2")[:, None, None]
+    save("a.tif", apart)
+    mapped(f"segment a.tif --labels train.tif {QUICK} --save-model m.json")
+    for image, doubt in (apart[::-1], "order"), (apart * 10, "units"), (apart[:, 40:] + 5, None):
+        capsys.readouterr()
+        mapped("segment --model m.json", save("b.tif", image))
+        said = capsys.readouterr().err
+        assert doubt in said if doubt else not said
+
+
+@pytest.mark.parametrize("fill", [np.uint8(255), np.float32(-9999)])
+def test_undeclared_fill_in_labels_is_no_class_and_then_zero_is_one(fill, usual, capsys):
+    save("labels.tif", np.where(TRAIN, TRAIN - 1, fill))
+    assert (mapped(f"segment image.tif --labels labels.tif {QUICK}") + 1 == usual[0])[~GAP].all()
+    assert f"taking {fill:g} as unlabelled" in capsys.readouterr().err
+
+
+def test_zeros_that_look_like_a_class_are_not_dropped_in_silence(capsys):
+    line = f"segment image.tif --labels {save('labels.tif', TRUTH - 1)} {QUICK}"
+    assert 0 not in mapped(line)
+    assert "--unlabelled none" in capsys.readouterr().err
+    assert (mapped(line, "--unlabelled", "none") == TRUTH - 1)[~GAP].mean() > 0.9
+
+
+def test_vectors_as_people_hand_them_over(usual):
+    rows, columns = np.nonzero(TRAIN)
+    cells = [box(row, row + 1, left, left + 1) for row, left in zip(rows, columns, strict=True)]
+    save_features(Path("cells.shp"), cells, kind="Polygon", cover=TRAIN[rows, columns])
+    with zipfile.ZipFile("folder.zip", "w") as archive:
+        for part in Path().glob("cells.*"):
+            archive.write(part, f"training/{part}")
+            archive.writestr(f"__MACOSX/training/._{part}", "")
+    # As R writes it: with row names, and NA.
+    points = zip(shapely.centroid(cells), TRAIN[rows, columns], strict=True)
+    lines = [f'"{i}",{point.x},{point.y},{value}' for i, (point, value) in enumerate(points)]
+    blank = f'"last",{WEST + 505},{NORTH - 5},NA'
+    Path("r.csv").write_text("\n".join(['"","x","y","cover"', *lines, blank]))
+    for labels in "folder.zip", "r.csv":
+        assert (mapped(f"segment image.tif --labels {labels} {QUICK}") == usual[0]).all()
+
+
+def test_polygons_mask_as_a_raster_does(usual, capsys):
+    save("whole.tif", IMAGE)
+    save_features(Path("cloud.gpkg"), [box(0, 20, 0, 30)])
+    line = f"segment whole.tif --labels train.tif {QUICK} --chunk 128 --mask"
+    assert (mapped(line, "cloud.gpkg") == usual[0]).all()
+    scene = rasterseg.open_scene("whole.tif", mask="cloud.gpkg", dem=save("dem.tif", IMAGE[0]))
+    assert np.isnan(scene[:, 0, 0].values).tolist() == [True] * 3 + [False] * 2
+    save_features(Path("far.gpkg"), [box(900, 920, 0, 30)])
+    assert 255 not in mapped(line, "far.gpkg")
+    assert "no polygon lies on the scene" in capsys.readouterr().err
+
+
+def test_a_series_of_products_is_calibrated_and_screened():
+    counts = {f"SR_B{n}": 8000 + 40 * band.astype("u2") for n, band in enumerate(IMAGE, 2)}
+    first = save_landsat(Path("first"), counts | {"QA_PIXEL": np.full(GAP.shape, 64, "u2")})
+    cloudy = counts | {"QA_PIXEL": np.where(GAP, 8, 64).astype("u2")}
+    second = save_landsat(Path("second"), cloudy, metadata={"DATE_ACQUIRED": "2020-11-14"})
+    for path in list(second.iterdir()):
+        path.rename(str(path).replace("20201029_20201106", "20201114_20201120"))
+    save("train.tif", TRAIN, crs=CRS, transform=rasterseg.open_scene(first).rio.transform())
+    line = f"series {shutil.make_archive('second', 'tar', second)} first --labels train.tif -q"
+    for more, hidden in ("-o a", GAP), ("-o b --keep-clouds", False):
+        assert run(f"{line} {more}".split()) == 0
+        labels = read(f"{more.split()[1]}/2020-11-14.tif")
+        assert ((labels == 255) == hidden).all() and (labels == TRUTH)[~GAP].mean() > 0.9
+
+
+def test_a_table_with_decimal_commas_is_read(usual):
+    Path("a.csv").write_text(",2\n1,500.5\n")
+    Path("b.csv").write_text(";2\r\n1;500,5\r\n", "utf-8-sig")
+    first, second = (mapped(f"segment image.tif --model {usual[1]} --loss {n}.csv") for n in "ab")
+    assert (first == second).all() and (first == 1).sum() < (usual[0] == 1).sum()
+
+
+def empty_raster(side):
+    """Takes no room, however many pixels cover the scene's corner."""
+    place = f"<GeoTransform>{WEST},0.01,0,{NORTH},0,-0.01</GeoTransform>"
+    band = '<VRTRasterBand dataType="Byte" band="1"/>'
+    text = f'<VRTDataset rasterXSize="{side}" rasterYSize="{side}">{place}{band}</VRTDataset>'
+    Path("a.vrt").write_text(text)
+
+
+def features(shapes, **fields):
+    return save_features(Path("a.gpkg"), shapes, **fields)
+
+
+CELLS = [box(40, 45, 10 * i, 10 * i + 5) for i in range(12)]
+SPECKS = [box(40.1, 40.2, i + 0.1, i + 0.2) for i in range(2)]
+REFUSED = {
+    "fewer observed pixels (1)": (lambda: save("a.tif", IMAGE[:, :1, :1]), "a.tif --classes 2"),
+    "fewer observed pixels (0)": (lambda: save("a.tif", 0 * IMAGE, nodata=0), "a.tif --classes 2"),
+    "has the same value": (lambda: save("a.tif", 0 * IMAGE + 7), "a.tif --labels train.tif"),
+    "holds the labels": (lambda: None, "image.tif ./train.tif --labels train.tif"),
+    "above the limit": (lambda: empty_raster(400_000), "a.vrt --classes 2"),
+    "give a coarser grid": (lambda: empty_raster(100_000), "image.tif --grid a.vrt --classes 2"),
+    "like an id": (lambda: features(CELLS, id=range(12)), "image.tif --labels a.gpkg"),
+    "cover a pixel's centre": (lambda: features(SPECKS, cover=[1, 2]), "image.tif --labels a.gpkg"),
+    "in EPSG:32632 against": (
+        lambda: features(CELLS, crs="EPSG:32632"),
+        "image.tif --labels a.gpkg --background rock",
+    ),
+    "draw areas": (lambda: features([CELLS[0].centroid]), "image.tif --mask a.gpkg --classes 2"),
+    "crop the file": (
+        lambda: save("a.tif", IMAGE, crs=None, transform=Affine.identity()),
+        "a.tif --bounds 5 5 50 50 --classes 2",
+    ),
+}
+
+
+@pytest.mark.parametrize("cause", REFUSED)
+def test_what_cannot_work_is_refused_with_its_cause(cause, capsys):
+    prepare, line = REFUSED[cause]
+    prepare()
+    assert cause in refusal(capsys, f"segment {line}")

@@ -94,13 +94,20 @@ def _read_csv(path: Path) -> dict[tuple[str, str], float]:
         raise InputError(f"{path}: cannot be read as UTF-8 text: {error}") from None
     delimiter = max(";\t,", key=next((line for line in lines if line.strip()), "").count)
     rows = [row for row in csv.reader(lines, delimiter=delimiter) if any(map(str.strip, row))]
+    if len(rows) < 2 or not any(map(str.strip, rows[0][1:])):
+        raise InputError(
+            f"{path}: must name classes in its first row, and begin the others with one"
+        )
+    # Spreadsheets separate by semicolons where the comma is the decimal mark.
+    decimal = "," if delimiter == ";" else "."
     entries: dict[tuple[str, str], float] = {}
     for row in rows[1:]:
         if any(map(str.strip, row[len(rows[0]) :])):
             raise InputError(f"{path}: the row of {row[0]} is longer than the header")
         for column, cell in zip(rows[0][1:], row[1:], strict=False):
             try:
-                entries |= {(row[0], column): float(cell)} if cell.strip() else {}
+                if cell.strip():
+                    entries[row[0], column] = float(cell.replace(decimal, "."))
             except ValueError:
                 raise InputError(
                     f"{path}: {cell!r}, for {row[0]} and {column}, is not a number such as 0.5"

@@ -232,6 +232,10 @@ def target_grid(
 
 
 def _bounded(grid: Grid, bounds: Bounds) -> Grid:
+    if not grid.georeferenced:
+        raise InputError(
+            "--bounds: the scene has no georeferencing; give it some, or crop the file"
+        )
     ordered = len(bounds) == 4 and bounds[0] < bounds[2] and bounds[1] < bounds[3]
     if not (ordered and np.isfinite(bounds).all()):
         raise InputError(f"bounds {tuple(bounds)}: give left, bottom, right and top, in that order")

@@ -32,7 +32,9 @@ log = logging.getLogger(__name__)
 
 Meaning = tuple[MapClass, ...]
 # Programs add these to number the features, so they never give a class its value.
-_ROW_NUMBERS = ("fid", "objectid", "ogc_fid")
+_ROW_NUMBERS = ("fid", "objectid", "ogc_fid", "field_1")
+# How R, pandas, spreadsheets and databases write an empty cell.
+_NO_LABEL = ("NA", "NaN", "nan", "#N/A", "NULL")
 # This many features with a label each may be dissolved classes, but are more often numbered.
 _SUSPECT_ROWS = 10
 
@@ -123,7 +125,7 @@ def _field(features: Features, wanted: str | None) -> str:
         return str(wanted)
     if wanted is None:
         filled = [name for name in names if any(_texts(features.table[name]))]
-        found = [name for name in filled if name.lower() not in _ROW_NUMBERS] or filled
+        found = [name for name in filled if name.lower() not in _ROW_NUMBERS] or filled or names[:1]
         problem = "it is not clear which field holds the classes"
     else:
         found = [name for name in names if name_key(name) == name_key(wanted)]
@@ -138,8 +140,8 @@ def _field(features: Features, wanted: str | None) -> str:
 
 def _texts(column: np.ndarray) -> list[str]:
     """Each cell as tidy text, empty where it is null."""
-    cells = column.tolist()
-    return ["" if null else tidy(cell) for cell, null in zip(cells, pd.isna(column), strict=True)]
+    cells = zip(map(tidy, column.tolist()), pd.isna(column), strict=True)
+    return ["" if null or text in _NO_LABEL else text for text, null in cells]
 
 
 def _meanings(

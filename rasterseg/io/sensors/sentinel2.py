@@ -6,7 +6,9 @@ from datetime import datetime
 
 import numpy as np
 
+from rasterseg.grid import sample_windows
 from rasterseg.io.bands import Band, bands_of
+from rasterseg.io.reader import band_reader
 from rasterseg.io.sensors.calibration import Unit, calibrated, cloud_flags, number_after
 from rasterseg.io.sensors.folders import file_name, matching, text_of
 from rasterseg.io.sensors.product import Files, Product, Sensor, coded_bands, each_once
@@ -54,9 +56,25 @@ def _read(files: Files) -> Product:
             "%s: without MTD_MSIL2A.xml the offset of its numbers is unknown; working in counts",
             files.name,
         )
+    if bands:
+        _check_offset(bands[0])
     classes = _finest(matching(files.nearby, r"(?<![a-z0-9])SCL(?![a-z0-9]).*\.(jp2|tiff?)$"))
     flags = cloud_flags(bands_of(classes[0])[0], _is_cloud) if classes else None
     return Product("sentinel2", files.name, bands, _sun(metadata, bands), flags)
+
+
+def _check_offset(band: Band) -> None:
+    """Some archives apply the offset as they convert ESA's JPEG 2000, and still declare it."""
+    if band.offset >= 0 or matching([band.path], r"\.jp2$"):
+        return
+    read = band_reader([band], band.grid)
+    values = np.hstack([read(window).ravel() for window in sample_windows(band.grid.shape, 32, 3)])
+    if (values < -0.02).sum() > 0.1 * np.isfinite(values).sum():
+        log.warning(
+            "%s: much of its reflectance is negative, so its offset may have been applied twice; "
+            "--sensor none maps it without the cloud screen, which needs true reflectance",
+            redacted(band.path),
+        )
 
 
 def _finest(paths: list[str]) -> list[str]:
