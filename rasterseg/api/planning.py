@@ -25,8 +25,7 @@ from rasterseg.options import Options, parse_inference_options, parse_options
 
 # Labels are not read, so their classes are not known.
 _ASSUMED_CLASSES = 6
-# Measured: the sample with what is tuned on it, and the lattice with its solver.
-_LEARNING_BYTES, _SHADING_BYTES = 200_000_000, 200_000_000
+_SHADING_BYTES = 200_000_000  # measured, for the largest lattice and its solver
 # In the shading's start: the smoothed image, one to ten trends and one MAP round.
 _START_PASSES = (3, 12)
 _MOST_DEFAULT_ROUNDS = 6
@@ -49,8 +48,7 @@ def plan_task(task: Task, rasters: Mapping[str, str]) -> Iterator[str]:
         ground_for(model.bands, scene)
         inference, classes, shaded = model.inference, len(model.classes), model.shading is not None
         passes += ["{} to {} for shading, if the scene is new".format(*_START_PASSES)] * shaded
-    extra = _LEARNING_BYTES * (task.model is None) + _SHADING_BYTES * shaded
-    yield from plan_passes(scene, inference, classes, passes, rasters, extra)
+    yield from plan_passes(scene, inference, classes, passes, rasters, _SHADING_BYTES * shaded)
     if shaded or options.fit_on == "all":
         cached = min(scene.nbytes, cache_limit())
         yield _line("Cache", f"{_size(cached)} on disk, of {_size(scene.nbytes)} decoded pixels")
@@ -77,7 +75,7 @@ def plan_series(
     rasters = {name: f"{name}.tif" for name in ("labels", *outputs)}
     yield _line("Dates", f"{len(dates)}, one after another; what follows is for each")
     first = next(iter(dates.values()))()
-    yield from plan_passes(first, inference, None, passes, rasters, _LEARNING_BYTES)
+    yield from plan_passes(first, inference, None, passes, rasters)
 
 
 def plan_passes(
@@ -86,7 +84,7 @@ def plan_passes(
     classes: int | None,
     passes: Sequence[str],
     rasters: Mapping[str, str],
-    learning_bytes: int = 0,
+    held_bytes: int = 0,
 ) -> Iterator[str]:
     """The grid, chunks, passes, memory and disk of mapping a scene after some other passes."""
     check_reach(inference, scene.shape)
@@ -114,11 +112,11 @@ def plan_passes(
     yield _line("Passes", "; ".join([*passes, *["1 to map and write"] * bool(rasters)]) or "none")
     working = load.bytes(pace, counts)
     if threads:
-        client = _size(PROGRAM_BYTES + learning_bytes)
+        client = _size(PROGRAM_BYTES + held_bytes)
         each = f"{_size(PROGRAM_BYTES)} per worker and {_size(working)} per thread"
         yield _line("Memory", f"about {client} here, {each}")
     else:
-        total = _size(PROGRAM_BYTES + learning_bytes + working)
+        total = _size(PROGRAM_BYTES + held_bytes + working)
         yield _line("Memory", f"about {total}, for a budget of {_size(memory_budget())}")
     if rasters:
         # Overviews add a third, and a GeoTIFF's tiles are copied once.

@@ -21,6 +21,7 @@ from distributed import Client, Future, KilledWorker, as_completed
 from distributed.comm import get_address_host
 
 from rasterseg import __version__
+from rasterseg.allocator import keep_freed_memory
 from rasterseg.errors import InputError, Unfinished
 
 log = logging.getLogger(__name__)
@@ -178,6 +179,7 @@ def _key(name: str) -> str:
 
 
 def _call(shared: Any, pickled: bytes) -> Any:
+    keep_freed_memory()
     function, *arguments = pickle.loads(pickled)
     return function(shared, *arguments)
 

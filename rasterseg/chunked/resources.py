@@ -17,8 +17,8 @@ from dask.utils import parse_bytes
 
 from rasterseg.errors import InputError
 
-# Python, the libraries and the compiled kernels, before any pixel is read.
-PROGRAM_BYTES = 300_000_000
+# Python, the libraries, the compiled kernels and the sample, before any chunk is read.
+PROGRAM_BYTES = 400_000_000
 _LEAST_MEMORY = 10_000_000  # Below it, the unit was surely forgotten.
 _DEFAULT_PER_THREAD = 500_000_000
 # Dask's workers pause at 80 % of their limit, and SLURM and cgroups kill at 100 %.
@@ -144,7 +144,7 @@ def worker_room(limit: int | None, threads: int) -> int:
 
 
 def _beside_program(budget: int) -> int:
-    return max(budget - PROGRAM_BYTES, budget // 4)
+    return max(budget - PROGRAM_BYTES, budget // 8)
 
 
 def memory_limit() -> int:

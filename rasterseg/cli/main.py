@@ -12,6 +12,7 @@ from typing import Any
 import click
 
 from rasterseg import __version__
+from rasterseg.allocator import keep_freed_memory
 from rasterseg.errors import InputError
 
 # Each command's module in this package. It holds a click command of the same name.
@@ -77,23 +78,10 @@ def main() -> None:
     signal.signal(signal.SIGTERM, _interrupt)
     # Imports make a million objects that live to the end; collecting among them wastes 0.2 s.
     gc.set_threshold(200_000)
-    _keep_freed_memory()
+    keep_freed_memory()
     status = run()
     gc.freeze()
     sys.exit(status)
-
-
-def _keep_freed_memory() -> None:
-    """Left alone, glibc returns every chunk's arrays to the system, and a tenth of a run goes in
-    faulting them back in.
-    """
-    if "CS_GNU_LIBC_VERSION" in getattr(os, "confstr_names", ()):
-        import ctypes
-
-        trim_threshold, mmap_threshold = -1, -3
-        set_option = ctypes.CDLL(None).mallopt
-        set_option(trim_threshold, 128 << 20)
-        set_option(mmap_threshold, 32 << 20)
 
 
 def _interrupt(*_: Any) -> None:

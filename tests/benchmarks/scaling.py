@@ -24,6 +24,7 @@ from cases import build
 from distributed import Client
 
 import rasterseg
+from rasterseg.allocator import keep_freed_memory
 from rasterseg.chunked.plan import Load, batches, duration, plan_pace
 
 LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
@@ -117,13 +118,17 @@ def predict(title, side, fixed, serial, parallel, returned):
 
 
 def main(side=16384):
+    keep_freed_memory()  # as the command does
     side, small = int(side), build("plain-2048")
-    folder = build(f"plain-{side}")
+    folder, usual = build(f"plain-{side}"), build("plain-8192")
     with ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         zarr, tiff, file = scratch / "map.zarr", scratch / "map.tif", scratch / "scheduler.json"
         with rasterseg.running(workers=2):
             job(small, zarr)
+            with open(folder / "image.tif", "rb") as image:  # into the system's cache
+                while image.read(1 << 24):
+                    pass
             start = time.perf_counter()
             job(folder, zarr)
             print(f"Zarr, 2 threads: {time.perf_counter() - start:.2f} s")
@@ -143,7 +148,7 @@ def main(side=16384):
         seconds = measured("GeoTIFF, 2 workers", lambda: job(folder, tiff), *cluster)
         print(f"  {size(tiff) / 1e6:.0f} MB went through the client")
         predict("GeoTIFF", side, *seconds, 1)
-        _, serial, parallel = measured("20 scenes", lambda: scenes(small, 20, scratch), *cluster)
+        _, serial, parallel = measured("4 scenes of 8192²", lambda: scenes(usual, 4, scratch), *cluster)
         speed_up = (serial + parallel) / (serial + parallel / WORKERS)
         print(f"  predicted for {BATCH} such scenes on {WORKERS} workers: {speed_up:.0f} times")
 
