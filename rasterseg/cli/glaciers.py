@@ -1,10 +1,23 @@
 """The commands for glacier monitoring."""
 
+from collections import ChainMap
 from typing import Any
 
 import click
 
-from rasterseg.cli.groups import RUNNING, Group, command, option, overwrite, session
+from rasterseg.cli.groups import (
+    INFERENCE,
+    LABELS,
+    LEARNING,
+    RUNNING,
+    RUNNING_UNPLANNED,
+    SCENE,
+    Group,
+    command,
+    option,
+    overwrite,
+    session,
+)
 
 CLASSES = Group(
     "Classes (by name or value, each repeatable; by default from their names)",
@@ -21,10 +34,44 @@ OUTLINES = Group(
 )
 _folder = click.option("-o", "--output", required=True, metavar="DIR", help="The folder to write.")
 
+_min_area = click.option(
+    "--min-area", type=float, metavar="KM2", help="Of a glacier; by default 0.01."
+)
+
 
 @click.group()
 def glaciers() -> None:
-    """Glacier inventories, and their change."""
+    """Glacier maps, their inventories, and their change."""
+
+
+@OUTLINES
+@CLASSES
+@SCENE
+@LABELS
+@LEARNING
+@INFERENCE
+@RUNNING_UNPLANNED
+@command
+@click.argument("images", nargs=-1, required=True, metavar="IMAGE...")
+@click.option("--labels", metavar="FILE", help="Learn from these, not from the outlines.")
+@click.option("--model", metavar="FILE", help="Apply the model.json of an earlier run.")
+@_folder
+@click.option("--band-names", metavar="A,B,...", help="Such as red,green,blue,nir, if unnamed.")
+@_min_area
+@overwrite
+def map_(**values: Any) -> None:
+    """Map glaciers with their debris cover, and lakes. Needs --dem.
+
+    Learns from --outlines or --labels, or applies a --model. Writes classes.tif, confidence.tif,
+    model.json and all that `inventory` writes.
+    """
+    if values["dem"] is None:
+        raise click.UsageError("Missing option '--dem'.")
+    from rasterseg.glaciers.mapping import map_glaciers
+
+    with session(values):
+        shared = [group.take(values) for group in (SCENE, LABELS, LEARNING, INFERENCE)]
+        map_glaciers(**_given(values), **ChainMap(*shared))
 
 
 @OUTLINES
@@ -35,7 +82,7 @@ def glaciers() -> None:
 @click.option("--dem", required=True, metavar="FILE", help="Heights, in any CRS.")
 @_folder
 @click.option("--date", metavar="YYYY-MM-DD", help="The date that the map shows.")
-@click.option("--min-area", type=float, metavar="KM2", help="Of a glacier; by default 0.01.")
+@_min_area
 @click.option("--image", multiple=True, metavar="FILE", help="The report's picture; repeatable.")
 @click.option("--confidence", metavar="FILE", help="The map's confidence, for the report.")
 @click.option("--model", metavar="FILE", help="The map's model, for the report.")
@@ -77,5 +124,6 @@ def _given(values: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value not in (None, ())}
 
 
+glaciers.add_command(map_, "map")
 glaciers.add_command(inventory)
 glaciers.add_command(change)

@@ -8,6 +8,7 @@ _EXPORTS = {
     "Change": "change",
     "Inventory": "inventory_tables",
     "make_inventory": "inventory",
+    "map_glaciers": "mapping",
     "measure_change": "change",
 }
 __all__ = list(_EXPORTS)

@@ -16,7 +16,7 @@ from rasterio.crs import CRS
 from rasterseg.errors import InputError
 from rasterseg.glaciers.cover import Classes
 from rasterseg.glaciers.polygons import multipolygons
-from rasterseg.io.atomic import PathLike, check_targets, claim, publish, staging_path
+from rasterseg.io.atomic import PathLike, check_targets, claim, is_staging, publish, staging_path
 
 log = logging.getLogger(__name__)
 
@@ -83,7 +83,8 @@ def writing_folder(
             with suppress(OSError):
                 folder.rmdir()
         raise
-    log.info("Wrote %s in %s", ", ".join(names), folder)
+    if not is_staging(folder):
+        log.info("Wrote %s in %s", ", ".join(names), folder)
 
 
 def write_csv(table: pd.DataFrame, path: Path) -> None:

@@ -90,18 +90,15 @@ def make_inventory(
     >>> result = make_inventory("map.tif", "2020", dem="dem.tif")  # doctest: +SKIP
     >>> result.glaciers["area_km2"].sum()  # doctest: +SKIP
     """
-    if not 0 <= min_area < np.inf:
-        raise InputError(f"--min-area {min_area}: give km², from 0")
-    inputs = _files(labels, dem, outlines, image, confidence, model)
+    inputs = files_among(labels, dem, outlines, image, confidence, model)
     copy = Path(output) / folder.CLASSES
     in_place = copy.is_file() and any(
-        os.path.exists(path) and copy.samefile(path) for path in _files(labels)
+        os.path.exists(path) and copy.samefile(path) for path in files_among(labels)
     )
-    source = next(map(redacted, _files(labels)), "the map")
+    source = next(map(redacted, files_among(labels)), "the map")
     labels = _as_map(labels)
     grid = grid_of(labels)
-    if grid.crs is None or not (grid.crs.is_projected or grid.crs.is_geographic):
-        raise InputError(f"{source}: has no CRS, so areas are unknown; georeference it")
+    check_areas(grid, source, min_area)
     names = [*[folder.CLASSES] * (not in_place), *folder.INVENTORY_FILES]
     with folder.writing_folder(output, names, inputs, overwrite) as staged:
         heights = open_heights(dem, grid)
@@ -110,7 +107,7 @@ def make_inventory(
             None if scene is None else layer_on(scene, grid, "the image", *backdrop_bands(scene))
         )
         ratings = None if confidence is None else _ratings(confidence, grid)
-        old = _old_outlines(outlines, grid, outline_layer, id_field)
+        old = old_outlines(outlines, grid, outline_layer, id_field)
         roles = {"glacier": glacier_class, "debris": debris_class, "lake": lake_class}
         record = folder.Record(
             _iso_date(
@@ -143,16 +140,24 @@ def make_inventory(
     return result
 
 
-def _files(*given: object) -> list[str]:
+def check_areas(grid: Grid, source: str, min_area: float) -> None:
+    """Refuse what keeps areas from being measured."""
+    if not 0 <= min_area < np.inf:
+        raise InputError(f"--min-area {min_area}: give km², from 0")
+    if grid.crs is None or not (grid.crs.is_projected or grid.crs.is_geographic):
+        raise InputError(f"{source}: has no CRS, so areas are unknown; georeference it")
+
+
+def files_among(*given: object) -> list[str]:
     """The paths among some inputs, and those that arrays were opened from."""
     paths: list[str] = []
     for item in given:
         if isinstance(item, xr.DataArray):
-            paths += _files(item.attrs.get("sources"), item.encoding.get("source"))
+            paths += files_among(item.attrs.get("sources"), item.encoding.get("source"))
         elif isinstance(item, str | os.PathLike):
             paths.append(os.fspath(item))
         elif isinstance(item, list | tuple):
-            paths += _files(*item)
+            paths += files_among(*item)
     return paths
 
 
@@ -180,7 +185,7 @@ def _ratings(confidence: Raster, grid: Grid) -> da.Array:
     return layer_on(scene, grid, "the confidence", 0)
 
 
-def _old_outlines(
+def old_outlines(
     source: Source | None, grid: Grid, layer: str | None, id_field: str | None
 ) -> Outlines:
     if source is None:

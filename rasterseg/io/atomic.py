@@ -22,6 +22,7 @@ _SIDECARS = (".aux.xml", ".ovr", ".msk", ".vat.dbf", "-wal", "-shm")
 _ZARR_GROUP = (".zgroup", "zarr.json")
 _ZARR_METADATA = (*_ZARR_GROUP, ".zarray", ".zattrs", ".zmetadata", "pam.aux.xml")
 _NOTE = "unfinished.txt"
+_STAGED = "staged"
 _SET_ASIDE = "replaced-store"
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _claimed: ContextVar[frozenset[Path]] = ContextVar("claimed", default=frozenset())
@@ -210,10 +211,15 @@ def _reporting(*paths: PathLike, only: tuple[int, ...] | None = None) -> Iterato
 
 def staging_path(path: PathLike) -> Path:
     """A fresh name in a claimed work folder, for the file that will become `path`."""
-    staged = work_folder(path) / "staged"
+    staged = work_folder(path) / _STAGED
     discard(staged)
     staged.mkdir()
     return staged / Path(path).name
+
+
+def is_staging(folder: Path) -> bool:
+    """Whether a folder holds what this run has yet to publish."""
+    return folder.name == _STAGED and folder.parent in _claimed.get()
 
 
 def publish(staged: Mapping[Path, Path]) -> None:

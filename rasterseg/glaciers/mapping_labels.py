@@ -1,0 +1,168 @@
+"""Training labels from old outlines, kept only where today's image bears them out."""
+
+import logging
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import dask.array as da
+import numpy as np
+import shapely
+import xarray as xr
+from scipy.ndimage import maximum_filter
+
+from rasterseg.api.arrays import grid_of, legend_attributes, on_grid
+from rasterseg.api.fit import fit
+from rasterseg.api.label_codes import count_values
+from rasterseg.api.maps import open_map
+from rasterseg.api.segment import segment
+from rasterseg.api.write import write
+from rasterseg.chunked.halo import map_tiles
+from rasterseg.chunked.windows import map_pixels, select_bands
+from rasterseg.errors import InputError
+from rasterseg.glaciers.geodesy import transformed
+from rasterseg.glaciers.mapping_surfaces import Surfaces, surfaces_of
+from rasterseg.glaciers.outlines import burned
+from rasterseg.grid import Grid, sample_windows
+from rasterseg.legend import MapClass
+from rasterseg.model.guide import as_floats
+from rasterseg.window import Window
+
+log = logging.getLogger(__name__)
+
+# BESIDE is bare ground near the outlines: what a glacier leaves behind would look like it.
+OTHER, ICE, DEBRIS, LAKE, BESIDE = range(1, 6)
+_NAMES = {OTHER: "other", ICE: "clean ice", DEBRIS: "debris", LAKE: "lake"}
+_MARGIN_METRES, _BESIDE_METRES = 60, 500
+_MOST_MARGIN_PIXELS, _MOST_BESIDE_PIXELS = 32, 256
+_LEAST_PIXELS = 50
+# Debris must look at least twice as much like the other debris as like the ground beside it.
+_LIKE_DEBRIS = 2 / 3
+# If less than this share of it does, that is the tail of chance.
+_LEAST_DEBRIS = 0.1
+_SAMPLED_OUTLINES, _SAMPLE_SIDE = 32, 128
+_BY_LOOK: dict[str, Any] = {
+    "distribution": "student",
+    "components": 6,
+    "prior_weight": 0.0,
+    "unlabelled_weight": 0.0,
+    "shading": "none",
+    "method": "diffusion",
+    "flow": "isotropic",
+    "iterations": 8,
+    "power": 1.0,
+    "sharpness": 1.0,
+}
+
+
+def labels_from_outlines(
+    scene: xr.DataArray, shapes: np.ndarray, source: str, scratch: Path
+) -> xr.DataArray:
+    """Other ground, clean ice, debris and lakes, with 0 wherever the outlines may be out of date.
+
+    `scene` has a DEM, and `shapes` are in its CRS. The result is read from files in `scratch`.
+    """
+    grid = grid_of(scene)
+    margin = int(np.clip(round(_MARGIN_METRES / grid.pixel_metres), 1, _MOST_MARGIN_PIXELS))
+    reach = int(np.clip(_BESIDE_METRES / grid.pixel_metres, 4 * margin, _MOST_BESIDE_PIXELS))
+    sort = _Sort(surfaces_of(scene, _around(shapes, grid)), margin, reach)
+    owners = burned(shapes, grid, scene.data.chunks[1:])
+    tiles = map_tiles(sort, [scene.data, owners], reach, name="sort")
+    codes = _stored(tiles.raster("codes", np.uint8), grid, scratch / "sorted.tif")
+    counts, kept = _counts(codes), {OTHER: OTHER, BESIDE: OTHER, ICE: ICE, LAKE: LAKE}
+    if (doubted := counts[DEBRIS]) >= _LEAST_PIXELS:
+        if counts[BESIDE] >= _LEAST_PIXELS:
+            codes = _stored(_without_bare_ground(codes, scene), grid, scratch / "checked.tif")
+            counts = _counts(codes)
+        kept |= {DEBRIS: DEBRIS} if counts[DEBRIS] >= _LEAST_DEBRIS * doubted else {}
+        log.info(
+            "%.0f %% of the dark, gentle ground within the outlines looks like debris",
+            100 * counts[DEBRIS] / doubted * (DEBRIS in kept),
+        )
+    kept = {code: value for code, value in kept.items() if counts[code] >= _LEAST_PIXELS}
+    if not kept.keys() & {ICE, DEBRIS}:
+        raise InputError(
+            f"{source}: the image shows no ice well within these outlines; check for cloud, "
+            "or give --labels or --model"
+        )
+    if OTHER not in kept.values():
+        raise InputError(
+            f"{source}: the image shows nothing outside these outlines; widen --bounds"
+        )
+    return _as_labels(codes, kept, grid)
+
+
+@dataclass(frozen=True)
+class _Sort:
+    surfaces: Surfaces
+    margin: int  # in pixels, as is the reach
+    reach: int
+
+    def __call__(
+        self, core: Window, tile: Window, block: np.ndarray, owners: np.ndarray
+    ) -> dict[str, np.ndarray]:
+        rules, inside = self.surfaces, owners > 0
+        bands = as_floats(block, rules.nodata)
+        icy, water = rules.icy(bands), rules.water(bands)
+        within, outside = ~_grown(~inside, self.margin), ~_grown(inside, self.margin)
+        # Beside ice and water, mixed pixels would pass for a material of their own.
+        bare = ~_grown(icy | water, self.margin)
+        choices = {
+            0: np.isnan(bands[rules.visible]),
+            LAKE: ~_grown(~water, 1),
+            ICE: within & icy & ~water,
+            DEBRIS: within & bare & ~rules.steep(bands),
+            BESIDE: outside & bare & _grown(inside, self.reach),
+            OTHER: outside & ~water,
+        }
+        codes = np.select(list(choices.values()), list(map(np.uint8, choices)), np.uint8(0))
+        return {"codes": codes[core.within(tile)]}
+
+
+def _grown(mask: np.ndarray, pixels: int) -> np.ndarray:
+    return maximum_filter(mask, 2 * pixels + 1, mode="constant") if mask.any() else mask
+
+
+def _without_bare_ground(codes: da.Array, scene: xr.DataArray) -> da.Array:
+    """Unlabel the debris that looks like the ground beside the glaciers: the ice has left it.
+
+    Terrain has no say, because a deserted bed is as gentle as the tongue that lay on it.
+    """
+    images = np.flatnonzero(~scene.derived.values).tolist()
+    look = scene.isel(band=images).copy(data=select_bands(scene.data, images))
+    labels = _as_labels(codes, {BESIDE: OTHER, DEBRIS: DEBRIS}, grid_of(scene))
+    result = segment(look, fit(look, labels, **_BY_LOOK), outputs=["probabilities"])
+    tiles = map_tiles(_unlabel, [result.probabilities.data, codes], name="unlabel")
+    return tiles.raster("codes", np.uint8)
+
+
+def _unlabel(_: Window, __: Window, p: np.ndarray, codes: np.ndarray) -> dict[str, np.ndarray]:
+    return {"codes": codes * ((codes != DEBRIS) | (p[1] > _LIKE_DEBRIS))}
+
+
+def _around(shapes: np.ndarray, grid: Grid) -> list[Window]:
+    """Windows across the scene, and on glaciers however few they are."""
+    some = shapely.point_on_surface(shapes[:: 1 + len(shapes) // _SAMPLED_OUTLINES])
+    places = shapely.get_coordinates(transformed(some, ~grid.transform))[:, ::-1]
+    rows, columns = places.astype(int).clip(0, np.array(grid.shape) - 1).T.tolist()
+    on_ice = [Window(row, row, at, at) for row, at in zip(rows, columns, strict=True)]
+    grown = [window.grown(_SAMPLE_SIDE // 2) & Window.of(grid.shape) for window in on_ice]
+    return [*grown, *sample_windows(grid.shape, _SAMPLE_SIDE, 3)]
+
+
+def _stored(codes: da.Array, grid: Grid, path: Path) -> da.Array:
+    write(on_grid(codes, grid, nodata=0), path)
+    return open_map(path).data
+
+
+def _counts(codes: da.Array) -> list[int]:
+    found = count_values(codes, "the outlines")
+    return [int(np.sum(found.get(code, 0))) for code in range(BESIDE + 1)]
+
+
+def _as_labels(codes: da.Array, values: dict[int, int], grid: Grid) -> xr.DataArray:
+    table = np.array([values.get(code, 0) for code in range(BESIDE + 1)], np.uint8)
+    legend = tuple(MapClass(value, _NAMES[value]) for value in sorted(set(values.values())))
+    data = map_pixels(partial(np.take, table), codes, np.uint8)
+    return on_grid(data, grid, nodata=0).assign_attrs(legend_attributes(legend))
