@@ -129,6 +129,17 @@ def _check_committee(q: Committee, model: Model) -> None:
     _require(0 < q.share <= 1 and model.shading is None, "committee's settings")
 
 
+def _check_mixture(q: Mixture, segments: int, bands: int) -> None:
+    count = q.weights.size
+    _require(_is_partition(q.first, segments, count), "components")
+    _require(q.weights.shape == (count,) and (q.weights > 0).all(), "weights")
+    _require(q.means.shape == (count, bands) and 0 <= q.freedom < 1e6, "means")
+    _require(q.covariances.shape == (count, bands, bands), "covariances")
+    _require(np.linalg.eigvalsh(q.covariances).min() > 1e-12, "covariances")
+    if q.partner is not None:
+        _check_mixture(q.partner, segments, bands)
+
+
 def _check(model: Model) -> None:
     """Kernels trust their shapes, so nothing inconsistent may get past here."""
     _require(model.bias.ndim == 1 and 2 <= len(model.bias) <= MAX_SEGMENTS, "priors")
@@ -148,12 +159,7 @@ def _check(model: Model) -> None:
         _check_committee(q, model)
         q, bands = q.mixture, len(q.bands)
     if isinstance(q, Mixture):
-        count = q.weights.size
-        _require(_is_partition(q.first, segments, count), "components")
-        _require(q.weights.shape == (count,) and (q.weights > 0).all(), "weights")
-        _require(q.means.shape == (count, bands) and 0 <= q.freedom < 1e6, "means")
-        _require(q.covariances.shape == (count, bands, bands), "covariances")
-        _require(np.linalg.eigvalsh(q.covariances).min() > 1e-12, "covariances")
+        _check_mixture(q, segments, bands)
     else:
         _require(q.lowest.shape == q.widths.shape == (bands,) and (q.widths > 0).all(), "bins")
         shaped = q.shares.ndim == 3 and q.shares.shape[:2] == (segments, bands)

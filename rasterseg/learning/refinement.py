@@ -1,17 +1,18 @@
 """Discriminative refinement: move a mixture's means to where they tell the classes apart."""
 
+import dataclasses
 from collections.abc import Sequence
 
 import numpy as np
 from msgspec.structs import replace
 
 from rasterseg.kernels.lanes import aligned
-from rasterseg.learning.examples import Examples, Family
+from rasterseg.learning.examples import Examples, Family, fit_q
 from rasterseg.learning.ground import in_threads
 from rasterseg.model.mixture import Mixture
 from rasterseg.options import Options
 
-_STEPS = 4
+_STEPS, _PAIRED_FROM = 4, 12
 _POWER = 0.7  # Softer posteriors let more pixels than the few wrong ones take part.
 _RATE, _INERTIA = 2.0, 50.0  # the latter in pixels: a thinly held component moves little
 
@@ -25,7 +26,29 @@ def refinement_steps(family: Family, options: Options, after_em: bool) -> int:
     return _STEPS * (family.components > 1 and not after_em)
 
 
-def refine(q: Mixture, examples: Sequence[Examples], bias: np.ndarray, steps: int) -> Mixture:
+def refine(
+    q: Mixture,
+    family: Family,
+    examples: Sequence[Examples],
+    bias: np.ndarray,
+    steps: int,
+    seed: int,
+) -> Mixture:
+    """The mixture made discriminative and, if it is large, paired with a coarser one.
+
+    Which size generalises better changes from split to split, and the labels cannot tell. The
+    pair does about as well as the better.
+    """
+    q = _ascend(q, examples, bias, steps)
+    if family.components < _PAIRED_FROM:
+        return q
+    coarser = dataclasses.replace(family, components=family.components // 4)
+    partner = fit_q(coarser, examples, np.empty(0), seed)
+    assert isinstance(partner, Mixture)
+    return replace(q, partner=_ascend(partner, examples, bias, steps))
+
+
+def _ascend(q: Mixture, examples: Sequence[Examples], bias: np.ndarray, steps: int) -> Mixture:
     """Ascend the likelihood of the labels given the pixels, as in extended Baum-Welch.
 
     Each mean moves towards its own segment's pixels that it fails to claim, and away from other

@@ -76,7 +76,9 @@ def rung_for(correlation: float) -> int:
 
     Correlated neighbours repeat their evidence, which so counts for less.
     """
-    strength = _LADDER[NEUTRAL][0] / (1 - np.clip(correlation, 0, 0.98))
+    correlation = float(np.clip(correlation, 0, 0.98))
+    # In a chain it counts 1 - ρ times. On real scenes a little less smoothing was better.
+    strength = _LADDER[NEUTRAL][0] * (1 - 0.4 * correlation**2) / (1 - correlation)
     return int(np.argmin([abs(np.log(rung[0] / strength)) for rung in _LADDER]))
 
 

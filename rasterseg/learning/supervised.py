@@ -76,7 +76,7 @@ def learn_with_labels(job: Job, frequencies: np.ndarray) -> State:
 
     family = tuned.family
     if steps := refinement_steps(family, options, rounds > 0):
-        q = refine(state.model.q, validation.training(), model.bias, steps)
+        q = refine(state.model.q, family, validation.training(), model.bias, steps, job.seed)
         state = State(state.model.replace(q=q), state.lattices)
     choices: dict[str, str | int | float] = {"distribution": family.distribution}
     if family.distribution != "histogram":

@@ -133,7 +133,8 @@ class Tuner:
         if steps := refinement_steps(best.family, options, bool(best.unlabelled_share)):
             bias = self._bias(best.prior_weight)
             pairs = zip(better.qs, self.training, strict=True)
-            likelihood = self.validation.held_out([refine(*pair, bias, steps) for pair in pairs])
+            qs = [refine(q, best.family, part, bias, steps, options.seed or 0) for q, part in pairs]
+            likelihood = self.validation.held_out(qs)
             best = self._retried(likelihood, best)
         best = self._smoothing(likelihood, best)
         inference = self.rungs[best.rung]

@@ -49,6 +49,8 @@ class Mixture(msgspec.Struct, frozen=True, dict=True, tag="mixture", forbid_unkn
     ridge: float = VARIANCE_FLOOR
     shared_mean: bool = False  # every mean stays 0, and the shading carries the level
     slack: np.ndarray | None = None  # more variance, per band
+    # A coarser mixture whose log-likelihood is averaged in. EM's statistics leave it out.
+    partner: "Mixture | None" = None
 
     @cached_property
     def _marginals(self) -> dict[bytes, Marginal]:
@@ -83,6 +85,11 @@ class Mixture(msgspec.Struct, frozen=True, dict=True, tag="mixture", forbid_unkn
             terms = aligned((len(out), some.shape[1]))
             self._terms(some, bands, segments, terms, _NO_SHARES)
             out[:, index] = terms[:, : len(index)]
+        if self.partner is not None:
+            other = aligned(out.shape)
+            self.partner.log_likelihood(pixels, segments, partial, other)
+            out += other
+            out *= np.float32(0.5)
 
     def members(
         self, pixels: np.ndarray, segments: slice, weights: np.ndarray, index: np.ndarray | None

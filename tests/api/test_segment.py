@@ -119,7 +119,14 @@ class TestSmooth:
 
 
 class TestModelFiles:
-    @pytest.mark.parametrize("options", [{"shading": "segment"}, {"distribution": "histogram"}])
+    @pytest.mark.parametrize(
+        "options",
+        [
+            {"shading": "segment"},
+            {"distribution": "histogram"},
+            {"components": 12, "unlabelled_weight": 0},
+        ],
+    )
     def test_a_saved_model_gives_the_same_bits(self, tmp_path, options):
         model = rasterseg.fit(SCENE, LABELS, pairwise={(1, 2): 0.1}, **options)
         rasterseg.save_model(model, tmp_path / "model.json")
