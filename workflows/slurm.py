@@ -1,5 +1,6 @@
-"""Run a workflow file on a SLURM queue, through dask-jobqueue (pip install dask-jobqueue).
+"""Run a workflow file on a SLURM queue, through dask-jobqueue .
 
+    pip install dask-jobqueue cryptography
     python workflows/slurm.py batch.toml --queue normal --interface ib0 --jobs 10
 
 This has not run on a real queue: only with a stand-in for sbatch that starts the job's script on
@@ -36,7 +37,8 @@ def main() -> int:
         interface=args.interface,
         scheduler_options={"dashboard_address": "127.0.0.1:0"},
         security=True,  # A scheduler runs any code that it is sent, so admit only our own keys.
-        worker_extra_args=["--no-dashboard"],
+        shared_temp_directory=".",  # The jobs read their keys from here.
+        worker_extra_args=["--no-dashboard", "--dashboard-address", "127.0.0.1:0"],
         job_script_prologue=["export OPENBLAS_NUM_THREADS=1"],
     ) as cluster:
         if args.print_script:

@@ -31,12 +31,15 @@ _START_PASSES = (3, 12)
 _MOST_DEFAULT_ROUNDS = 6
 
 
-def plan_task(task: Task, rasters: Mapping[str, str]) -> Iterator[str]:
-    """The plan of `segment` or `fit`, as lines of text."""
+def plan_task(
+    task: Task, rasters: Mapping[str, str], derive: Callable[[xr.DataArray], Any] | None = None
+) -> Iterator[str]:
+    """The plan of `segment` or `fit`, as lines of text. `derive` adds bands to the scene."""
     check_task(task)
     for path in task.inputs:
         locate(path)
     scene = open_scene(list(task.images), **task.scene)
+    scene = scene if derive is None else derive(scene)
     given = {name: v for name, v in task.options.items() if name not in ("segments", "pairwise")}
     passes, options = ["1 over the labels"] * (task.labels is not None), parse_options(given)
     if task.model is None:

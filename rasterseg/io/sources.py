@@ -142,7 +142,9 @@ def opened(path: str, *, georeferenced: bool = False) -> Iterator[Any]:
 
 
 def _redact_record(record: logging.LogRecord) -> bool:
-    record.msg, record.args = redacted(record.getMessage()), ()
+    text = redacted(record.getMessage())
+    # GDAL also begins messages with a URL's last part, which may be all query.
+    record.msg, record.args = re.sub(r"\?\S*=\S*|\S+: (?=HTTP error)", "", text), ()
     return True
 
 

@@ -103,7 +103,11 @@ def peak(process):
     return int(status.partition("VmHWM:")[2].split()[0]) // 1000
 
 
-def predict(title, side, fixed, serial, parallel, returned):
+def predict(title, side, seconds, least, returned):
+    """The serial time lies on the line through those of the smallest scene and of this one."""
+    fixed, serial, parallel = seconds
+    serial = max(serial - least[1], 0) / (1 - (2048 / side) ** 2)
+    fixed += least[1]
     for large in (32_768, 102_400, 327_680):
         counts, scale = (large // 1024,) * 2, (large / side) ** 2
         load = Load(1024**2, 12, 1, returned)
@@ -113,7 +117,7 @@ def predict(title, side, fixed, serial, parallel, returned):
         print(
             f"  predicted for {title} on {WORKERS} workers, {large}²: {one / many:.0f} times, "
             f"{len(list(batches(counts, paces[1].side)))} tasks a pass, {many:.1f} s, "
-            f"of which fit {fixed:.1f} s and client and scheduler {scale * serial:.1f} s"
+            f"of which serial: {fixed:.1f} s fixed and {scale * serial:.1f} s growing"
         )
 
 
@@ -143,11 +147,13 @@ def main(side=16384):
             cluster = client, scheduler, workers
             seconds = measured(f"Zarr, {count} workers", lambda: job(folder, zarr), *cluster)
         print(f"  read {size(folder / 'image.tif') / 1e6:.0f} MB, wrote {size(zarr) / 1e6:.0f} MB")
-        predict("Zarr", side, *seconds, 0)
+        least = measured("Zarr, 2048²", lambda: job(small, zarr), *cluster)
+        predict("Zarr", side, seconds, least, 0)
         job(small, tiff)
         seconds = measured("GeoTIFF, 2 workers", lambda: job(folder, tiff), *cluster)
         print(f"  {size(tiff) / 1e6:.0f} MB went through the client")
-        predict("GeoTIFF", side, *seconds, 1)
+        least = measured("GeoTIFF, 2048²", lambda: job(small, tiff), *cluster)
+        predict("GeoTIFF", side, seconds, least, 1)
         _, serial, parallel = measured("4 scenes of 8192²", lambda: scenes(usual, 4, scratch), *cluster)
         speed_up = (serial + parallel) / (serial + parallel / WORKERS)
         print(f"  predicted for {BATCH} such scenes on {WORKERS} workers: {speed_up:.0f} times")

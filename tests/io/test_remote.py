@@ -6,8 +6,9 @@ import sys
 import pytest
 from inputs import noise, save
 from numpy.testing import assert_array_equal
+from patchwork import patchwork
 
-from rasterseg import InputError, open_scene, running
+from rasterseg import InputError, open_scene, run_workflow, running
 
 # In a process of its own, because GDAL makes some requests while it holds the GIL.
 SERVER = """
@@ -30,6 +31,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
             size, body = len(body), body[first : last + 1]
             self.send_header("Content-Range", f"bytes {first}-{first + len(body) - 1}/{size}")
         self.send_header("Content-Length", str(len(body)))
+        self.send_header("ETag", f'"{path.stat().st_mtime_ns}"')
         self.end_headers()
         if self.command == "GET":
             self.wfile.write(body)
@@ -59,6 +61,29 @@ def test_a_cog_is_read_through_failures_and_keeps_its_secrets(tmp_path, host, ca
         scene = open_scene(f"http://me:secret@{host}/a.tif?token=secret")
     assert_array_equal(scene, data)
     assert scene.attrs["sources"] == [f"http://{host}/a.tif"]
+    assert "secret" not in caplog.text
+
+
+def test_a_file_replaced_on_the_server_is_another_input(tmp_path, host):
+    url, names = f"http://{host}/a.tif?token=secret", []
+    for seed in (0, None, 1):
+        if seed is not None:
+            save(tmp_path / "a.tif", noise((2, 30, 50), seed=seed))
+        names.append(open_scene(url).data.name)
+    assert names[0] == names[1] != names[2]
+
+
+def test_a_workflow_maps_a_url_once_and_stores_no_secret(tmp_path, host, caplog):
+    caplog.set_level("DEBUG")
+    patchwork(tmp_path, "a")
+    url = f"http://me:secret@{host}/{{}}?token=secret"
+    (file := tmp_path / "batch.toml").write_text(
+        f'version = 1\nscenes = ["{url.format("a.tif")}"]\n'
+        f'model = {{labels = "{url.format("labels/a.tif")}", per_scene = true}}'
+    )
+    assert [run_workflow(file)[0].status for _ in range(2)] == ["mapped", "skipped"]
+    written = [path.read_bytes() for path in (tmp_path / "maps").rglob("*") if path.is_file()]
+    assert len(written) >= 4 and b"secret" not in b"".join(written)
     assert "secret" not in caplog.text
 
 
