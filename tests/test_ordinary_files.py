@@ -281,3 +281,19 @@ def test_what_cannot_work_is_refused_with_its_cause(cause, capsys):
     prepare, line = REFUSED[cause]
     prepare()
     assert cause in refusal(capsys, f"segment {line}")
+
+
+def test_a_workflow_damaged_anywhere_is_planned_or_refused(capsys):
+    lines = ["version = 1", 'scenes = ["image.tif"]', "[reading]", "nodata = 0", 'bands = "1,2"']
+    lines += ["bounds = [400000, 5199000, 401000, 5200000]", 'date = "2020-03-15"', "[model]"]
+    lines += ['labels = "train.tif"', "potts = 8.0", "segments = {1 = 2}", "[output]"]
+    lines += ['folder = "maps"', 'save = ["margin"]', "[running]", "chunk = 128", 'memory = "2GB"']
+    values = ["0", "-1", "nan", "inf", "1e300", '""', '"x"', "[]", '[""]', "{}", "true", ""]
+    rng, statuses = np.random.default_rng(0), set()
+    for row in rng.integers(len(lines), size=80):
+        damaged = f"{lines[row].partition(' =')[0]} = {rng.choice(values)}"
+        Path("w.toml").write_text("\n".join([*lines[:row], damaged, *lines[row + 1 :]]))
+        statuses.add(status := run(["run", "w.toml", "--dry-run"]))
+        said = capsys.readouterr()
+        assert not status or "Error: " in said.err or "1 failed" in said.out, damaged
+    assert statuses == {0, 1}

@@ -17,7 +17,7 @@ from numpy.typing import DTypeLike
 from rasterseg.api.adapt import as_scene, scene_array
 from rasterseg.api.masks import Mask, open_mask, without_area
 from rasterseg.api.orientation import flipped
-from rasterseg.chunked.windows import from_reader, plan_reading, read_windows
+from rasterseg.chunked.windows import from_reader, plan_reading
 from rasterseg.errors import InputError
 from rasterseg.grid import Grid
 from rasterseg.io.bands import Band, bands_of, check_size, storable
@@ -31,7 +31,7 @@ from rasterseg.io.sensors.sun import sun_over
 from rasterseg.io.sources import Source, redacted
 from rasterseg.io.xarrays import grid_of
 
-__all__ = ["as_scene", "open_scene", "read_windows", "scene_from_bands"]
+__all__ = ["as_scene", "open_scene", "scene_from_bands"]
 
 log = logging.getLogger(__name__)
 

@@ -10,8 +10,8 @@ from numpy.testing import assert_array_equal
 
 from rasterseg import InputError, open_scene, running
 from rasterseg.api.arrays import grid_of
-from rasterseg.api.scene import as_scene, read_windows
-from rasterseg.chunked.windows import plan_reading, select_bands
+from rasterseg.api.scene import as_scene
+from rasterseg.chunked.windows import plan_reading, read_windows, select_bands
 from rasterseg.io.reader import BandReader
 from rasterseg.window import Window
 

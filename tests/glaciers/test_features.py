@@ -13,8 +13,8 @@ from scipy.ndimage import correlate
 
 from rasterseg.api.adapt import as_scene
 from rasterseg.api.arrays import on_grid
-from rasterseg.api.scene import open_scene, read_windows
-from rasterseg.chunked.windows import reads_windows
+from rasterseg.api.scene import open_scene
+from rasterseg.chunked.windows import read_windows, reads_windows
 from rasterseg.errors import InputError
 from rasterseg.glaciers.features import Features, add_features, available_features
 from rasterseg.grid import Grid, apply, compose

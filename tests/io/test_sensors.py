@@ -21,7 +21,8 @@ from products import (
     save_sentinel2,
 )
 
-from rasterseg.api.scene import open_scene, read_windows
+from rasterseg.api.scene import open_scene
+from rasterseg.chunked.windows import read_windows
 from rasterseg.errors import InputError
 from rasterseg.io.sensors.clouds import _bright_in_swir
 from rasterseg.io.sensors.sun import sun_distance, sun_position

@@ -8,7 +8,7 @@ from rasterio.vrt import WarpedVRT
 
 from rasterseg import open_scene, running
 from rasterseg.api.arrays import grid_of
-from rasterseg.api.scene import read_windows
+from rasterseg.chunked.windows import read_windows
 from rasterseg.io.sources import opened
 from rasterseg.window import Window
 
