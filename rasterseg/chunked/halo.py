@@ -152,8 +152,11 @@ def _between(source: Read | Made, edges: Edges, reading: Reading) -> da.Array:
     chunks = (*((count,) for count in source.layers), *_lengths(edges))
     window = Window(edges[0][0], edges[0][-1], edges[1][0], edges[1][-1])
     if isinstance(source, Read):
-        corner = window.top, window.left
-        return from_reader(reading(source), chunks, source.dtype, token=source.token, at=corner)
+        # Flat chunks are planned for files in strips, which each column would decode anew.
+        flat = max(chunks[-1]) >= 4 * max(chunks[-2])
+        read, at = (*chunks[:-1], (window.shape[1],)) if flat else chunks, window[::2]
+        array = from_reader(reading(source), read, source.dtype, token=source.token, at=at)
+        return array.rechunk(chunks)
     rows, columns = source.recipe.edges
     batch = Window(
         bisect_right(rows, window.top) - 1,

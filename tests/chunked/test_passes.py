@@ -1,6 +1,7 @@
 from dataclasses import dataclass, field
 from functools import partial
 
+import dask
 import dask.array as da
 import numpy as np
 import pytest
@@ -80,6 +81,13 @@ def test_a_pass_over_a_file_builds_no_graph_of_the_scene_and_reads_thin_rims():
     assert (0, 256, 512, 640) in reader.asked
 
 
+def test_the_flat_chunks_of_strips_are_read_a_row_at_a_time():
+    reader, chunks = Counting(), (plan.split(643, 128), (512, 388))
+    tiled = widest(from_reader(reader, chunks, GROUND.dtype, token="strips"), 2)
+    assert_array_equal(gathered(tiled), maximum_filter(GROUND, 5, mode="nearest"))
+    assert {window[2:] for window in reader.asked} == {(0, 900)}
+
+
 def test_skipped_chunks_are_not_computed():
     done, seen = {(0, 0), (0, 1), (1, 0), (1, 1), (3, 3)}, []
     stream(widest(lazy(Counting()), 0), lambda index, _: seen.append(index), title="", skip=done)
@@ -98,8 +106,6 @@ def test_a_cache_spares_decoding_and_leaves_nothing(tmp_path, cache, decodes_aga
 
 
 def test_a_cache_keeps_what_fits(tmp_path):
-    import dask
-
     with dask.config.set({"rasterseg.cache": 500_000}), caching(tmp_path):
         assert_array_equal(gathered(widest(lazy(Counting()), 0), repeats=True), GROUND)
         assert 400_000 < sum(np.load(file).nbytes for file in tmp_path.rglob("*.npy")) <= 500_000

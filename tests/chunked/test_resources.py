@@ -1,4 +1,5 @@
 import json
+import socket
 
 import pytest
 
@@ -33,8 +34,6 @@ def test_a_scheduler_that_has_gone_is_one_line(tmp_path, monkeypatch, closed_por
 
 @pytest.fixture
 def closed_port():
-    import socket
-
     with socket.socket() as held:
         held.bind(("127.0.0.1", 0))
         yield f"tcp://127.0.0.1:{held.getsockname()[1]}"
