@@ -34,7 +34,7 @@ from rasterseg.chunked.resources import (
 from rasterseg.chunked.windows import check_workers
 from rasterseg.errors import InputError, Unfinished
 from rasterseg.io.atomic import PathLike
-from rasterseg.io.sources import beside, is_remote, redacted
+from rasterseg.io.sources import beside, redacted
 from rasterseg.model.record import Model
 
 log = logging.getLogger(__name__)
@@ -52,7 +52,7 @@ class Outcome:
 
 
 @dataclass(frozen=True)
-class _Step:
+class Step:
     """One scene's work. `make(task, outputs, overwrite)` writes some or all of the outputs."""
 
     task: Task
@@ -95,11 +95,8 @@ def run_workflow(
         raise InputError(f"{path}: {error}") from None
     folder = Path(beside(home, workflow.output.folder))
     outputs = {name: _outputs(workflow, folder, name) for name in tasks}
-    _check_no_input_is_written(tasks, outputs)
-    resources = given(workflow.running)
-    if ":" not in resources.get("scheduler", ":"):
-        resources["scheduler"] = beside(home, resources["scheduler"])
-    with running(**resources | options):
+    check_no_input_is_written(tasks, outputs)
+    with running(**resources_of(workflow, home) | options):
         outcomes: dict[str, Outcome] = {}
         to_map, refitting = tasks, False
         if not (workflow.model.per_scene or workflow.model.file):
@@ -108,23 +105,31 @@ def run_workflow(
             refitting = _fit_once(teachers, model, overwrite, dry_run, outcomes)
             to_map = {name: _with_model(task, model["model"]) for name, task in tasks.items()}
         steps = {
-            name: _Step(task, outputs[name], _segment, overwrite)
+            name: Step(task, outputs[name], _segment, overwrite)
             for name, task in to_map.items()
             if name not in outcomes
         }
         if dry_run:
             return [_planned(name, steps[name], tasks[name], refitting) for name in steps]
-        for outcome in _run_all(steps, folder):
+        for outcome in run_all(steps, folder):
             outcomes[outcome.name] = outcome
-            _report(outcome, len(outcomes), len(tasks))
+            report(outcome, len(outcomes), len(tasks))
     return [outcomes[name] for name in tasks]
+
+
+def resources_of(workflow: Workflow, home: Path) -> dict[str, Any]:
+    """The file's options of `running`."""
+    resources = given(workflow.running)
+    if ":" not in resources.get("scheduler", ":"):
+        resources["scheduler"] = beside(home, resources["scheduler"])
+    return resources
 
 
 def _check(workflow: Workflow, tasks: Mapping[str, Task]) -> None:
     """Refuse what would fail for every scene alike."""
     model = workflow.model
-    if is_remote(workflow.output.folder):
-        raise InputError("output.folder cannot be a URL; write to a local folder and upload it")
+    if workflow.glaciers is not None:
+        raise InputError("has a [glaciers] table; run it with rasterseg.glaciers.run_monitoring")
     labelled = [task for task in tasks.values() if task.labels]
     if not (labelled or model.classes is not None or model.file):
         raise InputError("[model] needs one of labels, classes and file")
@@ -150,7 +155,7 @@ def _outputs(workflow: Workflow, folder: Path, name: str) -> dict[str, Path]:
     )
 
 
-def _check_no_input_is_written(
+def check_no_input_is_written(
     tasks: Mapping[str, Task], outputs: Mapping[str, Mapping[str, Path]]
 ) -> None:
     inputs = {os.path.realpath(path) for task in tasks.values() for path in task.inputs}
@@ -251,7 +256,7 @@ def _make_folders(outputs: Mapping[str, Path]) -> None:
             raise InputError(f"{folder}: cannot be made a folder: {error.strerror}") from None
 
 
-def _planned(name: str, step: _Step, own: Task, refitting: bool) -> Outcome:
+def _planned(name: str, step: Step, own: Task, refitting: bool) -> Outcome:
     try:
         # No record matches a model that is yet to be fitted.
         outputs = due(step.outputs, record_of([] if refitting else [step.task]), step.overwrite)
@@ -264,7 +269,7 @@ def _planned(name: str, step: _Step, own: Task, refitting: bool) -> Outcome:
         return Outcome(name, "failed", message=str(error))
 
 
-def _run_all(steps: Mapping[str, _Step], folder: Path) -> Iterator[Outcome]:
+def run_all(steps: Mapping[str, Step], folder: Path) -> Iterator[Outcome]:
     _make_folders({name: path for step in steps.values() for name, path in step.outputs.items()})
     client, waiting = active_client(), {}
     for name, step in steps.items():
@@ -281,7 +286,7 @@ def _run_all(steps: Mapping[str, _Step], folder: Path) -> Iterator[Outcome]:
         yield _attempt(name, step) or Outcome(name, "skipped")
 
 
-def _attempt(name: str, step: _Step, only_if_idle: bool = False) -> Outcome | None:
+def _attempt(name: str, step: Step, only_if_idle: bool = False) -> Outcome | None:
     """Do what is due. With `only_if_idle`, return None if that is anything."""
     start = time.monotonic()
     try:
@@ -300,7 +305,7 @@ def _attempt(name: str, step: _Step, only_if_idle: bool = False) -> Outcome | No
     return Outcome(name, "mapped", time.monotonic() - start)
 
 
-def _shares_disk(client: Any, steps: Mapping[str, _Step], folder: Path) -> bool:
+def _shares_disk(client: Any, steps: Mapping[str, Step], folder: Path) -> bool:
     """Whether every worker sees the files that this process sees, and can write beside them."""
     paths = [path for path in next(iter(steps.values())).task.inputs if os.path.exists(path)]
     with tempfile.NamedTemporaryFile(dir=folder, prefix=".probe-") as probe:
@@ -312,7 +317,7 @@ def _sees(paths: list[str], folder: Path) -> bool:
     return all(map(os.path.exists, paths)) and os.access(folder, os.W_OK)
 
 
-def _on_workers(client: Any, steps: Mapping[str, _Step]) -> Iterator[Outcome]:
+def _on_workers(client: Any, steps: Mapping[str, Step]) -> Iterator[Outcome]:
     """Whole scenes as tasks, so that fitting and assembling files run in parallel too."""
     from rasterseg.chunked.cluster import outcome, spread
 
@@ -329,7 +334,7 @@ def _on_workers(client: Any, steps: Mapping[str, _Step]) -> Iterator[Outcome]:
                 yield Outcome(name, "failed", message=str(error))
 
 
-def _on_worker(settings: dict[str, Any], name: str, step: _Step) -> Outcome:
+def _on_worker(settings: dict[str, Any], name: str, step: Step) -> Outcome:
     with privately(**settings), _own_warnings() as records:
         outcome = _attempt(name, step) or Outcome(name, "skipped")
         return replace(outcome, warnings=tuple(record.getMessage() for record in records))
@@ -346,7 +351,7 @@ def _own_warnings() -> Iterator[list[logging.LogRecord]]:
         logging.getLogger("rasterseg").removeHandler(handler)
 
 
-def _report(outcome: Outcome, number: int, total: int) -> None:
+def report(outcome: Outcome, number: int, total: int) -> None:
     for warning in outcome.warnings:
         log.warning("%s: %s", outcome.name, warning)
     if outcome.status == "failed":

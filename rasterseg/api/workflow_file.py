@@ -72,6 +72,24 @@ class Modelling(Options, frozen=True, kw_only=True):
     unlabelled: int | str | None = None
 
 
+class Glaciers(_Table, frozen=True, kw_only=True):
+    """The options of `glaciers map` and `glaciers change` that no other table has."""
+
+    outlines: str | None = None
+    outline_layer: str | None = None
+    id_field: str | None = None
+    band_names: list[str] | None = None
+    glacier_class: list[str | int] | str | int | None = None
+    debris_class: list[str | int] | str | int | None = None
+    lake_class: list[str | int] | str | int | None = None
+    cloud_class: list[str | int] | str | int | None = None
+    min_area: float | None = None
+    outline_date: str | None = None
+    against_outlines: bool = False
+    min_observed: float | None = None
+    min_years: float | None = None
+
+
 class Output(_Table, frozen=True, kw_only=True):
     folder: str = "maps"
     format: Literal["tif", "zarr"] = "tif"
@@ -95,6 +113,7 @@ class Workflow(_Table, frozen=True, kw_only=True):
     model: Modelling = Modelling()
     output: Output = field(default_factory=Output)
     running: Running = Running()
+    glaciers: Glaciers | None = None
 
 
 def load_workflow(path: PathLike) -> Workflow:
@@ -126,6 +145,7 @@ def _explained(message: str) -> str:
     key = problem.removeprefix("Object contains unknown field ")
     parts = {f.name: f.type for f in msgspec.structs.fields(Workflow)} | {"scenes": Entry}
     tables = {"": Workflow} | {name: kind for name, kind in parts.items() if name != "version"}
+    tables["glaciers"] = Glaciers
     keys = {name: kind.__struct_fields__ for name, kind in tables.items()}
     own = keys[place.partition("[")[0]]
     if homes := [name for name in reversed(keys) if key in keys[name]]:
@@ -144,6 +164,8 @@ def given(table: Struct) -> dict[str, Any]:
 
 def tasks_of(workflow: Workflow, folder: Path) -> dict[str, Task]:
     """Each scene's inputs and options by its name, with paths taken from the file's folder."""
+    if is_remote(workflow.output.folder):
+        raise InputError("output.folder cannot be a URL; write to a local folder and upload it")
     tasks: dict[str, Task] = {}
     taken = set()
     output = Path(beside(folder, workflow.output.folder))

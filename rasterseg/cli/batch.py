@@ -20,9 +20,15 @@ def run(workflow: str, overwrite: bool, **values: Any) -> int:
     status 1.
     """
     from rasterseg.api.workflow import run_workflow
+    from rasterseg.api.workflow_file import load_workflow
 
     options = running_options(values)
-    outcomes = run_workflow(workflow, overwrite=overwrite, **options)
+    if load_workflow(workflow).glaciers is None:
+        outcomes = run_workflow(workflow, overwrite=overwrite, **options)
+    else:
+        from rasterseg.glaciers.monitoring import run_monitoring
+
+        outcomes = run_monitoring(workflow, overwrite=overwrite, **options)
     for outcome in outcomes:
         if outcome.status == "due":
             click.echo(f"{outcome.name}\n{indent(outcome.message, '  ')}")

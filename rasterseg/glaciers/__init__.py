@@ -10,6 +10,7 @@ _EXPORTS = {
     "make_inventory": "inventory",
     "map_glaciers": "mapping",
     "measure_change": "change",
+    "run_monitoring": "monitoring",
 }
 __all__ = list(_EXPORTS)
 

@@ -41,7 +41,7 @@ from rasterseg.io.sources import Source, redacted
 
 log = logging.getLogger(__name__)
 
-_FILES = ("change.gpkg", "change.csv", "intervals.csv", "totals.csv", folder.REPORT)
+FILES = ("change.gpkg", "change.csv", "intervals.csv", "totals.csv", folder.REPORT)
 _FLAGS = ("cut_by_edge", "cut_by_cloud")
 _SUMMED = [
     *("area_first_km2", "area_last_km2", "change_km2", "change_err_km2"),
@@ -102,7 +102,7 @@ def measure_change(
     scenes, rule = open_scenes(paths), Rule(min_observed, min_years)
     inputs = [path / name for path in paths for name in folder.INVENTORY_FILES]
     with folder.writing_folder(
-        output, _FILES, [*inputs, *filter(None, [outlines])], overwrite
+        output, FILES, [*inputs, *filter(None, [outlines])], overwrite
     ) as staged:
         common = common_grid(scenes)
         if outlines is None:

@@ -21,6 +21,7 @@ from rasterseg.api.write import write
 from rasterseg.chunked.halo import map_tiles
 from rasterseg.chunked.windows import map_pixels, select_bands
 from rasterseg.errors import InputError
+from rasterseg.glaciers.features import available_features
 from rasterseg.glaciers.geodesy import transformed
 from rasterseg.glaciers.mapping_surfaces import Surfaces, surfaces_of
 from rasterseg.glaciers.outlines import burned
@@ -31,20 +32,22 @@ from rasterseg.window import Window
 
 log = logging.getLogger(__name__)
 
-# BESIDE is bare ground near the outlines: what a glacier leaves behind would look like it.
-OTHER, ICE, DEBRIS, LAKE, BESIDE = range(1, 6)
+# BESIDE is bare, gentle ground near the outlines: what a glacier leaves behind would look like it.
+# FRINGE is dark ground at the edge of clean ice. It is debris only where debris adjoins it.
+OTHER, ICE, DEBRIS, LAKE, BESIDE, FRINGE = range(1, 7)
 _NAMES = {OTHER: "other", ICE: "clean ice", DEBRIS: "debris", LAKE: "lake"}
 _MARGIN_METRES, _BESIDE_METRES = 60, 500
 _MOST_MARGIN_PIXELS, _MOST_BESIDE_PIXELS = 32, 256
 _LEAST_PIXELS = 50
-# Debris must look at least twice as much like the other debris as like the ground beside it.
-_LIKE_DEBRIS = 2 / 3
+# Probabilities of debris, against the ground beside the glaciers at even odds. A deserted bed lies
+# near or below one half, whatever its share of the dark ground.
+_LIKE_DEBRIS, _LIKE_GROUND = 0.8, 0.45
 # If less than this share of it does, that is the tail of chance.
 _LEAST_DEBRIS = 0.1
 _SAMPLED_OUTLINES, _SAMPLE_SIDE = 32, 128
 _BY_LOOK: dict[str, Any] = {
     "distribution": "student",
-    "components": 6,
+    "components": 4,
     "prior_weight": 0.0,
     "unlabelled_weight": 0.0,
     "shading": "none",
@@ -73,13 +76,13 @@ def labels_from_outlines(
     counts, kept = _counts(codes), {OTHER: OTHER, BESIDE: OTHER, ICE: ICE, LAKE: LAKE}
     if (doubted := counts[DEBRIS]) >= _LEAST_PIXELS:
         if counts[BESIDE] >= _LEAST_PIXELS:
-            codes = _stored(_without_bare_ground(codes, scene), grid, scratch / "checked.tif")
+            codes = _stored(
+                _without_bare_ground(codes, scene, margin), grid, scratch / "checked.tif"
+            )
             counts = _counts(codes)
         kept |= {DEBRIS: DEBRIS} if counts[DEBRIS] >= _LEAST_DEBRIS * doubted else {}
-        log.info(
-            "%.0f %% of the dark, gentle ground within the outlines looks like debris",
-            100 * counts[DEBRIS] / doubted * (DEBRIS in kept),
-        )
+        if DEBRIS not in kept:
+            log.info("The dark ground within the outlines looks like that beside them: no debris")
     kept = {code: value for code, value in kept.items() if counts[code] >= _LEAST_PIXELS}
     if not kept.keys() & {ICE, DEBRIS}:
         raise InputError(
@@ -107,14 +110,17 @@ class _Sort:
         icy, water = rules.icy(bands), rules.water(bands)
         within, outside = ~_grown(~inside, self.margin), ~_grown(inside, self.margin)
         # Beside ice and water, mixed pixels would pass for a material of their own.
-        bare = ~_grown(icy | water, self.margin)
+        shore = _grown(icy | water, self.margin)
+        bare = ~shore & ~rules.steep(bands)
         choices = {
             0: np.isnan(bands[rules.visible]),
             LAKE: ~_grown(~water, 1),
-            ICE: within & icy & ~water,
-            DEBRIS: within & bare & ~rules.steep(bands),
+            ICE: inside & icy & ~water,
+            DEBRIS: within & bare,
+            FRINGE: within & shore & ~water & ~rules.steep(bands),
             BESIDE: outside & bare & _grown(inside, self.reach),
-            OTHER: outside & ~water,
+            # Clean ice shows its own edge, so there the margin is not in doubt.
+            OTHER: (outside | shore & ~inside & ~icy) & ~water,
         }
         codes = np.select(list(choices.values()), list(map(np.uint8, choices)), np.uint8(0))
         return {"codes": codes[core.within(tile)]}
@@ -124,21 +130,30 @@ def _grown(mask: np.ndarray, pixels: int) -> np.ndarray:
     return maximum_filter(mask, 2 * pixels + 1, mode="constant") if mask.any() else mask
 
 
-def _without_bare_ground(codes: da.Array, scene: xr.DataArray) -> da.Array:
-    """Unlabel the debris that looks like the ground beside the glaciers: the ice has left it.
+def _without_bare_ground(codes: da.Array, scene: xr.DataArray, margin: int) -> da.Array:
+    """Relabel the debris that looks like the ground beside the glaciers: the ice has left it.
 
     Terrain has no say, because a deserted bed is as gentle as the tongue that lay on it.
     """
-    images = np.flatnonzero(~scene.derived.values).tolist()
+    # The main bands only: with more, small patches would be told apart by their noise.
+    names = available_features(scene).texture_bands
+    images = np.flatnonzero(np.isin(scene.band.values, names or ())).tolist()
     look = scene.isel(band=images).copy(data=select_bands(scene.data, images))
     labels = _as_labels(codes, {BESIDE: OTHER, DEBRIS: DEBRIS}, grid_of(scene))
     result = segment(look, fit(look, labels, **_BY_LOOK), outputs=["probabilities"])
-    tiles = map_tiles(_unlabel, [result.probabilities.data, codes], name="unlabel")
+    tiles = map_tiles(
+        partial(_judged, margin), [result.probabilities.data, codes], margin, name="judge"
+    )
     return tiles.raster("codes", np.uint8)
 
 
-def _unlabel(_: Window, __: Window, p: np.ndarray, codes: np.ndarray) -> dict[str, np.ndarray]:
-    return {"codes": codes * ((codes != DEBRIS) | (p[1] > _LIKE_DEBRIS))}
+def _judged(
+    margin: int, core: Window, tile: Window, p: np.ndarray, codes: np.ndarray
+) -> dict[str, np.ndarray]:
+    verdicts = np.uint8([OTHER, 0, DEBRIS]).take(np.digitize(p[1], [_LIKE_GROUND, _LIKE_DEBRIS]))
+    codes = np.where(codes == DEBRIS, verdicts, codes)
+    codes[(codes == FRINGE) & _grown(codes == DEBRIS, margin)] = DEBRIS
+    return {"codes": codes[core.within(tile)]}
 
 
 def _around(shapes: np.ndarray, grid: Grid) -> list[Window]:
@@ -158,11 +173,11 @@ def _stored(codes: da.Array, grid: Grid, path: Path) -> da.Array:
 
 def _counts(codes: da.Array) -> list[int]:
     found = count_values(codes, "the outlines")
-    return [int(np.sum(found.get(code, 0))) for code in range(BESIDE + 1)]
+    return [int(np.sum(found.get(code, 0))) for code in range(FRINGE + 1)]
 
 
 def _as_labels(codes: da.Array, values: dict[int, int], grid: Grid) -> xr.DataArray:
-    table = np.array([values.get(code, 0) for code in range(BESIDE + 1)], np.uint8)
+    table = np.array([values.get(code, 0) for code in range(FRINGE + 1)], np.uint8)
     legend = tuple(MapClass(value, _NAMES[value]) for value in sorted(set(values.values())))
     data = map_pixels(partial(np.take, table), codes, np.uint8)
     return on_grid(data, grid, nodata=0).assign_attrs(legend_attributes(legend))

@@ -7,7 +7,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from rasterseg.kernels.lanes import aligned
-from rasterseg.learning.voters import convene
+from rasterseg.learning.voters import LOCAL, convene
 from rasterseg.model.committee import Committee
 from rasterseg.model.histogram import Histograms
 from rasterseg.model.mixture import VARIANCE_FLOOR, Mixture
@@ -73,7 +73,7 @@ def fit_q(
 def _committee(
     family: Family, examples: Sequence[Examples], quanta: np.ndarray, seed: int
 ) -> Committee:
-    local = np.array(family.radii) == 0
+    local = np.array(family.radii) <= LOCAL
     pixels = [part.pixels[:, : part.count] for part in examples]
     own = Family("student", family.components, family.shrinkage, family.ridge)
     mixture = fit_q(own, [Examples.of(part[local]) for part in pixels], quanta[local], seed)

@@ -13,10 +13,10 @@ from rasterseg.model.mixture import Mixture
 from rasterseg.model.pixels import gather
 
 # In metres. Wide context finds debris, but also lets a voter recognise the places that it learned
-# from; so half of the networks see no farther than this, and the mixture sees no context at all.
-_NEAR = 100
-_NETWORKS_PER_VIEW = 2
-_HIDDEN, _BATCH, _STEPS, _RATE, _DECAY = (64, 32), 256, 700, 0.01, 0.05
+# from; so the mixture and two of the networks see no farther than these.
+LOCAL, _NEAR = 60, 100
+_HIDDEN, _BATCH, _RATE, _DECAY = (64, 32), 256, 0.01, 0.05
+_EPOCHS, _LEAST_STEPS, _MOST_STEPS = 6, 300, 2500
 _NOISE_NEAR, _NOISE_FAR, _WRONG_LABELS = 0.05, 0.12, 0.02
 _TREES, _DEPTH, _BINS, _TREE_RATE, _TREE_ROWS, _LEAF_RIDGE = 120, 6, 32, 0.15, 8000, 2.0
 _SHARE_OF_BANDS = 0.15
@@ -26,11 +26,11 @@ _LEAST_EXAMPLES = 20
 def convene(
     mixture: Mixture, examples: Sequence[np.ndarray], radii: np.ndarray, seed: int
 ) -> Committee:
-    """Train voters on each segment's (band, n) pixels, beside a mixture of the bands of radius 0.
+    """Train voters on each segment's (band, n) pixels, beside a mixture of the local bands.
 
-    The mixture, the trees, the near networks and the far networks have a quarter of the say each.
+    The mixture, the trees and the networks have a third of the say each.
     """
-    local = np.flatnonzero(radii == 0)
+    local = np.flatnonzero(radii <= LOCAL)
     usual = np.all([np.isnan(part).mean(1) < 0.5 for part in examples], 0)
     complete = [part[:, ~np.isnan(part[usual]).any(0)] for part in examples]
     counts = [part.shape[1] for part in complete]
@@ -38,16 +38,16 @@ def convene(
         return Committee(local, mixture, 1.0, ())
     pixels, truth = np.hstack(complete), np.repeat(np.arange(len(counts)), counts)
     far, near = np.flatnonzero(usual), np.flatnonzero(usual & (radii <= _NEAR))
-    views = [(far, _NOISE_FAR), (near, _NOISE_NEAR)] * _NETWORKS_PER_VIEW
+    views = [(far, _NOISE_FAR), (near, _NOISE_NEAR), (near, _NOISE_NEAR)]
 
     def train(number: int) -> Network | Trees:
         rng = np.random.default_rng([seed, number])
         if not number:
-            return fit_trees(pixels, far, truth, 1 / 4, rng)
+            return fit_trees(pixels, far, truth, 1 / 3, rng)
         bands, noise = views[number - 1]
-        return fit_network(pixels, bands, truth, 1 / 4 / _NETWORKS_PER_VIEW, noise, rng)
+        return fit_network(pixels, bands, truth, 1 / 3 / len(views), noise, rng)
 
-    return Committee(local, mixture, 1 / 4, tuple(in_threads(train, range(len(views) + 1))))
+    return Committee(local, mixture, 1 / 3, tuple(in_threads(train, range(len(views) + 1))))
 
 
 def fit_network(
@@ -75,13 +75,14 @@ def fit_network(
     targets = (1 - _WRONG_LABELS) * np.eye(len(priors)) + _WRONG_LABELS * priors[:, None]
     jitter = noise * rng.standard_normal((len(bands), 16 * _BATCH), np.float32)
     values = [aligned((size, _BATCH)) for size in sizes]
-    for step in range(1, _STEPS + 1):
+    steps = min(max(_EPOCHS * len(truth) // _BATCH, _LEAST_STEPS), _MOST_STEPS)
+    for step in range(1, steps + 1):
         batch, at = rng.integers(len(truth), size=_BATCH), rng.integers(15 * _BATCH)
         np.add(rows[batch].T, jitter[:, at : at + _BATCH], out=values[0])
         backpropagate(layers, values, targets[:, truth[batch]], gradients)
         mean += 0.1 * (gradient - mean)
         square += 0.01 * (gradient**2 - square)
-        rate = _RATE * min(step / 20, 1) * (1 - step / (_STEPS + 1))
+        rate = _RATE * min(step / 20, 1) * (1 - step / (steps + 1))
         weights -= rate * (mean / (np.sqrt(square / (1 - 0.99**step)) + 1e-6) + _DECAY * weights)
     layers[-1][:, -1] -= np.log(priors)
     return Network(bands, (_short(layers[0]), _short(layers[1]), _short(share * layers[2])))

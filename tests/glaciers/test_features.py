@@ -215,7 +215,7 @@ def test_refusals():
     with pytest.raises(InputError, match="above 0"):
         Features(terrain_scales=(0,))
     with pytest.raises(InputError, match="no group"):
-        Features(groups=("aspect",))
+        Features(groups=("colour",))
 
 
 def test_a_real_noisy_dem_with_voids(real_data):

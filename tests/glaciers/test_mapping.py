@@ -1,0 +1,149 @@
+"""`glaciers map` and monitoring workflows, on valleys whose true cover is known."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from inputs import save
+from products import CRS, aster_transform
+from valleys import DEBRIS, ICE, LAKE, ROCK, cover, save_ground, save_scene, shadow
+
+from rasterseg import InputError, open_map, open_scene, run_workflow, running
+from rasterseg.cli.main import run
+from rasterseg.glaciers import map_glaciers, run_monitoring
+from rasterseg.glaciers.mapping import FILES
+
+SHAPE = (241, 241)
+RETREATS = {2004: 8, 2016: 35}  # in pixels, since the outlines
+WHERE = {"crs": CRS, "transform": aster_transform(15)}
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    """Two dates, with SWIR and without, mapped by the example workflow."""
+    folder = tmp_path_factory.mktemp("site")
+    save_ground(folder, SHAPE)
+    for year, retreat in RETREATS.items():
+        save_scene(folder / f"scenes/{year}", cover(SHAPE, retreat), year)
+    workflow = shutil.copy(Path(__file__).parents[2] / "workflows/monitoring.toml", folder)
+    assert run(["run", workflow]) == 0
+    return folder
+
+
+def classes(folder):
+    return open_map(folder / "classes.tif").values
+
+
+def overlap(first, second):
+    return (first & second).sum() / (first | second).sum()
+
+
+@pytest.mark.parametrize("year", RETREATS)
+def test_old_outlines_teach_todays_cover(site, year):
+    found, truth = classes(site / f"glaciers/{year}"), cover(SHAPE, RETREATS[year])
+    for kind in (ICE, DEBRIS, LAKE):
+        # A margin that is one pixel off costs a glacier 7 %, and a lake 20 %.
+        assert overlap(found == kind, truth == kind) > 0.8
+    assert (found[truth == DEBRIS] != ROCK).mean() > 0.97  # no gap below the clean ice
+    deserted = (cover(SHAPE) != ROCK) & (cover(SHAPE, RETREATS[year] - 2) == ROCK)
+    assert (found[deserted] == ROCK).mean() > 0.85
+    assert not (found[shadow(SHAPE)] == LAKE).any()
+
+
+def test_the_true_change_lies_in_the_stated_interval(site):
+    total = pd.read_csv(site / "glaciers/change/totals.csv").iloc[0]
+    before, after = (np.isin(cover(SHAPE, r), (ICE, DEBRIS)).sum() for r in RETREATS.values())
+    assert total.glaciers == 3
+    assert abs(total.change_km2 - (after - before) * 15e-3**2) < total.change_err_km2
+    assert total.change_km2 + total.change_err_km2 < 0
+
+
+def test_a_workflow_redoes_only_what_is_missing(site):
+    workflow = site / "monitoring.toml"
+    (site / "glaciers/change/totals.csv").unlink()
+    for dry_run, last in ((True, "due"), (False, "mapped"), (False, "skipped")):
+        outcomes = run_monitoring(workflow, dry_run=dry_run)
+        assert [outcome.status for outcome in outcomes] == ["skipped", "skipped", last]
+    with pytest.raises(InputError, match="run_monitoring"):
+        run_workflow(workflow)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('dem = "dem.tif"', "", "has no DEM"),
+        ("outlines =", "outline =", "did you mean outlines"),
+        ("[output]", "[output]\nsave = ['margin']", "output.save does not go"),
+    ],
+)
+def test_a_faulty_workflow_is_refused(site, old, new, message):
+    faulty = site / "faulty.toml"
+    faulty.write_text((site / "monitoring.toml").read_text().replace(old, new))
+    with pytest.raises(InputError, match=message):
+        run_monitoring(faulty)
+
+
+def test_the_bed_of_a_clean_glacier_is_not_learned_as_debris(tmp_path):
+    truth = cover(SHAPE, 50, debris=False)
+    save_ground(tmp_path, SHAPE, debris=False)
+    scene = save_scene(tmp_path / "scene", truth, 2016)
+    inputs = {"dem": tmp_path / "dem.tif", "outlines": tmp_path / "outlines.gpkg"}
+    result = map_glaciers(scene, tmp_path / "out", **inputs)
+    assert "debris" not in open_map(tmp_path / "out/classes.tif").attrs["class_names"]
+    assert result.glaciers.area_km2.sum() == pytest.approx((truth == ICE).sum() * 15e-3**2, 0.05)
+
+
+def test_a_saved_model_gives_the_same_bits_in_other_chunks(site, tmp_path):
+    first = site / "glaciers/2016"
+    with running(chunk=128, workers=1):
+        map_glaciers(
+            site / "scenes/2016", tmp_path, dem=site / "dem.tif", model=first / "model.json"
+        )
+    assert {path.name for path in tmp_path.iterdir()} == {*FILES, "classes.tif.aux.xml"}
+    for name in ("classes.tif", "confidence.tif"):
+        np.testing.assert_array_equal(open_scene(first / name), open_scene(tmp_path / name))
+
+
+def test_a_model_maps_another_scene_and_the_voids_of_its_dem(site, tmp_path):
+    truth = cover(SHAPE, 20)
+    heights = open_scene(site / "dem.tif").values.copy()
+    heights[:, 40:70, 90:150] = np.nan
+    dem = save(tmp_path / "dem.tif", heights, **WHERE)
+    scene = save_scene(tmp_path / "scene", truth, 2012)
+    map_glaciers(scene, tmp_path / "out", dem=dem, model=site / "glaciers/2016/model.json")
+    right = classes(tmp_path / "out") == truth
+    assert right[:-1, :-1].mean() > 0.95
+    assert right[40:70, 90:150].mean() > 0.95
+
+
+def test_labels_keep_their_values_and_the_higher_of_two_is_glacier(site, tmp_path):
+    truth = np.where(np.isin(cover(SHAPE, 35), (ICE, DEBRIS)), 7, 3).astype("uint8")
+    labels = save(tmp_path / "labels.tif", truth * (np.arange(SHAPE[1]) < 160), **WHERE)
+    words = [site / "scenes/2016", "--dem", site / "dem.tif", "--labels", labels, "-o", tmp_path]
+    assert run(["glaciers", "map", *map(str, words), "--bands", "green,nir"]) == 0
+    assert (classes(tmp_path) == truth)[:, 160:].mean() > 0.95
+    assert json.loads((tmp_path / "inventory.json").read_text())["classes"]["glacier"] == [7]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"outlines": None}, "give --outlines, --labels or --model"),
+        ({"labels": "a.tif", "model": "b.json"}, "not both"),
+        ({"background": "rock"}, "--background needs --labels"),
+        ({"band_names": "red,green"}, "each of the 8 image bands"),
+        ({"min_area": -1}, "--min-area"),
+        ({"shading": "shared"}, "does not apply to a committee"),
+        ({"bounds": (480_450, 3_099_000, 480_750, 3_099_500)}, "nothing outside|no ice well"),
+        ({"model": "glaciers/2004/model.json"}, "lacks swir1"),
+    ],
+)
+def test_bad_input_leaves_nothing(site, tmp_path, monkeypatch, options, message):
+    monkeypatch.chdir(site)
+    options = {"dem": "dem.tif", "outlines": "outlines.gpkg"} | options
+    with pytest.raises(InputError, match=message):
+        map_glaciers("scenes/2016", tmp_path / "out", **options)
+    assert not any(tmp_path.iterdir())
