@@ -110,7 +110,7 @@ def plan_passes(
     yield _line(
         "Chunks",
         f"{prod(counts)} of {chunks[1][0]} x {chunks[0][0]} with a halo of about "
-        f"{inference.reach}, in {tasks} batches on {where}",
+        f"{inference.reach}, in {tasks} batch{'es' * (tasks > 1)} on {where}",
     )
     yield _line("Passes", "; ".join([*passes, *["1 to map and write"] * bool(rasters)]) or "none")
     working = load.bytes(pace, counts)

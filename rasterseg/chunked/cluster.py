@@ -1,5 +1,6 @@
 """A dask.distributed cluster: reaching it, checking its workers, and feeding them evenly."""
 
+import asyncio
 import logging
 import os
 import pickle
@@ -57,6 +58,7 @@ def connect(scheduler: str) -> Client:
             address = ""
     if ":" not in address:  # Without an address, Dask would start a cluster of its own.
         raise InputError(f"--scheduler {scheduler}: is no address or scheduler file; {remedy}")
+    logging.getLogger("distributed.client").addFilter(_is_news)
     try:
         get_address_host(address)  # A Client would fail too, but stay the active one.
         return Client(address, timeout=_CONNECT_SECONDS)
@@ -64,6 +66,11 @@ def connect(scheduler: str) -> Client:
         raise InputError(f"--scheduler {scheduler}: nothing answers; {remedy}") from None
     except (ValueError, TypeError, RuntimeError) as error:
         raise InputError(f"--scheduler {scheduler}: {error}; {remedy}") from None
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """Closing a client that is trying to reconnect logs a traceback, which `outcome` has told."""
+    return not (record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError))
 
 
 def fit_workers(client: Client, checks: Mapping[str, Check] | None = None) -> dict[str, int]:

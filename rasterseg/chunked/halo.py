@@ -20,11 +20,13 @@ from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Task, TaskRef
 from numpy.typing import DTypeLike
 
-from rasterseg.chunked.plan import Chunks, fit_halo, split, whole_cells
+from rasterseg.chunked.plan import Chunks, fit_halo, split
 from rasterseg.chunked.windows import Reader, from_reader, reader_layer, rechunked
 from rasterseg.window import Window
 
 Edges = tuple[tuple[int, ...], ...]  # of the rows and of the columns of chunks, in pixels
+# Passes with slightly different halos then read the same rims, and find them in a cache.
+_RIM_STEP = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +71,7 @@ class Recipe:
     def of_batch(self, batch: Window, reading: Reading) -> tuple[da.Array, int, int]:
         """The results of a window of chunks and a rim round it, and the first one's index."""
         assert self.sources is not None
-        rim, edges, origin = whole_cells(self.depth), [], []
+        rim, edges, origin = -(-self.depth // _RIM_STEP) * _RIM_STEP, [], []
         for axis, (low, high) in zip(self.edges, (batch[:2], batch[2:]), strict=True):
             before, after = max(axis[low] - rim, 0), min(axis[high] + rim, axis[-1])
             edges.append(tuple(sorted({before, *axis[low : high + 1], after})))

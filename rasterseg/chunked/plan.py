@@ -14,7 +14,7 @@ _LARGEST_DEFAULT = 1024
 # In chunks. The rim of a batch is decoded again for the next, so large ones waste less.
 _USUAL_BATCH, _SMALL_BATCH = 8, 4
 # Dask keeps about this many rows of a batch's source chunks alive for their halos.
-_ROWS_ALIVE = 3
+_ROWS_ALIVE = 4
 # A thread's tile, the reader's buffers and the result, in source chunks; and the kernels' planes.
 _COPIES_PER_THREAD, _PLANE_BYTES = 3, 32
 

@@ -50,7 +50,7 @@ def glaciers() -> None:
 @LABELS
 @LEARNING
 @INFERENCE
-@RUNNING_UNPLANNED
+@RUNNING
 @command
 @click.argument("images", nargs=-1, required=True, metavar="IMAGE...")
 @click.option("--labels", metavar="FILE", help="Learn from these, not from the outlines.")
@@ -67,16 +67,16 @@ def map_(**values: Any) -> None:
     """
     if values["dem"] is None:
         raise click.UsageError("Missing option '--dem'.")
-    from rasterseg.glaciers.mapping import map_glaciers
+    from rasterseg.glaciers.mapping import map_glaciers, plan_glaciers
 
-    with session(values):
-        shared = [group.take(values) for group in (SCENE, LABELS, LEARNING, INFERENCE)]
+    shared = [group.take(values) for group in (SCENE, LABELS, LEARNING, INFERENCE)]
+    with session(values, lambda: plan_glaciers(shared[0], shared[2] | shared[3], **values)):
         map_glaciers(**_given(values), **ChainMap(*shared))
 
 
 @OUTLINES
 @CLASSES
-@RUNNING
+@RUNNING_UNPLANNED
 @command
 @click.argument("labels", metavar="LABELS.tif")
 @click.option("--dem", required=True, metavar="FILE", help="Heights, in any CRS.")
@@ -100,7 +100,7 @@ def inventory(**values: Any) -> None:
 
 
 @OUTLINES
-@RUNNING
+@RUNNING_UNPLANNED
 @command
 @click.argument("folders", nargs=-1, required=True, metavar="DIR...")
 @_folder

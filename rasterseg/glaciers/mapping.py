@@ -2,7 +2,7 @@
 
 import inspect
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import dask.array as da
@@ -13,11 +13,12 @@ from affine import Affine
 
 from rasterseg.api.arrays import grid_of, legend_attributes, on_grid
 from rasterseg.api.fit import fit
-from rasterseg.api.jobs import describe
+from rasterseg.api.jobs import Task, describe
 from rasterseg.api.labels import LabelSource, open_labels
 from rasterseg.api.legends import LABEL_OPTIONS
 from rasterseg.api.matching import name_of
 from rasterseg.api.models import encode_model, load_model
+from rasterseg.api.planning import plan_task
 from rasterseg.api.scene import open_scene
 from rasterseg.api.segment import configured, segment
 from rasterseg.api.write import write
@@ -160,6 +161,21 @@ def map_glaciers(
         for name in folder.INVENTORY_FILES:
             (scratch / name).replace(staged[name])
     return inventory
+
+
+def plan_glaciers(reading: dict[str, Any], options: dict[str, Any], **given: Any) -> Iterator[str]:
+    """The plan of `map_glaciers`, as lines of text. `given` are its named arguments."""
+    outlines, labels, model = (given.get(name) for name in ("outlines", "labels", "model"))
+    check_sources(outlines, labels, model, {}, options)
+
+    def derive(scene: xr.DataArray) -> xr.DataArray:
+        scene = _named(scene, given.get("band_names"))
+        return add_features(scene) if model is None else _recalled(model, scene, {}, {})[1]
+
+    teacher = None if model else labels or outlines
+    task = Task(given["images"], teacher, model=model, scene=reading, options=options)
+    yield from plan_task(task, {"labels": folder.CLASSES, "confidence": CONFIDENCE}, derive)
+    yield "The inventory then reads the map and the DEM; its memory follows the glaciers' outlines."
 
 
 def check_sources(

@@ -154,7 +154,9 @@ def main(side=16384):
         print(f"  {size(tiff) / 1e6:.0f} MB went through the client")
         least = measured("GeoTIFF, 2048²", lambda: job(small, tiff), *cluster)
         predict("GeoTIFF", side, seconds, least, 1)
-        _, serial, parallel = measured("4 scenes of 8192²", lambda: scenes(usual, 4, scratch), *cluster)
+        _, serial, parallel = measured(
+            "4 scenes of 8192²", lambda: scenes(usual, 4, scratch), *cluster
+        )
         speed_up = (serial + parallel) / (serial + parallel / WORKERS)
         print(f"  predicted for {BATCH} such scenes on {WORKERS} workers: {speed_up:.0f} times")
 

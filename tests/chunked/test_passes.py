@@ -78,7 +78,7 @@ def test_a_pass_over_a_file_builds_no_graph_of_the_scene_and_reads_thin_rims():
     tiled = widest(lazy(reader, 256), 2)
     gathered(tiled)
     assert "results" not in vars(tiled)
-    assert (0, 256, 512, 640) in reader.asked
+    assert (0, 256, 512, 544) in reader.asked
 
 
 def test_the_flat_chunks_of_strips_are_read_a_row_at_a_time():
