@@ -67,9 +67,9 @@ class Surfaces:
         if not sample.size:
             return self
         rules = replace(self, bright=_between_modes(sample[self.visible]))
-        if self.kelvin is not None:
-            if not _KELVIN[0] < _quantile(sample[self.kelvin], 0.5) < _KELVIN[1]:
-                rules = replace(rules, kelvin=None)
+        usual = np.nan if self.kelvin is None else _quantile(sample[self.kelvin], 0.5)
+        if not _KELVIN[0] < usual < _KELVIN[1]:
+            rules = replace(rules, kelvin=None)
         if self.nir is None:
             return rules
         ndwi, steep = self._index(sample, self.nir), self.steep(sample)

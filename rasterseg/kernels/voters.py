@@ -6,8 +6,11 @@ import numpy as np
 
 from rasterseg.kernels.compile import helper, kernel
 from rasterseg.kernels.lanes import (
+    LANES,
     WIDE,
+    fill,
     fma,
+    load,
     load_wide,
     maximum,
     pointer,
@@ -110,24 +113,28 @@ def add_trees(
     scratch: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    """Add each tree's `leaves[tree, segment, leaf]` to `out`. `scratch` is (trees, 64).
+    """Add each tree's `leaves[tree, leaf]` to `out`, which has up to 16 segments.
 
     All nodes of a level ask whether `bands[tree, level]` exceeds `thresholds[tree, level]`, and
-    the answers are the bits of the leaf's number, the first one highest.
+    the answers are the bits of the leaf's number, the first one highest. A leaf is one vector,
+    so that a pixel takes one look-up for all segments. `scratch` is (17, 64).
     """
-    count = pixels.shape[1]
+    count, room, size = pixels.shape[1], pointer(scratch), leaves.shape[1] * LANES
+    sums = scratch[1:].reshape(WIDE, LANES)
     for i in range(0, count, WIDE):
+        fill(room, WIDE, WIDE * LANES, 0.0)
         for tree in range(len(bands)):
             leaf = splat_wide(0.0)
             for level in range(bands.shape[1]):
                 value = load_wide(pointer(pixels), bands[tree, level] * count + i)
-                leaf = fma(leaf, 2.0, where_greater(value, thresholds[tree, level], 1.0, 0.0))
-            store(pointer(scratch), tree * WIDE, leaf)
+                leaf = fma(leaf, 2.0, where_greater(value, thresholds[tree, level], LANES, 0.0))
+            store(room, 0, leaf)
+            for lane in range(WIDE):
+                vote = load(pointer(leaves), tree * size + np.intp(room[lane]))
+                store(room, WIDE + lane * LANES, load(room, WIDE + lane * LANES) + vote)
         for segment in range(len(out)):
-            sums = out[segment, i : i + WIDE]
-            for tree in range(len(bands)):
-                for lane in range(WIDE):
-                    sums[lane] += leaves[tree, segment, np.uint32(scratch[tree, lane])]
+            for lane in range(WIDE):
+                out[segment, i + lane] += sums[lane, segment]
 
 
 @kernel

@@ -20,7 +20,7 @@ _PATCH_VALUES = 20_000_000
 _AREA_VALUES = 6_000_000
 _READ_AT_ONCE = 8_000_000
 _FIRST_BLOCKS, _MOST_BLOCKS, _MOST_AREAS = 48, 1024, 16
-_RICH_VALUES, _RICH_BLOCKS = 60_000_000, 96
+_RICH_VALUES, _RICH_BLOCKS = 40_000_000, 96
 _ENOUGH_PER_CLASS = 1000
 _MARGIN, _SPARSE_CELL = 10, 64
 
@@ -60,10 +60,7 @@ def draw_sample(
     quartered = rich and bands * sum(_labelled_pixels(scene) for scene in scenes) > budget
     usable, seen = np.zeros(len(orders), int), set()
     while read < _MOST_BLOCKS:
-        if kept > budget:
-            wanted = usable == 0
-        else:
-            wanted = (usable < _ENOUGH_PER_CLASS) | (read < first)
+        wanted = usable == 0 if kept > budget else (usable < _ENOUGH_PER_CLASS) | (read < first)
         turns = zip_longest(*(order for order, on in zip(orders, wanted, strict=True) if on))
         fresh = dict.fromkeys(b for turn in turns for b in turn if b and b not in seen)
         blocks = list(islice(fresh, min(batch, _MOST_AREAS)))

@@ -9,7 +9,7 @@ from functools import cached_property
 import msgspec
 import numpy as np
 
-from rasterseg.kernels.lanes import WIDE, aligned
+from rasterseg.kernels.lanes import LANES, WIDE, aligned
 from rasterseg.kernels.voters import add_network, add_trees
 from rasterseg.model.mixture import Mixture
 
@@ -46,10 +46,18 @@ class Trees(msgspec.Struct, frozen=True, dict=True, tag="trees", forbid_unknown_
 
     @cached_property
     def _packed(self) -> list[np.ndarray]:
-        return [np.ascontiguousarray(part, np.float32) for part in (self.thresholds, self.leaves)]
+        """The leaves of 16 segments at a time, as (tree, leaf, 16)."""
+        trees, segments, leaves = self.leaves.shape
+        tables = aligned((-(-segments // LANES), trees, leaves, LANES))
+        tables.fill(0)
+        for segment in range(segments):
+            tables[segment // LANES, :, :, segment % LANES] = self.leaves[:, segment]
+        return list(tables)
 
     def vote(self, pixels: np.ndarray, out: np.ndarray) -> None:
-        add_trees(pixels, self.bands, *self._packed, aligned((len(self.bands), WIDE)), out[1:])
+        thresholds, scratch = self.thresholds.astype(np.float32), aligned((1 + LANES, WIDE))
+        for first, table in zip(range(1, len(out), LANES), self._packed, strict=True):
+            add_trees(pixels, self.bands, thresholds, table, scratch, out[first : first + LANES])
 
     def fits(self, segments: int) -> bool:
         if self.bands.ndim != 2 or self.thresholds.shape != self.bands.shape:

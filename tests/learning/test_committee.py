@@ -56,10 +56,10 @@ def test_gradients_are_finite_differences():
 
 def test_trees_add_the_leaves_that_the_answers_spell():
     rng = np.random.default_rng(1)
-    trees = Trees(rng.integers(5, size=(7, 3)), rng.normal(size=(7, 3)), rng.random((7, 2, 8)))
+    trees = Trees(rng.integers(5, size=(7, 3)), rng.normal(size=(7, 3)), rng.random((7, 18, 8)))
     leaves = np.einsum("tln,l->tn", PIXELS[trees.bands] > trees.thresholds[..., None], [4, 2, 1])
     expected = sum(table[:, leaf] for table, leaf in zip(trees.leaves, leaves, strict=True))
-    assert_allclose(votes(trees, PIXELS, 3), [np.zeros(128), *expected], atol=1e-5)
+    assert_allclose(votes(trees, PIXELS, 19), [np.zeros(128), *expected], atol=1e-5)
 
 
 @pytest.mark.parametrize("fit", [fit_trees, lambda *a: fit_network(*a[:-1], 0.05, a[-1])])
