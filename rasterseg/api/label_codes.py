@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import partial
 
@@ -69,21 +70,24 @@ def count_values(values: da.Array, source: str) -> dict[float, np.ndarray]:
     shape = tuple(-(-length // BLOCK) for length in values.shape)
     counts: dict[float, np.ndarray] = {}
 
-    def add(_: object, cells: list[tuple[int, int, list, list]]) -> None:
-        for row, column, found, pixels in cells:
-            for value, count in zip(found, pixels, strict=True):
-                if value not in counts:
-                    counts[value] = np.zeros(shape, np.int32)
-                counts[value][row, column] += count
-            if len(counts) > MAX_VALUES:
-                raise too_many_classes(source)
+    def add(_: object, part: tuple[Window, dict[float, np.ndarray]]) -> None:
+        blocks, found = part
+        if len(counts.keys() | found.keys()) > MAX_VALUES:
+            raise too_many_classes(source)
+        for value, pixels in found.items():
+            if value not in counts:
+                counts[value] = np.zeros(shape, np.int32)
+            counts[value][blocks.slices] += pixels
 
     stream(map_tiles(partial(_count_cells, source), [values], name="count"), add, title="Labels")
     return dict(sorted(counts.items()))
 
 
-def _count_cells(source: str, core: Window, _: Window, block: np.ndarray) -> list:
-    cells = []
+def _count_cells(source: str, core: Window, _: Window, block: np.ndarray) -> tuple:
+    """The blocks that a chunk touches, and its pixels of each value in them."""
+    top, left = core.top // BLOCK, core.left // BLOCK
+    blocks = Window(top, -(-core.bottom // BLOCK), left, -(-core.right // BLOCK))
+    counts: dict[float, np.ndarray] = defaultdict(partial(np.zeros, blocks.shape, np.int32))
     for cell in core.cells(BLOCK):
         flat = block[cell.within(core)].ravel()
         # Labels come in runs, and counting runs is many times faster than counting pixels.
@@ -98,7 +102,6 @@ def _count_cells(source: str, core: Window, _: Window, block: np.ndarray) -> lis
         if len(found) > MAX_VALUES:
             raise too_many_classes(source)
         known = found == found
-        cells.append(
-            (cell.top // BLOCK, cell.left // BLOCK, found[known].tolist(), pixels[known].tolist())
-        )
-    return cells
+        for value, count in zip(found[known].tolist(), pixels[known], strict=True):
+            counts[value][cell.top // BLOCK - top, cell.left // BLOCK - left] += count
+    return blocks, dict(counts)
