@@ -8,12 +8,12 @@ from rasterseg.kernels.compile import helper, kernel
 from rasterseg.kernels.lanes import (
     LANES,
     WIDE,
-    fill,
     fma,
     load,
     load_wide,
     maximum,
     pointer,
+    splat,
     splat_wide,
     sqrt,
     store,
@@ -117,24 +117,28 @@ def add_trees(
 
     All nodes of a level ask whether `bands[tree, level]` exceeds `thresholds[tree, level]`, and
     the answers are the bits of the leaf's number, the first one highest. A leaf is one vector,
-    so that a pixel takes one look-up for all segments. `scratch` is (17, 64).
+    so that a pixel takes one look-up for all segments. `scratch` is (trees + 1, 64).
     """
-    count, room, size = pixels.shape[1], pointer(scratch), leaves.shape[1] * LANES
-    sums = scratch[1:].reshape(WIDE, LANES)
+    count, trees, table = pixels.shape[1], len(bands), pointer(leaves)
     for i in range(0, count, WIDE):
-        fill(room, WIDE, WIDE * LANES, 0.0)
-        for tree in range(len(bands)):
-            leaf = splat_wide(0.0)
+        for tree in range(trees):
+            leaf = splat_wide(tree)
             for level in range(bands.shape[1]):
                 value = load_wide(pointer(pixels), bands[tree, level] * count + i)
-                leaf = fma(leaf, 2.0, where_greater(value, thresholds[tree, level], LANES, 0.0))
-            store(room, 0, leaf)
-            for lane in range(WIDE):
-                vote = load(pointer(leaves), tree * size + np.intp(room[lane]))
-                store(room, WIDE + lane * LANES, load(room, WIDE + lane * LANES) + vote)
-        for segment in range(len(out)):
-            for lane in range(WIDE):
-                out[segment, i + lane] += sums[lane, segment]
+                leaf = fma(leaf, 2.0, where_greater(value, thresholds[tree, level], 1.0, 0.0))
+            store(pointer(scratch), tree * WIDE, leaf * LANES)
+        places = pointer(scratch)
+        for lane in range(0, WIDE, 4):  # Four pixels at a time, so that no sum waits.
+            a = b = c = d = splat(0.0)
+            for at in range(lane, trees * WIDE, WIDE):
+                a += load(table, np.intp(places[at]))
+                b += load(table, np.intp(places[at + 1]))
+                c += load(table, np.intp(places[at + 2]))
+                d += load(table, np.intp(places[at + 3]))
+            for pixel, sums in enumerate((a, b, c, d)):
+                store(places, trees * WIDE, sums)
+                for segment in range(len(out)):
+                    out[segment, i + lane + pixel] += places[trees * WIDE + segment]
 
 
 @kernel

@@ -37,6 +37,7 @@ _FEW_COMPONENTS = 6
 _ALL_COMPONENTS, _MANY_COMPONENTS = 96, (12, 48)
 _DENSITY_GAIN = 0.15  # nats per held-out pixel that show classes to be more than one lump
 _GOOD_ENOUGH = 0.002  # A Brier score that leaves nothing for a costlier model to gain.
+_WORTH_A_PRIOR = 0.005  # the least gain in accuracy on sparse labels
 _BLOCKS_FOR_A_CURVE = 12  # that hold an error
 _SCARCE = 400  # Examples per segment below which unlabelled pixels are tried.
 _UNLABELLED_PIXELS = 20_000
@@ -111,7 +112,7 @@ class Tuner:
         if family.distribution == "committee":
             family = replace(
                 family,
-                components=options.components or self._many_components(),
+                components=options.components or self._committee_components(),
                 shrinkage=0.1 if options.shrinkage is None else options.shrinkage,
                 radii=tuple(band.radius for band in self.validation.model.bands),
             )
@@ -243,8 +244,12 @@ class Tuner:
         if self.options.prior_weight is None and np.ptp(self._bias(1) - self._bias(0)) > 0.3:
             others = [w for w in (0.0, 0.5, 1.0) if w != best.prior_weight]
             trials = in_threads(lambda w: self._retried(likelihood, best, prior_weight=w), others)
-            rival = min(trials, key=_loss)
+            rival, equal = min(trials, key=_loss), trials[0]
             best = rival if rival.score.beats(best.score, 0.98) else best
+            # A prior weighs on every pixel of a region, so it can erase a class with few labels,
+            # at little cost to the score. And sparse labels count only what was drawn.
+            if equal.score.error < best.score.error + _WORTH_A_PRIOR * (not self.dense):
+                best = equal
         toll = max(self.toll, 0.01 * _loss(best))
         tried = {best.rung: best}
         while _loss(tried[self.expected]) > toll:
@@ -303,6 +308,12 @@ class Tuner:
             # cover the classes right up to their edges, only a clear failure rules it out.
             consider(replace(few, components=self._many_components()), 1.05)
         return best, fitted
+
+    def _committee_components(self) -> int:
+        """Two classes are each a blend of many materials. More classes each name one."""
+        return (
+            self._many_components() if len(self.validation.examples) == 2 else _MANY_COMPONENTS[0]
+        )
 
     def _many_components(self) -> int:
         return int(np.clip(_ALL_COMPONENTS // len(self.validation.examples), *_MANY_COMPONENTS))

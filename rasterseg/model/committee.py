@@ -13,7 +13,8 @@ from rasterseg.kernels.lanes import LANES, WIDE, aligned
 from rasterseg.kernels.voters import add_network, add_trees
 from rasterseg.model.mixture import Mixture
 
-MAX_DEPTH = 8
+# The kernel counts leaves in float32, which is exact this far.
+MAX_TREES, MAX_DEPTH = 4096, 8
 
 
 class Network(msgspec.Struct, frozen=True, dict=True, tag="network", forbid_unknown_fields=True):
@@ -55,7 +56,8 @@ class Trees(msgspec.Struct, frozen=True, dict=True, tag="trees", forbid_unknown_
         return list(tables)
 
     def vote(self, pixels: np.ndarray, out: np.ndarray) -> None:
-        thresholds, scratch = self.thresholds.astype(np.float32), aligned((1 + LANES, WIDE))
+        thresholds = self.thresholds.astype(np.float32)
+        scratch = aligned((len(self.bands) + 1, WIDE))
         for first, table in zip(range(1, len(out), LANES), self._packed, strict=True):
             add_trees(pixels, self.bands, thresholds, table, scratch, out[first : first + LANES])
 
@@ -63,7 +65,8 @@ class Trees(msgspec.Struct, frozen=True, dict=True, tag="trees", forbid_unknown_
         if self.bands.ndim != 2 or self.thresholds.shape != self.bands.shape:
             return False
         trees, depth = self.bands.shape
-        return depth <= MAX_DEPTH and self.leaves.shape == (trees, segments - 1, 2**depth)
+        small = trees <= MAX_TREES and depth <= MAX_DEPTH
+        return small and self.leaves.shape == (trees, segments - 1, 2**depth)
 
 
 class Committee(
