@@ -122,7 +122,7 @@ class Options(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
 
 def parse_options(given: dict[str, Any]) -> Options:
     """Check names, types and ranges. NumPy scalars count as plain numbers."""
-    plain = {k: v.item() if hasattr(v, "item") else v for k, v in given.items()}
+    plain = {k: v.tolist() if hasattr(v, "tolist") else v for k, v in given.items()}
     try:
         return msgspec.convert(plain, Options)
     except msgspec.ValidationError as error:

@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import combinations
 from typing import Any
 
 import msgspec
@@ -76,7 +77,11 @@ def fit(
         raise InputError("give either --labels or --classes, the number of classes to find")
     if chosen.is_committee:
         chosen = _for_committee(chosen, classes)
+    if classes is not None:
+        _check_without_labels(chosen)
     given: Any = scene if isinstance(scene, list | tuple) else [scene]
+    if not given:
+        raise InputError("the list of scenes is empty; give at least one")
     arrays = [as_scene(one) for one in given]
     bands = bands_of_scene(arrays[0])
     image_bands = np.flatnonzero([not band.derived for band in bands])
@@ -110,7 +115,7 @@ def fit(
         )
     _check_varies(sample, name_of(arrays[0]))
 
-    outline = _outline(with_scaling(bands, sample), legend, segments)
+    outline = _outline(with_scaling(bands, sample, scenes), legend, segments)
     weights = None
     if pairwise is not None:
         weights = pairwise_weights(pairwise, outline, chosen.potts or Inference().potts)
@@ -133,6 +138,12 @@ def _for_committee(chosen: Options, classes: int | None) -> Options:
                 "committee; leave it out, or use --distribution student"
             )
     return msgspec.structs.replace(chosen, **fixed)
+
+
+def _check_without_labels(chosen: Options) -> None:
+    for name in ("prior_weight", "unlabelled_weight", "slack", "refinements"):
+        if getattr(chosen, name) is not None:
+            raise InputError(f"--{name.replace('_', '-')} needs --labels; leave it out")
 
 
 def _learn_with_report(job: Job) -> State:
@@ -169,6 +180,8 @@ def _unseen_bands(sample: Sample, model: Model) -> dict[str, list[str]]:
 def _outline(
     bands: tuple[Band, ...], legend: Legend, segments: Mapping[str | int, int] | None
 ) -> Model:
+    if not isinstance(segments, Mapping | None):
+        raise InputError(f"segments={segments}: give them by class, as in {{'rock': 3}}")
     counts = np.ones(len(legend), int)
     for name, count in (segments or {}).items():
         if not isinstance(count, int | np.integer) or not 1 <= count <= MAX_SEGMENTS:
@@ -232,6 +245,14 @@ def _check_classes(legend: Legend, scenes: Sequence[Scene]) -> None:
             f"{_label_source(scenes)}: has only the class {legend[0].name}; label another, or "
             "make the rest a class with --background NAME"
         )
+    labelled = [scene.labels for scene in scenes if scene.labels is not None]
+    used = [row for one in labelled for row in one.permits[1:][one.counts.sum((0, 1))[1:] > 0]]
+    for (first, a), (second, b) in combinations(zip(legend, np.array(used).T, strict=False), 2):
+        if a.any() and (a == b).all():
+            raise InputError(
+                f"{_label_source(scenes)}: no label tells {first.name} from {second.name}; label "
+                "some ground as one of them alone, or make them one class"
+            )
 
 
 def _without_unseen(legend: Legend, usable: np.ndarray, scenes: Sequence[Scene]) -> Legend:

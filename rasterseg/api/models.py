@@ -157,7 +157,7 @@ def _check(model: Model) -> None:
         _require(pairwise.shape == (segments, segments) and bounded, "pairwise weights")
     if isinstance(q, Committee):
         _check_committee(q, model)
-        q, bands = q.mixture, len(q.bands)
+        bands, q = len(q.bands), q.mixture
     if isinstance(q, Mixture):
         _check_mixture(q, segments, bands)
     else:

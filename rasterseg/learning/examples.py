@@ -51,8 +51,17 @@ class Examples:
 
     @property
     def filled(self) -> np.ndarray:
-        """The pixels, with the scene's mean for what is missing."""
-        return np.nan_to_num(self.pixels[:, : self.count]).astype(float)
+        """The pixels, with their own mean for what is missing or, failing that, the scene's."""
+        pixels = self.pixels[:, : self.count].astype(float)
+        if self.index is None:
+            return pixels
+        means = np.nansum(pixels, 1) / (self.count * self.present).clip(1)
+        return np.where(np.isnan(pixels), means[:, None], pixels)
+
+    @property
+    def present(self) -> np.ndarray:
+        """Per band, the share of the pixels that have it."""
+        return 1 - np.isnan(self.pixels[:, : self.count]).mean(1)
 
 
 def fit_q(
@@ -151,8 +160,11 @@ def _seeded_mixture(
         count = 1 if zero_mean else max(1, min(family.components, affordable))
         counts.append(count)
         means.append(pixels.mean(1)[None] if count == 1 else _spread_seeds(pixels, count, rng))
-        variances = pixels.var(1) / np.sqrt(count) + 0.01
-        covariances += count * [np.diag(variances)]
+        # EM hardly moves a band that most pixels lack, so its start must be right. One that the
+        # segment never saw is taken to vary as it does over the scene.
+        present = part.present
+        variances = pixels.var(1) / present.clip(1e-9) / np.sqrt(count) + 0.01
+        covariances += count * [np.diag(np.where(present > 0, variances, 1))]
     return Mixture(
         np.cumsum(counts),
         np.ones(sum(counts)),

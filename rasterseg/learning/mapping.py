@@ -16,7 +16,7 @@ from rasterseg.model.guide import affinity, as_floats
 from rasterseg.model.inference import STEPS_PER_ROUND, Inference, even, spread
 from rasterseg.model.record import Model
 from rasterseg.model.shading import Lattice
-from rasterseg.model.tile import marginals, padded, pieces
+from rasterseg.model.tile import marginals, obey_labels, padded, pieces
 from rasterseg.window import Window
 
 MAX_HALO = 1024
@@ -60,9 +60,9 @@ def map_scene(
     depth, remaining = inference.reach, inference.steps - STEPS_PER_ROUND
     while remaining > 0:
         state = _run(_Round(model, source, depth, None), arrays, guide)
-        arrays = [state.raster("marginals", np.float32, model.segments)]
+        arrays = [state.raster("marginals", np.float32, model.segments), *arrays[1:]]
         steps = min(remaining, STEPS_PER_ROUND)
-        source, depth = partial(_from_marginals, inference, steps), even(steps)
+        source, depth = partial(_from_marginals, model, permits, steps), even(steps)
         remaining -= steps
     tiled = _run(_Round(model, source, depth, tuple(names), loss), arrays, guide)
     kinds = {
@@ -133,11 +133,14 @@ def _from_bands(
 
 
 def _from_marginals(
-    inference: Inference, steps: int, tile: Window, block: np.ndarray
+    model: Model, permits: np.ndarray | None, steps: int, whole: Window, *blocks: np.ndarray
 ) -> Callable[[Window, np.ndarray | None], np.ndarray]:
+    tile = make_tile(np.nan, permits, whole, *blocks)
+
     def diffused(window: Window, ties: np.ndarray | None) -> np.ndarray:
-        values = padded(block[window.within(tile)])
-        spread(values, inference, steps, ties)
+        values = padded(tile.block[window.within(whole)])
+        spread(values, model.inference, steps, ties)
+        obey_labels(model, tile, window, values)
         return values
 
     return diffused

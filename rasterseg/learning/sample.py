@@ -1,6 +1,6 @@
 """A sample of the ground whose size does not grow with the scene, nor depend on its chunks."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice, zip_longest
 from typing import NamedTuple
@@ -80,7 +80,7 @@ def draw_sample(
     return sample
 
 
-def observed(tile: Tile, bands: np.ndarray) -> np.ndarray:
+def observed(tile: Tile, bands: Iterable[int]) -> np.ndarray:
     """Where any of the bands has a value."""
     seen = np.zeros(tile.window.shape, bool)
     for band in bands:
@@ -97,9 +97,15 @@ def usable_counts(tile: Tile, bands: np.ndarray) -> np.ndarray:
     return np.bincount(codes, minlength=len(tile.permits)) @ tile.permits
 
 
-def with_scaling(bands: Sequence[Band], sample: Sample) -> tuple[Band, ...]:
+def with_scaling(
+    bands: Sequence[Band], sample: Sample, scenes: Sequence[Scene]
+) -> tuple[Band, ...]:
     """The bands with the sample's mean and deviation, stray extremes aside."""
     tiles = [piece.tile for piece in sample.areas]
+    lacking = [b for b in range(len(bands)) if not any(observed(t, [b]).any() for t in tiles)]
+    if lacking:  # The labels may lie in a band's gap, and the map will meet its values elsewhere.
+        unlabelled = [scene.without_labels() for scene in scenes]
+        tiles += [piece.tile for piece in draw_sample(unlabelled, np.array(lacking), 0).areas]
     stride = (1 + sum(tile.block[0].size for tile in tiles) // 40_000) | 1
     scaled = []
     for index, band in enumerate(bands):

@@ -45,7 +45,8 @@ def ladder(options: Options, pairwise: np.ndarray | None, pixel_power: float) ->
     if pairwise is not None:
         logs = np.log(pairwise)
         apart = ~np.eye(len(logs), dtype=bool)
-        potts = float(np.exp(np.diag(logs).mean() - logs[apart].mean()))
+        # The usual pair sets the strength: one that seldom touches must not weaken the others.
+        potts = float(np.exp(np.diag(logs).mean() - np.median(logs[apart])))
     rungs = []
     for (strength, weight, iterations), steps in zip(_LADDER, _DIFFUSION_STEPS, strict=True):
         if method in ("none", "diffusion"):

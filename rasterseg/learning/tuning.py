@@ -188,7 +188,7 @@ class Tuner:
         validation, sharpness = self.validation, round(best.score.sharpness, 2)
         if not self.dense:  # Interiors say nothing of the doubt at edges, nor a few errors of much.
             sharpness = min(sharpness, 1.0)
-        curve, trust = None, np.count_nonzero(best.score.by_block)
+        curve, trust = None, int(np.count_nonzero(best.score.by_block))
         if trust >= _BLOCKS_FOR_A_CURVE:
             p = validation.probabilities(
                 likelihood, self._bias(best.prior_weight), for_trials(inference)
@@ -248,7 +248,9 @@ class Tuner:
             best = rival if rival.score.beats(best.score, 0.98) else best
             # A prior weighs on every pixel of a region, so it can erase a class with few labels,
             # at little cost to the score. And sparse labels count only what was drawn.
-            if equal.score.error < best.score.error + _WORTH_A_PRIOR * (not self.dense):
+            # Where strongly correlated noise called for a whole prior, scores are too noisy.
+            allowance = 0.0 if self.dense else _WORTH_A_PRIOR
+            if self.prior_weight < 1 and equal.score.error < best.score.error + allowance:
                 best = equal
         toll = max(self.toll, 0.01 * _loss(best))
         tried = {best.rung: best}

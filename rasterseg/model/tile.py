@@ -8,7 +8,7 @@ import numpy as np
 
 from rasterseg.kernels.bands import standardise
 from rasterseg.kernels.lanes import aligned
-from rasterseg.kernels.simplex import FORBIDDEN
+from rasterseg.kernels.simplex import FORBIDDEN, to_classes
 from rasterseg.model.foreign import Estimator, Given
 from rasterseg.model.inference import infer
 from rasterseg.model.record import Model
@@ -150,13 +150,33 @@ def marginals(
 ) -> np.ndarray:
     """Padded (segment, y, x) posterior marginals, 0 where unobserved. Labels rule segments out."""
     values = log_likelihood(model, lattice, tile.pixels(model, window))
-    if tile.codes is not None and tile.permits is not None:
-        codes = tile.codes[window.within(tile.window)]
-        if codes.any():
-            inside = values[Window.of(codes.shape).slices]
-            for plane, permitted in zip(
-                inside, tile.permits.T[model.class_of_segment], strict=True
-            ):
-                plane += np.where(permitted, np.float32(0), FORBIDDEN).take(codes)
+    for plane, forbidden in _ruled_out(model, tile, window, values):
+        plane += FORBIDDEN * forbidden
     infer(values, model.bias, model.inference, window, affinity)
+    if model.inference.steps:
+        obey_labels(model, tile, window, values)
     return values
+
+
+def obey_labels(model: Model, tile: Tile, window: Window, values: np.ndarray) -> None:
+    """Take back from padded marginals what diffusion carried into segments that labels rule out."""
+    if tile.codes is None:
+        return
+    # An observed pixel must keep something, even if all of its own mass has flowed away.
+    values += np.float32(1e-20) * (values.max(0) > 0)
+    for plane, forbidden in _ruled_out(model, tile, window, values):
+        plane[forbidden] = 0
+    to_classes(values.reshape(len(values), -1), np.arange(len(values) + 1))
+
+
+def _ruled_out(
+    model: Model, tile: Tile, window: Window, values: np.ndarray
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Each segment's plane of `values` without its padding, and where the labels forbid it."""
+    if tile.codes is None or tile.permits is None:
+        return
+    codes = tile.codes[window.within(tile.window)]
+    if codes.any():
+        inside = values[Window.of(codes.shape).slices]
+        for plane, permitted in zip(inside, tile.permits.T[model.class_of_segment], strict=True):
+            yield plane, (~permitted).take(codes)

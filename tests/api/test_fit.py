@@ -213,6 +213,9 @@ def test_a_class_labelled_only_on_nodata_is_left_out_aloud(caplog):
         ({"labels": np.where(LABELS == 2, 2, 0), "unlabelled": 0}, "only the class 2"),
         ({"labels": LABELS, "segments": {"ice": 2}}, "no class 'ice'"),
         ({"labels": LABELS, "segments": {1: 40, 2: 40}}, "limit is 64"),
+        ({"labels": LABELS, "segments": [3, 2, 1]}, "by class"),
+        ({"classes": 3, "prior_weight": 1}, "--prior-weight needs --labels"),
+        ({"labels": LABELS, "potts": np.ones(3)}, "--potts"),
         ({"labels": LABELS, "potts": 0.5}, "--potts 0.5"),
         ({"labels": LABELS, "power": float("nan")}, "--power nan"),
         ({"labels": LABELS, "pots": 3}, "unknown field pots"),
@@ -236,3 +239,46 @@ def test_a_smooth_band_that_separates_a_few_polygons_by_chance_is_discounted():
     with_dem = np.concatenate([image, ramp[None]])
     assert accuracy(with_dem, squares(truth), truth, slack=0) < 0.85
     assert accuracy(with_dem, squares(truth), truth) > 0.97
+
+
+def test_classes_that_no_label_tells_apart_are_refused():
+    two = rasterseg.open_labels(LABELS.clip(max=2), scene_of(IMAGE))
+    three = rasterseg.open_labels(LABELS, scene_of(IMAGE))
+    labels = dataclasses.replace(
+        three,
+        permits=np.vstack([three.permits, [False, True, True]]),
+        codes=two.codes + 2 * (two.codes == 2),
+        counts=np.insert(two.counts, [2, 2], 0, axis=2),
+    )
+    with pytest.raises(InputError, match="no label tells 2 from 3"):
+        rasterseg.fit(scene_of(IMAGE), labels)
+
+
+def test_a_class_with_one_small_polygon_keeps_its_regions():
+    image, truth = landscape((256, 256), noise=25)
+    labels = np.where(truth == 2, squares(truth, count=1), squares(truth, count=300))
+    assert accuracy(image, labels, truth, prior_weight=0.5) < 0.9
+    assert accuracy(image, labels, truth) > 0.95
+
+
+@pytest.mark.parametrize("share", [0.98, 1])
+def test_a_class_whose_labels_lack_a_band_is_found_where_the_band_is(share):
+    image, truth = landscape(noise=8)
+    labels = squares(truth, count=20)
+    image[2, (labels == 3) & (np.random.default_rng(0).random(truth.shape) < share)] = np.nan
+    assert accuracy(image, labels, truth) > 0.99
+
+
+def test_a_band_that_is_missing_around_all_labels_of_a_large_scene_does_no_harm():
+    image, truth = landscape((840, 840))
+    labels = np.zeros_like(truth)
+    labels[:, :256] = squares(truth[:, :256], count=100)
+    image[2, :, :300] = np.nan
+    assert accuracy(image, labels, truth, distribution="student", components=4) > 0.95
+
+
+def test_a_pair_that_never_touches_leaves_the_others_smoothing_alone():
+    usual, never = (
+        rasterseg.fit(scene_of(IMAGE), LABELS, pairwise={("2", "3"): weight}) for weight in (1, 0)
+    )
+    assert never.inference.power <= usual.inference.power

@@ -59,6 +59,17 @@ def test_labels_pin_the_map_only_when_asked(model):
     assert (mapped(SCENE, model, pin_labels=wrong)[50:60] == wrong[50:60]).all()
 
 
+@pytest.mark.parametrize("steps", [40, 130])
+def test_pins_hold_under_diffusion(model, steps):
+    pins = np.zeros_like(TRUTH)
+    pins[::7, ::7] = TRUTH[::7, ::7] % 3 + 1
+    options = {"pin_labels": pins, "method": "diffusion", "iterations": steps}
+    whole = mapped(SCENE, model, **options)
+    assert (whole == pins)[pins > 0].all()
+    with rasterseg.running(chunk=128):
+        assert (mapped(SCENE, model, **options) == whole).all()
+
+
 def test_the_shading_output_is_the_field_in_the_bands_units():
     clean, truth = landscape((256, 256), noise=8)
     shaded, _ = landscape((256, 256), noise=8, shading=20)
