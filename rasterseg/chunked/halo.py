@@ -7,7 +7,7 @@ chunks. So no graph need grow with the scene, and a cluster gets one task per ba
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import accumulate, product
 from operator import getitem
 from typing import Any
@@ -71,6 +71,9 @@ class Recipe:
     def of_batch(self, batch: Window, reading: Reading) -> tuple[da.Array, int, int]:
         """The results of a window of chunks and a rim round it, and the first one's index."""
         assert self.sources is not None
+        first, *others = self.sources
+        if not others and isinstance(first, Read) and hasattr(first.reader, "reads_margins"):
+            return _read_with_halos(self, reading(first), batch), batch.top, batch.left
         rim, edges, origin = -(-self.depth // _RIM_STEP) * _RIM_STEP, [], []
         for axis, (low, high) in zip(self.edges, (batch[:2], batch[2:]), strict=True):
             before, after = max(axis[low] - rim, 0), min(axis[high] + rim, axis[-1])
@@ -183,6 +186,26 @@ def _assembled(made: Made, results: da.Array, blocks: Window, chunks: Chunks) ->
     graph = HighLevelGraph.from_collections(name, layer, [results])  # type: ignore[list-item]
     chunks = (*((count,) for count in made.layers), *chunks)
     return da.Array(graph, name, chunks, meta=np.empty((0,) * len(chunks), made.dtype))
+
+
+def _read_with_halos(recipe: Recipe, reader: Reader, batch: Window) -> da.Array:
+    """For a reader that decodes a margin round every window anyway, and makes many bands of it.
+
+    A little more margin costs it less than copying those bands between chunks would.
+    """
+    (rows, columns), name = recipe.edges, f"{recipe.name}-{'-'.join(map(str, batch))}"
+    whole, tasks = Window(rows[0], rows[-1], columns[0], columns[-1]), {}
+    for row, column in product(range(*batch[:2]), range(*batch[2:])):
+        core = Window(*rows[row : row + 2], *columns[column : column + 2])
+        key = (name, 0, row - batch.top, column - batch.left)
+        tile = core.grown(recipe.depth) & whole
+        tasks[key] = Task(key, partial(_on_read, recipe.function, reader, core, tile))
+    chunks = ((1,), *((1,) * count for count in batch.shape))
+    return da.Array(tasks, name, chunks, meta=np.empty((0, 0, 0), object))
+
+
+def _on_read(function: Callable[..., Any], reader: Reader, core: Window, tile: Window) -> Any:
+    return function(core, tile, reader(tile))
 
 
 def _overlapped(recipe: Recipe, arrays: Sequence[da.Array], edges: Edges, name: str) -> da.Array:

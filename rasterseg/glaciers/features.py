@@ -161,6 +161,7 @@ class _FeatureReader:
     recipe: _Recipe
     scene: Reader
     whole: Window
+    reads_margins = True
 
     def __call__(self, window: Window) -> np.ndarray:
         tile = self._tile(window)

@@ -138,10 +138,12 @@ def map_glaciers(
             features = available_features(scene, features)
             stack = add_features(scene, features=features)
             if labels is None:
-                labels = labels_from_outlines(scene, old.geometries, redacted(outlines), scratch)
+                source = redacted(outlines or "")
+                labels = labels_from_outlines(scene, old.geometries, source, scratch)
             opened = open_labels(labels, stack, **labelling)
             classes = _classes(opened.legend, opened.source, roles)
-            fitted = fit(stack, opened, **{"distribution": "committee"} | options)
+            options.setdefault("distribution", "committee")
+            fitted = fit(stack, opened, **options)
             fitted = fitted.replace(glaciers=msgspec.to_builtins(_Notes(features, classes)))
         for line in describe(fitted, fitted=model is None):
             log.info("%s", line)
@@ -188,7 +190,7 @@ def plan_glaciers(reading: dict[str, Any], options: dict[str, Any], **given: Any
 
 
 def check_sources(
-    outlines: object, labels: object, model: object, labelling: dict, options: dict
+    outlines: object, labels: object, model: object, labelling: Mapping, options: Mapping
 ) -> None:
     """Refuse options that do not go together."""
     if labels is not None and model is not None:

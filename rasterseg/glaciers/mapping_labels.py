@@ -150,7 +150,9 @@ def _without_bare_ground(codes: da.Array, scene: xr.DataArray, margin: int) -> d
 def _judged(
     margin: int, core: Window, tile: Window, p: np.ndarray, codes: np.ndarray
 ) -> dict[str, np.ndarray]:
-    verdicts = np.uint8([OTHER, 0, DEBRIS]).take(np.digitize(p[1], [_LIKE_GROUND, _LIKE_DEBRIS]))
+    verdicts = np.array([OTHER, 0, DEBRIS], "u1").take(
+        np.digitize(p[1], [_LIKE_GROUND, _LIKE_DEBRIS])
+    )
     codes = np.where(codes == DEBRIS, verdicts, codes)
     codes[(codes == FRINGE) & _grown(codes == DEBRIS, margin)] = DEBRIS
     return {"codes": codes[core.within(tile)]}
