@@ -1,21 +1,25 @@
-"""Speed on one and two worker processes, and from it a prediction for a hundred.
+"""Speed on one and two worker processes, and a prediction for a hundred.
 
-    scaling.py [SIDE]
+    scaling.py speed|predict
 
 The scheduler and the single-threaded workers are processes of their own, on loopback. A job is
 opening, counting the labels, fitting, mapping and writing, with the libraries already loaded.
 
-The prediction counts every CPU second of the client and the scheduler as serial, though most
-overlap with the workers'. It assumes that storage and network keep up.
+For the prediction, the workers answer every chunk of a 32768² scene with one result that they
+computed before. What the client and the scheduler then spend, with few tasks and with many, gives
+their cost per chunk and per task. All of it counts as serial, though most overlaps with the
+workers' time. Storage and network are assumed to keep up.
 """
 
 import os
+import pickle
 import subprocess
 import sys
 import tempfile
 import time
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from unittest.mock import patch
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
@@ -25,7 +29,9 @@ from distributed import Client
 
 import rasterseg
 from rasterseg.allocator import keep_freed_memory
+from rasterseg.chunked import execute
 from rasterseg.chunked.plan import Load, batches, duration, plan_pace
+from rasterseg.window import Window
 
 LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
 WORKERS, BATCH = 100, 1000
@@ -49,16 +55,16 @@ def size(path):
     return sum(file.stat().st_size for file in [path, *path.rglob("*")] if file.is_file())
 
 
-def job(folder, output):
-    """The client's CPU seconds in the part that does not grow with the scene."""
+def job(folder, output, model=None):
+    """Returns the model, and the CPU seconds of fitting it."""
     scene = rasterseg.open_scene(folder / "image.tif")
     labels = rasterseg.open_labels(folder / "train.tif", scene)
     start = time.process_time()
-    model = rasterseg.fit(scene, labels)
-    fixed = time.process_time() - start
+    model = model or rasterseg.fit(scene, labels)
+    fitting = time.process_time() - start
     result = rasterseg.segment(scene, model, outputs=["labels"])
     rasterseg.write(result.labels, output, overwrite=True)
-    return fixed
+    return model, fitting
 
 
 def scenes(folder, count, scratch):
@@ -67,35 +73,41 @@ def scenes(folder, count, scratch):
     file = Path(tempfile.mkdtemp(dir=scratch)) / "batch.toml"
     file.write_text(f"version = 1\nscenes = [{', '.join(entries)}]\nmodel = {model}")
     assert all(outcome.status == "mapped" for outcome in rasterseg.run_workflow(file))
-    return 0.0
 
 
-def measured(title, work, client, scheduler, workers):
-    """(fixed, other serial, parallel) CPU seconds, without what the processes burn when idle."""
+class Cluster:
+    def __init__(self, stack, scratch):
+        self.stack, self.scratch, self.workers = stack, scratch, []
+        self.file = scratch / "scheduler.json"
+        scheduler = started("scheduler", "--port", 0, "--scheduler-file", self.file)
+        self.scheduler = stack.enter_context(scheduler)
+        self.client = stack.enter_context(Client(scheduler_file=self.file))
 
-    def clocks():
-        return time.perf_counter(), time.process_time(), cpu([scheduler]), cpu(workers)
+    def add_worker(self):
+        options = ["--scheduler-file", self.file, "--nthreads", 1, "--no-nanny"]
+        self.workers.append(self.stack.enter_context(started("worker", *options)))
+        self.client.wait_for_workers(len(self.workers))
+        # These load every library and kernel on every worker.
+        scenes(build("plain-2048"), 2 * len(self.workers), self.scratch)
+        job(build("plain-2048"), self.scratch / "map.zarr")
 
-    def over(function):
-        before, result, after = clocks(), function(), clocks()
-        return result, [late - early for late, early in zip(after, before, strict=True)]
+    def clocks(self):
+        tasks = self.client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.n_tasks)
+        processes = cpu([self.scheduler]), cpu(self.workers)
+        return time.perf_counter(), tasks, time.process_time(), *processes
 
-    def tasks():
-        return client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.n_tasks)
-
-    earlier = tasks()
-    fixed, (wall, *busy) = over(work)
-    _, (pause, *idle) = over(lambda: time.sleep(2))
-    here, scheduling, working = (
-        max(b - i * wall / pause, 0) for b, i in zip(busy, idle, strict=True)
-    )
-    peaks = [peak(process) for process in (scheduler, *workers)]
-    print(
-        f"{title}: {wall:.2f} s, {tasks() - earlier} tasks; CPU s: fit {fixed:.2f}, "
-        f"client {here - fixed:.2f}, scheduler {scheduling:.2f}, workers {working:.1f}; "
-        f"peak MB: scheduler {peaks[0]}, worker {max(peaks[1:])}"
-    )
-    return fixed, here - fixed + scheduling, working
+    def measure(self, title, function, *arguments):
+        """Tasks, and the CPU seconds of the client, the scheduler and the workers."""
+        before, _, after = self.clocks(), function(*arguments), self.clocks()
+        wall, tasks, client, scheduler, workers = (
+            b - a for a, b in zip(before, after, strict=True)
+        )
+        print(
+            f"{title}: {wall:.2f} s, {tasks} tasks; CPU s: client {client:.2f}, scheduler "
+            f"{scheduler:.2f}, workers {workers:.1f}; peak MB: scheduler {peak(self.scheduler)}, "
+            f"worker {max(map(peak, self.workers))}"
+        )
+        return tasks, client, scheduler, workers
 
 
 def peak(process):
@@ -103,63 +115,82 @@ def peak(process):
     return int(status.partition("VmHWM:")[2].split()[0]) // 1000
 
 
-def predict(title, side, seconds, least, returned):
-    """The serial time lies on the line through those of the smallest scene and of this one."""
-    fixed, serial, parallel = seconds
-    serial = max(serial - least[1], 0) / (1 - (2048 / side) ** 2)
-    fixed += least[1]
-    for large in (32_768, 102_400, 327_680):
-        counts, scale = (large // 1024,) * 2, (large / side) ** 2
-        load = Load(1024**2, 12, 1, returned)
-        paces = [plan_pace(load, counts, workers) for workers in (1, WORKERS)]
-        share = duration(paces[1], counts, WORKERS) / duration(paces[0], counts, 1)
-        one, many = (fixed + scale * (serial + parallel * part) for part in (1, share))
+def speed(stack, scratch):
+    folder, output = build("plain-16384"), scratch / "map.zarr"
+    with open(folder / "image.tif", "rb") as image:  # into the system's cache
+        while image.read(1 << 24):
+            pass
+    with rasterseg.running(workers=2):
+        job(build("plain-2048"), output)
+        start = time.perf_counter()
+        job(folder, output)
+        print(f"2 threads: {time.perf_counter() - start:.2f} s")
+    cluster = Cluster(stack, scratch)
+    for title in ("1 worker", "2 workers"):
+        cluster.add_worker()
+        cluster.measure(title, job, folder, output)
+
+
+def replay(work, batch, done):
+    """In place of a batch's work: the result of the scene's first chunk, for each of its chunks."""
+    kept = vars(execute).setdefault("replayed", {})
+    if work.recipe.name not in kept:
+        kept[work.recipe.name] = execute._run_batch(work, Window(0, 1, 0, 1), ()).results[0][1]
+    result = pickle.dumps(kept[work.recipe.name])  # Copies, or they would travel only once.
+    return execute._Finished([(index, pickle.loads(result)) for index in execute._indexes(batch)])
+
+
+def coordination(cluster, model, output, workers):
+    """Tasks and serial seconds for 1024 chunks, cut into batches as for that many workers."""
+    largest = build("plain-32768")
+    with (
+        patch.object(execute, "_run_batch", replay),
+        patch.object(
+            execute, "plan_pace", lambda load, counts, _: plan_pace(load, counts, workers)
+        ),
+    ):
+        title = f"  32768² replayed, as for {workers} workers"
+        tasks, client, scheduler, _ = cluster.measure(title, job, largest, output, model)
+    return tasks, client + scheduler
+
+
+def predict(stack, scratch):
+    cluster, usual = Cluster(stack, scratch), build("plain-8192")
+    cluster.add_worker()
+    cluster.add_worker()
+    model, fitting = job(usual, scratch / "map.tif")
+    print(
+        f"Fitting: {fitting:.2f} s. Workers read {size(usual / 'image.tif') / 64e6:.1f} MB a chunk."
+    )
+    for output, returned in ((scratch / "map.zarr", 0), (scratch / "map.tif", 1)):
+        work = cluster.measure(output.name, job, usual, output, model)[3] / 64
         print(
-            f"  predicted for {title} on {WORKERS} workers, {large}²: {one / many:.0f} times, "
-            f"{len(list(batches(counts, paces[1].side)))} tasks a pass, {many:.1f} s, "
-            f"of which serial: {fixed:.1f} s fixed and {scale * serial:.1f} s growing"
+            f"  {size(output) / 64e3:.0f} kB a chunk {'to the client' if returned else 'to disk'}"
         )
-
-
-def main(side=16384):
-    keep_freed_memory()  # as the command does
-    side, small = int(side), build("plain-2048")
-    folder, usual = build(f"plain-{side}"), build("plain-8192")
-    with ExitStack() as stack:
-        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        zarr, tiff, file = scratch / "map.zarr", scratch / "map.tif", scratch / "scheduler.json"
-        with rasterseg.running(workers=2):
-            job(small, zarr)
-            with open(folder / "image.tif", "rb") as image:  # into the system's cache
-                while image.read(1 << 24):
-                    pass
-            start = time.perf_counter()
-            job(folder, zarr)
-            print(f"Zarr, 2 threads: {time.perf_counter() - start:.2f} s")
-        scheduler = stack.enter_context(started("scheduler", "--port", 0, "--scheduler-file", file))
-        client, workers = stack.enter_context(Client(scheduler_file=file)), []
-        for count in (1, 2):
-            options = ["--scheduler-file", file, "--nthreads", 1, "--no-nanny"]
-            workers.append(stack.enter_context(started("worker", *options)))
-            client.wait_for_workers(count)
-            scenes(small, 2 * count, scratch)  # These load every kernel on every worker.
-            job(small, zarr)
-            cluster = client, scheduler, workers
-            seconds = measured(f"Zarr, {count} workers", lambda: job(folder, zarr), *cluster)
-        print(f"  read {size(folder / 'image.tif') / 1e6:.0f} MB, wrote {size(zarr) / 1e6:.0f} MB")
-        least = measured("Zarr, 2048²", lambda: job(small, zarr), *cluster)
-        predict("Zarr", side, seconds, least, 0)
-        job(small, tiff)
-        seconds = measured("GeoTIFF, 2 workers", lambda: job(folder, tiff), *cluster)
-        print(f"  {size(tiff) / 1e6:.0f} MB went through the client")
-        least = measured("GeoTIFF, 2048²", lambda: job(small, tiff), *cluster)
-        predict("GeoTIFF", side, seconds, least, 1)
-        _, serial, parallel = measured(
-            "4 scenes of 8192²", lambda: scenes(usual, 4, scratch), *cluster
-        )
-        speed_up = (serial + parallel) / (serial + parallel / WORKERS)
-        print(f"  predicted for {BATCH} such scenes on {WORKERS} workers: {speed_up:.0f} times")
+        (few, short), (many, long) = (coordination(cluster, model, output, n) for n in (2, WORKERS))
+        per_task = (long - short) / (many - few)
+        per_chunk = (short - few * per_task) / 1024
+        print(f"  serial ms: {1e3 * per_task:.2f} a task, {1e3 * per_chunk:.2f} a chunk")
+        print(f"  parallel ms: {1e3 * work:.0f} a chunk")
+        for side in (32, 100, 320):
+            counts, seconds = (side, side), []
+            for workers in (1, WORKERS):
+                pace = plan_pace(Load(1024**2, 12, 1, returned), counts, workers)
+                tasks = 2 * len(list(batches(counts, pace.side)))  # The labels' pass has as many.
+                serial = fitting + side**2 * per_chunk + tasks * per_task
+                # The measured batches had 4 x 4 chunks, which `duration` counts as 4.5².
+                seconds.append(serial + work * 16 / 4.5**2 * duration(pace, counts, workers))
+            print(
+                f"  predicted on {WORKERS} workers, {1024 * side}²: {seconds[0] / seconds[1]:.0f} "
+                f"times, {seconds[1]:.1f} s of which {serial:.1f} s serial, {tasks} tasks"
+            )
+    tasks, client, _, parallel = cluster.measure("4 scenes of 8192²", scenes, usual, 4, scratch)
+    serial = client + tasks * per_task  # The scheduler's own time is nearly all idling here.
+    speed_up = (serial + parallel) / (serial + parallel / WORKERS)
+    print(f"  predicted for {BATCH} such scenes on {WORKERS} workers: {speed_up:.0f} times")
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    keep_freed_memory()  # as the command does
+    with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
+        {"speed": speed, "predict": predict}[sys.argv[1]](stack, Path(scratch))
