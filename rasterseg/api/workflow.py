@@ -98,19 +98,25 @@ def run_workflow(
     check_no_input_is_written(tasks, outputs)
     with running(**resources_of(workflow, home) | options):
         outcomes: dict[str, Outcome] = {}
-        to_map, refitting = tasks, False
+        to_map, refitting, unfitted = tasks, False, tasks
         if not (workflow.model.per_scene or workflow.model.file):
             model = {"model": folder / "model.json"}
             teachers = {name: tasks[name] for name in workflow.model.learn_from or tasks}
             refitting = _fit_once(teachers, model, overwrite, dry_run, outcomes)
             to_map = {name: _with_model(task, model["model"]) for name, task in tasks.items()}
+            # A scene that does not teach needs no labels, so its plan borrows some.
+            some = next((task.labels for task in teachers.values() if task.labels), None)
+            unfitted = {
+                name: task if name in teachers and task.labels else replace(task, labels=some)
+                for name, task in tasks.items()
+            }
         steps = {
             name: Step(task, outputs[name], _segment, overwrite)
             for name, task in to_map.items()
             if name not in outcomes
         }
         if dry_run:
-            return [_planned(name, steps[name], tasks[name], refitting) for name in steps]
+            return [_planned(name, steps[name], unfitted[name], refitting) for name in steps]
         for outcome in run_all(steps, folder):
             outcomes[outcome.name] = outcome
             report(outcome, len(outcomes), len(tasks))

@@ -102,6 +102,8 @@ def test_regional_labels_need_not_reach_every_scene_and_their_table_is_watched(p
 
 def test_a_new_scene_leaves_a_model_of_named_scenes_standing(project):
     text = LABELLED + 'learn_from = ["a"]\n[output]\nformat = "zarr"'
+    (project / "images/labels/b.tif").unlink()
+    assert statuses(project, text, dry_run=True)["b"].startswith("Grid")
     statuses(project, text)
     patchwork(project / "images", "c", seed=3)
     assert statuses(project, text) == {"a": "skipped", "b": "skipped", "c": "mapped"}
