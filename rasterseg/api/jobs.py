@@ -146,10 +146,17 @@ def check_task(task: Task) -> None:
 def writing(targets: Targets, inputs: Sequence[str]) -> Iterator[None]:
     """Refuse bad targets at once, and keep checkpoints beside the first until all are written."""
     paths = targets.checked(inputs)
-    folder = work_folder(paths[0])
-    with claim(*paths), privately(checkpoints=folder / "rounds"), caching(folder):
+    with claim(*paths), keeping_rounds(paths[0]):
         yield
     log.info("Wrote %s", ", ".join(map(str, paths)))
+
+
+@contextmanager
+def keeping_rounds(output: str | os.PathLike) -> Iterator[None]:
+    """Keep EM's finished rounds and decoded pixels in the work folder of a claimed output."""
+    folder = work_folder(output)
+    with privately(checkpoints=folder / "rounds"), caching(folder):
+        yield
 
 
 def _write(

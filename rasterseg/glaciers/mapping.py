@@ -3,6 +3,7 @@
 import inspect
 import logging
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import dask.array as da
@@ -13,7 +14,7 @@ from affine import Affine
 
 from rasterseg.api.arrays import grid_of, legend_attributes, on_grid
 from rasterseg.api.fit import fit
-from rasterseg.api.jobs import Task, describe
+from rasterseg.api.jobs import Task, describe, keeping_rounds
 from rasterseg.api.labels import LabelSource, open_labels
 from rasterseg.api.legends import LABEL_OPTIONS
 from rasterseg.api.matching import name_of
@@ -126,7 +127,10 @@ def map_glaciers(
         raise InputError("a model brings its own features; leave them out")
     roles = {"glacier": glacier_class, "debris": debris_class, "lake": lake_class}
     roles["cloud"] = cloud_class
-    with folder.writing_folder(output, FILES, inputs, overwrite) as staged:
+    with (
+        folder.writing_folder(output, FILES, inputs, overwrite) as staged,
+        keeping_rounds(Path(output) / folder.CLASSES),
+    ):
         scene = _named(open_scene(images, dem=dem, **reading), band_names)
         grid, scratch = grid_of(scene), staged[folder.CLASSES].parent
         check_areas(grid, name_of(scene), min_area)
