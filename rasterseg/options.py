@@ -1,5 +1,6 @@
 """The options of learning and inference, declared once for the API, the CLI and workflow files."""
 
+import logging
 from typing import Annotated, Any, Literal, get_args
 
 import msgspec
@@ -149,3 +150,26 @@ def parse_inference_options(given: dict[str, Any]) -> Options:
                 f"--{name.replace('_', '-')} applies to fitting, not to a fitted model"
             )
     return parse_options(given)
+
+
+def warn_of_idle_options(options: Options, method: Method) -> None:
+    """Name each option that another one leaves without effect."""
+    histogram = options.distribution == "histogram"
+    idle = {
+        f"--method {method}": [
+            *("flow", "beta", "time_step") * ("diffusion" not in method),
+            *("diffusion_steps",) * (method != "bp+diffusion"),
+            *("potts",) * (method in ("diffusion", "none")),
+        ],
+        f"--distribution {options.distribution or 'other than histogram'}": (
+            ["components", "shrinkage", "ridge", "slack", "refinements"] if histogram else ["blur"]
+        ),
+        "--shading none": ["shading_step", "shading_form", "shading_sigma"]
+        * (options.shading == "none"),
+    }
+    for cause, names in idle.items():
+        for name in names:
+            if getattr(options, name) is not None:
+                logging.getLogger(__name__).warning(
+                    "--%s has no effect with %s", name.replace("_", "-"), cause
+                )

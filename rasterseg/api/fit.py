@@ -32,7 +32,7 @@ from rasterseg.legend import Legend, MapClass
 from rasterseg.model.guide import as_floats
 from rasterseg.model.inference import Inference
 from rasterseg.model.record import Band, Model
-from rasterseg.options import MAX_SEGMENTS, Options, parse_options
+from rasterseg.options import MAX_SEGMENTS, Options, parse_options, warn_of_idle_options
 
 log = logging.getLogger(__name__)
 
@@ -73,6 +73,7 @@ def fit(
     """
     label_options = {name: options.pop(name) for name in LABEL_OPTIONS if name in options}
     chosen = parse_options(options)
+    warn_of_idle_options(chosen, chosen.method or "bp")
     if (labels is None) == (classes is None):
         raise InputError("give either --labels or --classes, the number of classes to find")
     if chosen.is_committee:

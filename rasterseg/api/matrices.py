@@ -78,6 +78,8 @@ def _entries(table: Table, legend: Legend, source: str) -> np.ndarray:
     if not isinstance(table, Mapping):
         return _square(table, len(legend), source)
     matrix = np.full((len(legend), len(legend)), np.nan)
+    if not all(isinstance(pair, tuple) and len(pair) == 2 for pair in table):
+        raise InputError(f"{source}: give pairs of classes, as in {{('lake', 'snow'): 0.01}}")
     for (row, column), value in table.items():
         place = class_index(legend, row, source), class_index(legend, column, source)
         if not np.isfinite(value):

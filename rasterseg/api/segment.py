@@ -37,7 +37,7 @@ from rasterseg.model.decision import MEASURES
 from rasterseg.model.foreign import Estimator
 from rasterseg.model.inference import Inference, default_iterations
 from rasterseg.model.record import Model
-from rasterseg.options import MAX_SEGMENTS, parse_inference_options
+from rasterseg.options import MAX_SEGMENTS, parse_inference_options, warn_of_idle_options
 
 log = logging.getLogger(__name__)
 
@@ -128,6 +128,7 @@ def configured(model: Model, pairwise: Table | None, options: dict[str, Any]) ->
             changes["iterations"] = default_iterations(chosen.method)
         inference = msgspec.structs.replace(inference, **changes)
     inference = inference.overridden(chosen)
+    warn_of_idle_options(chosen, inference.method)
     if pairwise is not None:
         weights = pairwise_weights(pairwise, model, inference.potts)
         inference = msgspec.structs.replace(inference, pairwise=weights, curve=None)

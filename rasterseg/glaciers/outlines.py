@@ -165,16 +165,9 @@ def disjoint(outlines: Outlines) -> Outlines:
 
 
 def _features(source: Source, grid: Grid, layer: str | None) -> Features:
-    try:
-        return read_features(source, grid, layer=layer)
-    except InputError as error:
-        _, asks, layers = str(error).partition("--label-layer from: ")
-        if not asks:
-            raise
-        # An earlier inventory of ours serves as it is.
-        if layer is None and GLACIER_LAYER in layers.split(", "):
-            return read_features(source, grid, layer=GLACIER_LAYER)
-        raise InputError(str(error).replace("--label-layer", "--outline-layer")) from None
+    # An earlier inventory of ours serves as it is.
+    choice = "choose with --outline-layer from"
+    return read_features(source, grid, layer=layer, choice=choice, preferred=GLACIER_LAYER)
 
 
 def _ids(features: Features, id_field: str | None) -> np.ndarray:

@@ -50,12 +50,13 @@ def read_features(
     *,
     layer: str | None = None,
     choice: str = "choose with --label-layer from",
+    preferred: str | None = None,
 ) -> Features:
     """Read the features whose bounding boxes meet a grid's. They are not clipped to it.
 
     A file with several layers needs `layer`, except KML, whose folders are read together;
-    `choice` tells the user how to give it. Without a CRS, coordinates are the grid's if they then
-    fall on it, and else longitude and latitude.
+    `choice` tells the user how to give it, and a layer named `preferred` needs no choosing. Without
+    a CRS, coordinates are the grid's if they then fall on it, and else longitude and latitude.
     """
     path = locate(source)
     name = redacted(path)
@@ -67,7 +68,7 @@ def read_features(
         with warnings.catch_warnings():
             # GDAL remarks on things that we repair or do not use, such as open rings and ids.
             warnings.simplefilter("ignore")
-            parts = [_read_layer(path, each) for each in _layers(path, layer, choice)]
+            parts = [_read_layer(path, each) for each in _layers(path, layer, choice, preferred)]
     except (DataSourceError, DataLayerError, UnicodeDecodeError) as error:
         problem = "cannot be opened as a raster or as vectors"
         raise failure(path, problem, "check the format, and save text as UTF-8", error) from None
@@ -98,13 +99,15 @@ def read_features(
     return Features(name, geometries[kept], rows[kept], table, place)
 
 
-def _layers(path: str, wanted: str | None, choice: str) -> list[str]:
+def _layers(path: str, wanted: str | None, choice: str, preferred: str | None) -> list[str]:
     listed = pyogrio.list_layers(path)
     names = [name for name, kind in listed if kind is not None] or [name for name, _ in listed]
     if wanted is not None:
         matches = [name for name in names if name.casefold() == wanted.casefold()]
         if matches:
             return matches[:1]
+    elif preferred in names:
+        return [preferred]
     elif len(names) == 1 or (names and _suffix(path) in (".kml", ".kmz")):
         return names
     problem = f"has {len(names)} layers" if wanted is None else f"has no layer {wanted!r}"

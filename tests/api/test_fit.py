@@ -282,3 +282,8 @@ def test_a_pair_that_never_touches_leaves_the_others_smoothing_alone():
         rasterseg.fit(scene_of(IMAGE), LABELS, pairwise={("2", "3"): weight}) for weight in (1, 0)
     )
     assert never.inference.power <= usual.inference.power
+
+
+def test_an_option_without_effect_is_named(caplog):
+    rasterseg.fit(scene_of(IMAGE), LABELS, flow="robust", potts=3)
+    assert caplog.messages == ["--flow has no effect with --method bp"]
