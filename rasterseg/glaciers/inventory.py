@@ -125,7 +125,7 @@ def make_inventory(
         }
         log.info("Classes. %s", notes["Classes"])
         if record.date is None:
-            log.warning("%s: has no date, which `glaciers change` needs; give --date", source)
+            log.warning("the map has no date, which `glaciers change` needs; give --date")
         if not in_place:
             dated = labels.assign_attrs(date=record.date) if record.date else labels
             write(dated, staged[folder.CLASSES])

@@ -21,10 +21,11 @@ from inputs import save
 from products import aster_counts, save_aster
 
 from rasterseg.api.scene import open_scene
-from rasterseg.glaciers.features import add_features
+from rasterseg.glaciers.features import Features, add_features
 
 SHAPE = (4999, 5599)
 TILED = {"tiled": True, "compress": "deflate"}
+GROUPS = tuple(group for group in Features().groups if group != "aspect")
 
 
 def build(folder):
@@ -55,7 +56,7 @@ def main(folder, chunk=None):
         start = time.perf_counter()
         scene = open_scene(folder, dem=folder / "dem.tif")
         print(f"open: {time.perf_counter() - start:.2f} s")
-        for array in (scene, add_features(scene)):
+        for array in (scene, add_features(scene, features=Features(groups=GROUPS))):
             print(
                 f"{len(array)} bands, chunks of {array.data.chunksize[1]}: {seconds(array):.2f} s"
             )
