@@ -10,7 +10,14 @@ import xarray as xr
 
 from rasterseg.api.arrays import on_grid
 from rasterseg.chunked.plan import chunk_side, plan_chunks
-from rasterseg.chunked.windows import Chunks, map_pixels, reads_windows, rechunked
+from rasterseg.chunked.windows import (
+    Chunks,
+    map_pixels,
+    reader_layer,
+    reads_margins,
+    reads_windows,
+    rechunked,
+)
 from rasterseg.errors import InputError
 from rasterseg.grid import Grid
 from rasterseg.io.bands import check_size
@@ -101,7 +108,8 @@ def _chunks(raster: xr.DataArray, bytes_per_pixel: int) -> Chunks:
         whole = not any(length % CELL for axis in own for length in axis[:-1])
         if whole and own[0][0] < own[1][0] and area // 2 <= own[0][0] * own[1][0] <= 2 * area:
             return own
-    return plan_chunks(shape, bytes_per_pixel)
+    layer = reader_layer(raster.data) if raster.chunks else None
+    return plan_chunks(shape, bytes_per_pixel, not (layer and reads_margins(layer.reader)))
 
 
 def _lazy(raster: xr.DataArray, chunks: Chunks) -> da.Array:

@@ -117,7 +117,8 @@ def _load(tiled: Tiled, returned: int) -> Load:
     reads = {read.token: read.dtype.itemsize * prod(read.layers) for read in tiled.recipe.reads()}
     direct = all(isinstance(source, Read) for source in tiled.recipe.sources or ())
     pixels = prod(map(max, tiled.chunks))
-    return Load(pixels, sum(reads.values()) or given, 0 if direct else given, returned)
+    overlapped = tiled.recipe.self_reading is None
+    return Load(pixels, sum(reads.values()) or given, 0 if direct else given, returned, overlapped)
 
 
 def _indexes(batch: Window) -> Iterable[Index]:

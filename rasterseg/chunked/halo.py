@@ -21,7 +21,7 @@ from dask.task_spec import Task, TaskRef
 from numpy.typing import DTypeLike
 
 from rasterseg.chunked.plan import Chunks, fit_halo, split
-from rasterseg.chunked.windows import Reader, from_reader, reader_layer, rechunked
+from rasterseg.chunked.windows import Reader, from_reader, reader_layer, reads_margins, rechunked
 from rasterseg.window import Window
 
 Edges = tuple[tuple[int, ...], ...]  # of the rows and of the columns of chunks, in pixels
@@ -68,11 +68,18 @@ class Recipe:
         for source in self.sources or ():
             yield from [source] if isinstance(source, Read) else source.recipe.reads()
 
+    @property
+    def self_reading(self) -> Read | None:
+        """The one source, if its tiles are best read whole instead of overlapped."""
+        first, *others = self.sources or [None]
+        if isinstance(first, Read) and not others and reads_margins(first.reader):
+            return first
+        return None
+
     def of_batch(self, batch: Window, reading: Reading) -> tuple[da.Array, int, int]:
         """The results of a window of chunks and a rim round it, and the first one's index."""
         assert self.sources is not None
-        first, *others = self.sources
-        if not others and isinstance(first, Read) and hasattr(first.reader, "reads_margins"):
+        if first := self.self_reading:
             return _read_with_halos(self, reading(first), batch), batch.top, batch.left
         rim, edges, origin = -(-self.depth // _RIM_STEP) * _RIM_STEP, [], []
         for axis, (low, high) in zip(self.edges, (batch[:2], batch[2:]), strict=True):

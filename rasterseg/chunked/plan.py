@@ -19,13 +19,16 @@ _ROWS_ALIVE = 4
 _COPIES_PER_THREAD, _PLANE_BYTES = 3, 32
 
 
-def chunk_side(bytes_per_pixel: int) -> int:
+def chunk_side(bytes_per_pixel: int, overlapped: bool = True) -> int:
     """The side of a chunk: the user's, or the largest that fits the memory budget."""
     if asked := setting("chunk"):
         return whole_cells(asked)
     (available, threads), side = room(), _LARGEST_DEFAULT
     while side > CELL:
-        if Load(side**2, bytes_per_pixel).bytes(Pace(threads, _SMALL_BATCH)) <= available:
+        if (
+            Load(side**2, bytes_per_pixel, overlapped=overlapped).bytes(Pace(threads, _SMALL_BATCH))
+            <= available
+        ):
             break
         side //= 2
     return side
@@ -44,9 +47,9 @@ def split(length: int, side: int, least: int = 1) -> tuple[int, ...]:
     return (side,) * count + (rest,)
 
 
-def plan_chunks(shape: tuple[int, int], bytes_per_pixel: int) -> Chunks:
+def plan_chunks(shape: tuple[int, int], bytes_per_pixel: int, overlapped: bool = True) -> Chunks:
     """Row and column chunks for a raster."""
-    side = chunk_side(bytes_per_pixel)
+    side = chunk_side(bytes_per_pixel, overlapped)
     return tuple(split(length, side) for length in shape)
 
 
@@ -74,11 +77,12 @@ class Load:
     read: int  # bytes per pixel, as are the next two
     made: int = 0
     returned: int = 0
+    overlapped: bool = True  # False if tiles read their own halos, so that no chunk waits
 
     def bytes(self, pace: Pace, counts: tuple[int, ...] | None = None) -> int:
         """An estimate of the memory that a batch takes, in a raster of `counts` chunks."""
         short, long = sorted(min(count, pace.side) for count in counts or (pace.side,) * 2)
-        sources = min(_ROWS_ALIVE, short) * long * self.read
+        sources = min(_ROWS_ALIVE, short) * long * self.read * self.overlapped
         at_work = _COPIES_PER_THREAD * self.read + 2 * self.made + _PLANE_BYTES
         # One batch's results are being made while the last one's wait to be fetched.
         results = 2 * short * long * self.returned * pace.held

@@ -150,6 +150,11 @@ def select_bands(array: da.Array, positions: Sequence[int]) -> da.Array:
     return map_pixels(_Select(tuple(positions)), array, array.dtype, len(positions))
 
 
+def reads_margins(reader: Reader) -> bool:
+    """Whether a reader decodes a margin round every window anyway."""
+    return hasattr(reader, "reads_margins")
+
+
 def reads_windows(array: da.Array) -> bool:
     """Whether windows of the array can be read without their chunks."""
     return reader_layer(array) is not None

@@ -175,8 +175,9 @@ class _FeatureReader:
 
 
 def _lazily(recipe: _Recipe, data: da.Array, token: str) -> da.Array:
-    chunks = plan_chunks(data.shape[1:], 4 * recipe.count)
-    if (layer := reader_layer(data)) is None:
+    layer = reader_layer(data)
+    chunks = plan_chunks(data.shape[1:], 4 * recipe.count, overlapped=layer is None)
+    if layer is None:
         tiles = map_tiles(recipe, [rechunked(data, chunks)], recipe.reach, name="features")
         return tiles.raster("features", np.float32, recipe.count)
     reader = _FeatureReader(recipe, layer.reader, Window.of(data.shape))

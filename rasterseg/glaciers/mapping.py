@@ -23,13 +23,6 @@ from rasterseg.api.planning import plan_task
 from rasterseg.api.scene import open_scene
 from rasterseg.api.segment import configured, segment
 from rasterseg.api.write import write
-from rasterseg.chunked.resources import (
-    active_client,
-    memory_budget,
-    memory_limit,
-    privately,
-    setting,
-)
 from rasterseg.chunked.windows import check_workers
 from rasterseg.errors import InputError
 from rasterseg.glaciers import folder
@@ -51,7 +44,6 @@ log = logging.getLogger(__name__)
 CONFIDENCE, MODEL = "confidence.tif", "model.json"
 FILES = (folder.CLASSES, CONFIDENCE, MODEL, *folder.INVENTORY_FILES)
 _SCENE_OPTIONS = tuple(inspect.signature(open_scene).parameters)
-_ROOMY = 1_600_000_000
 _NO_FEATURES = Features(groups=())
 
 
@@ -151,9 +143,8 @@ def map_glaciers(
             fitted = fitted.replace(glaciers=msgspec.to_builtins(_Notes(features, classes)))
         for line in describe(fitted, fitted=model is None):
             log.info("%s", line)
-        with privately(memory=setting("memory") or _usual_memory()):
-            result = segment(stack, fitted, outputs=["labels", "confidence"])
-            write({staged[folder.CLASSES]: result.labels, staged[CONFIDENCE]: result.confidence})
+        result = segment(stack, fitted, outputs=["labels", "confidence"])
+        write({staged[folder.CLASSES]: result.labels, staged[CONFIDENCE]: result.confidence})
         staged[MODEL].write_bytes(encode_model(fitted))
         present = {entry.value for entry in fitted.classes}
         chosen: dict[str, Any] = {
@@ -209,12 +200,6 @@ def check_sources(
         raise InputError("--segments applies to fitting, not to a fitted model")
     parse = parse_options if model is None else parse_inference_options
     parse({name: v for name, v in options.items() if name not in ("segments", "pairwise")})
-
-
-def _usual_memory() -> int | None:
-    """Features make a pixel heavy, and in small chunks the margins would be much of the work."""
-    roomy = memory_budget() < _ROOMY <= memory_limit() // 2 and active_client() is None
-    return _ROOMY if roomy else None
 
 
 def _named(scene: xr.DataArray, given: str | Sequence[str] | None) -> xr.DataArray:

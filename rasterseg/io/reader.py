@@ -42,7 +42,8 @@ class _Run:
 
     def fill(self, out: np.ndarray, window: Window, *, raw: bool) -> None:
         first = self.bands[0]
-        with _numbers_of(first) as stored:
+        # Resampled and calibrated bands are read with margins, which the next window reads too.
+        with _numbers_of(first, keep=not raw) as stored:
             dataset = _Reversed(stored, first.grid.shape, self.flips) if self.flips else stored
             read = partial(self._values, dataset, out.dtype)
             if isinstance(self.placement, Warp):
@@ -219,9 +220,10 @@ def _run(bands: tuple[Band, ...], grid: Grid) -> _Run:
 
 
 @contextmanager
-def _numbers_of(band: Band) -> Iterator[Any]:
+def _numbers_of(band: Band, keep: bool) -> Iterator[Any]:
     if band.variable is None:
-        with opened(band.path, georeferenced=not band.grid.transform.is_identity) as dataset:
+        placed, version = not band.grid.transform.is_identity, band.stamp if keep else ()
+        with opened(band.path, georeferenced=placed, version=version) as dataset:
             yield dataset
     elif band.path.lower().endswith(".hdf"):
         from rasterseg.io.sensors.aster_hdf import opened_field

@@ -6,7 +6,7 @@ import re
 import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +20,7 @@ from rasterseg.io.remote import version_headers
 Source = str | os.PathLike
 
 _GDAL_DEFAULTS = {
-    # Each block is read once, so GDAL's default of 5 % of memory would only hold spent blocks.
+    # Enough for the blocks that neighbouring windows share. GDAL's default is 5 % of memory.
     "GDAL_CACHEMAX": 64 << 20,
     "GDAL_HTTP_MAX_RETRY": 5,
     "GDAL_HTTP_RETRY_DELAY": "0.3",
@@ -28,6 +28,8 @@ _GDAL_DEFAULTS = {
     "GDAL_HTTP_LOW_SPEED_TIME": 60,
     "GDAL_HTTP_LOW_SPEED_LIMIT": 1,
 }
+_per_thread = threading.local()
+_MOST_OPEN = 500  # half of the usual limit on open files
 # These pass on GDAL's messages, which quote whole URLs.
 _RASTERIO_LOGGERS = [f"rasterio.{name}" for name in ("_env", "_err", "_base", "_io")]
 # One variable of a file, as in NETCDF:"scene.nc":red.
@@ -119,22 +121,31 @@ def _environment(path: str) -> rasterio.Env:
 
 
 @contextmanager
-def opened(path: str, *, georeferenced: bool = False) -> Iterator[Any]:
+def opened(path: str, *, georeferenced: bool = False, version: tuple = ()) -> Iterator[Any]:
     """Open a raster with GDAL. A failure, also while reading, becomes an `InputError`.
 
-    Threads open a file at the same time only if it is known to be `georeferenced`.
+    Threads open a file at the same time only if it is known to be `georeferenced`. Given the
+    file's `version` (its `stamp`), a pool's thread keeps it open, with its decoded blocks.
     """
     problem = "cannot be opened as a raster", "check that it is a complete raster file"
     try:
         with _environment(path):
-            if georeferenced:
+            kept = vars(_per_thread)
+            if (known := kept.pop(path, None)) and known[0] == version:
+                dataset = known[1]
+            elif georeferenced:
                 dataset = rasterio.open(path)
             else:
                 with without_grid_warnings():
                     dataset = rasterio.open(path)
             problem = "cannot be read", "it may be truncated or damaged, so fetch it again"
-            with dataset:
+            with ExitStack() as closing:
+                closing.callback(dataset.close)
                 yield dataset
+                pooled = threading.current_thread() is not threading.main_thread()
+                if version and pooled and (len(kept) + 1) * threading.active_count() < _MOST_OPEN:
+                    kept[path] = version, dataset  # It closes when the thread ends.
+                    closing.pop_all()
     except (RasterioError, CPLE_BaseError) as error:
         failed = failure(path, *problem, error)
         # A server that has answered before may come back, so the work until now is worth keeping.
