@@ -59,7 +59,8 @@ def _deflate(tile: np.ndarray) -> bytes:
     pixels = np.zeros((TILE, TILE, layers), tile.dtype.newbyteorder("<"))
     for layer in range(layers):
         pixels[:height, :width, layer] = tile[layer]
-    return compress(pixels.data, 1)
+    # ISA-L's levels 1 and 2 now and then give other bytes on another thread.
+    return compress(pixels.data, 3)
 
 
 class CogWriter:
