@@ -106,7 +106,7 @@ def _layers(path: str, wanted: str | None, choice: str, preferred: str | None) -
         matches = [name for name in names if name.casefold() == wanted.casefold()]
         if matches:
             return matches[:1]
-    elif preferred in names:
+    elif preferred is not None and preferred in names:
         return [preferred]
     elif len(names) == 1 or (names and _suffix(path) in (".kml", ".kmz")):
         return names
