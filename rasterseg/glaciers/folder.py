@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 CLASSES, OUTLINES, RECORD, REPORT = "classes.tif", "outlines.gpkg", "inventory.json", "report.html"
 HYPSOMETRY = "hypsometry.csv"
 INVENTORY_FILES = (OUTLINES, HYPSOMETRY, RECORD, REPORT)
+COMPARED_FILES = (CLASSES, OUTLINES, RECORD)
 
 
 class Record(msgspec.Struct, frozen=True):
@@ -36,7 +37,7 @@ class Record(msgspec.Struct, frozen=True):
 
 
 def read_record(folder: Path) -> Record:
-    missing = [name for name in (CLASSES, OUTLINES, RECORD) if not (folder / name).is_file()]
+    missing = [name for name in COMPARED_FILES if not (folder / name).is_file()]
     if missing:
         raise InputError(
             f"{folder}: {f'has no {missing[0]}' if folder.is_dir() else 'is not a folder'}; "

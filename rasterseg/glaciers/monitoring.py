@@ -1,6 +1,7 @@
 """A workflow file with a [glaciers] table: map every scene, then measure the change."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,7 @@ from rasterseg.api.workflow_records import due, record_of
 from rasterseg.chunked.resources import running
 from rasterseg.errors import InputError
 from rasterseg.glaciers import change, folder, mapping
-from rasterseg.io.atomic import PathLike
+from rasterseg.io.atomic import PathLike, claim, publish, staging_path
 from rasterseg.io.sources import beside
 
 _CHANGE = "change"
@@ -86,8 +87,8 @@ def run_monitoring(
     with running(**resources_of(workflow, home) | options):
         run(steps)
         mapped = [name for name in tasks if outcomes[name].status != "failed"]
-        records = [str(outputs[name][folder.RECORD]) for name in mapped]
-        comparing = _GlacierTask(records, glaciers=of_change)
+        read = [str(outputs[name][file]) for name in mapped for file in folder.COMPARED_FILES]
+        comparing = _GlacierTask(read, glaciers=of_change)
         if any(outcome.status == "due" for outcome in outcomes.values()):
             outcomes[_CHANGE] = Outcome(_CHANGE, "due", message="after the scenes")
         else:
@@ -121,17 +122,30 @@ def _planned(name: str, step: Step) -> Outcome:
     return Outcome(name, "due" if missing else "skipped", message=", ".join(missing))
 
 
-# A folder is written whole. The workflow has already checked that what is in it may be replaced.
 def _map(task: Any, outputs: Mapping[str, Path], _: bool) -> None:
     options = {**task.scene, **task.labelling, **task.options, **task.glaciers}
     sources = {"labels": task.labels, "model": task.model}
-    mapping.map_glaciers(task.images, _folder(outputs), overwrite=True, **sources, **options)
+    with _folder_for(outputs, mapping.FILES) as place:
+        mapping.map_glaciers(task.images, place, overwrite=True, **sources, **options)
 
 
 def _compare(task: Any, outputs: Mapping[str, Path], _: bool) -> None:
-    folders = [Path(record).parent for record in task.images]
-    change.measure_change(folders, _folder(outputs), overwrite=True, **task.glaciers)
+    folders = list(dict.fromkeys(Path(file).parent for file in task.images))
+    with _folder_for(outputs, change.FILES) as place:
+        change.measure_change(folders, place, overwrite=True, **task.glaciers)
 
 
-def _folder(outputs: Mapping[str, Path]) -> Path:
-    return next(iter(outputs.values())).parent
+@contextmanager
+def _folder_for(wanted: Mapping[str, Path], names: Sequence[str]) -> Iterator[Path]:
+    """Where to write all `names`, so that only the `wanted` files appear or are replaced.
+
+    The others are finished, and may since have been corrected by hand.
+    """
+    first = next(iter(wanted.values()))
+    if len(wanted) == len(names):
+        yield first.parent
+        return
+    with claim(first):
+        scratch = staging_path(first).parent
+        yield scratch
+        publish({path: scratch / name for name, path in wanted.items()})
