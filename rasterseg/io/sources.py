@@ -63,6 +63,8 @@ def locate(source: Source) -> str:
 
 def beside(folder: Path, source: str) -> str:
     """A path that is relative to `folder` as an absolute one. URLs and the like stay."""
+    if "\0" in source:
+        raise InputError(f"{redacted(source)!r}: a path cannot hold a NUL character; remove it")
     if is_remote(source) or source.startswith(("/vsi", "zip://", "tar://", "file://")):
         return source
     if parts := _SUBDATASET.match(source):

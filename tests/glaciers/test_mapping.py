@@ -71,10 +71,23 @@ def test_a_workflow_redoes_only_what_is_missing(site):
         run_workflow(workflow)
 
 
+def test_a_map_corrected_by_hand_is_kept_and_outdates_the_change(site, tmp_path):
+    copy = shutil.copytree(site, tmp_path / "copy")
+    corrected, report = (copy / "glaciers/2016" / name for name in ("classes.tif", "report.html"))
+    shutil.copy(copy / "glaciers/2004/classes.tif", corrected)
+    before = corrected.read_bytes()
+    report.unlink()
+    *_, scene, change = run_monitoring(copy / "monitoring.toml")
+    assert scene.status == "mapped" and report.exists() and corrected.read_bytes() == before
+    assert not list(report.parent.glob("*.partial"))
+    assert "classes.tif has changed" in change.message
+
+
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
         ('dem = "dem.tif"', "", "has no DEM"),
+        ('"dem.tif"', r'"dem\u0000.tif"', "NUL"),
         ("outlines =", "outline =", "did you mean outlines"),
         ("[output]", "[output]\nsave = ['margin']", "output.save does not go"),
     ],
