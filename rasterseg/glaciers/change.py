@@ -43,9 +43,10 @@ log = logging.getLogger(__name__)
 
 FILES = ("change.gpkg", "change.csv", "intervals.csv", "totals.csv", folder.REPORT)
 _FLAGS = ("cut_by_edge", "cut_by_cloud")
+_LEAST_WEIGHT_KM2 = 1e-9  # so that glaciers without ice on their first date have a period too
 _SUMMED = [
     *("area_first_km2", "area_last_km2", "change_km2", "change_err_km2"),
-    *("rate_km2_yr", "rate_err_km2_yr", "lost_km2", "gained_km2", "hidden_km2"),
+    *("lost_km2", "gained_km2", "hidden_km2"),
 ]
 
 
@@ -236,14 +237,28 @@ def _tabulate(
 
 
 def _totals(compared: pd.DataFrame) -> pd.DataFrame:
-    """Errors add up, because one image and one model err alike on every glacier."""
-    counted = compared[_SUMMED].assign(glaciers=1)[["glaciers", *_SUMMED]]
+    """Errors add up, because one image and one model err alike on every glacier.
+
+    Rates are over the mean period. A sum of rates would follow the noise of the shortest periods.
+    """
+    years, weight = compared["years"], compared["area_first_km2"].clip(lower=_LEAST_WEIGHT_KM2)
+    counted = compared[_SUMMED].assign(
+        glaciers=1,
+        weight=weight,
+        years=weight * years,
+        rate_err_km2_yr=compared["rate_err_km2_yr"] * years,
+    )
     by_size = counted.groupby(size_classes(compared["area_first_km2"]), observed=True).sum()
     totals = pd.concat([counted.sum().to_frame("all").T, by_size.rename(str)])
     percent = 100 / totals["area_first_km2"].where(totals["area_first_km2"] > 0)
-    totals = totals.astype({"glaciers": int}).assign(
+    years = totals["years"] / totals["weight"]
+    rate, rate_error = totals["change_km2"] / years, totals["rate_err_km2_yr"] / years
+    totals = totals[["glaciers", *_SUMMED]].assign(
+        years=years,
+        rate_km2_yr=rate,
+        rate_err_km2_yr=rate_error,
         change_pct=totals["change_km2"] * percent,
-        rate_pct_yr=totals["rate_km2_yr"] * percent,
-        rate_err_pct_yr=totals["rate_err_km2_yr"] * percent,
+        rate_pct_yr=rate * percent,
+        rate_err_pct_yr=rate_error * percent,
     )
-    return totals.rename_axis("size_km2").reset_index()
+    return totals.astype({"glaciers": int}).rename_axis("size_km2").reset_index()

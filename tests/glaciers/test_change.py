@@ -67,6 +67,17 @@ def test_outlines_with_partial_later_and_missing_dates(tmp_path):
     assert table["change_km2"].tolist() == pytest.approx([-0.04] * 3)
 
 
+def test_the_total_rate_is_the_total_change_over_the_mean_period(tmp_path):
+    classes = np.zeros(SHAPE)
+    classes[10:40, 10:50] = classes[10:55, 90:130] = 1
+    shapes, dates = [box(10, 50, 10, 50), box(10, 50, 90, 130)], ["1991-07-01", "2009-07-01"]
+    old = save_features(tmp_path / "old.gpkg", shapes, rgi_id=list("ab"), src_date=dates)
+    inventory(tmp_path, "a", classes, date="2010-07-01")
+    total = measure_change(tmp_path / "a", tmp_path / "out", outlines=old).totals.iloc[0]
+    numbers = total[["change_km2", "years", "rate_pct_yr"]].tolist()
+    assert numbers == pytest.approx([-0.02, 10, -0.625], rel=0.001)
+
+
 def test_change_without_dates_is_refused(tmp_path):
     inventory(tmp_path, "a", glacier(60), date="2000-09-01")
     inventory(tmp_path, "b", glacier(50))
