@@ -178,6 +178,8 @@ def plan_glaciers(reading: dict[str, Any], options: dict[str, Any], **given: Any
         scene = _named(scene, given.get("band_names"))
         return add_features(scene) if model is None else _recalled(model, scene, {}, {})[1]
 
+    if model is None and options.get("distribution", "committee") == "committee":
+        options = {"shading": "none"} | options
     teacher = None if model else labels or outlines
     task = Task(given["images"], teacher, model=model, scene=reading, options=options)
     yield from plan_task(task, {"labels": folder.CLASSES, "confidence": CONFIDENCE}, derive)
