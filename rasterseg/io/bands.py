@@ -13,6 +13,7 @@ from rasterio.enums import ColorInterp, MaskFlags
 from rasterseg.errors import InputError
 from rasterseg.grid import Grid
 from rasterseg.io.naming import acquisition_date, band_date, band_in_file_name, real_name
+from rasterseg.io.remote import forget_other_versions
 from rasterseg.io.sources import Source, is_remote, locate, opened, redacted, stamp
 
 log = logging.getLogger(__name__)
@@ -61,6 +62,8 @@ class Band:
 def bands_of(source: Source, *, alpha: bool = True) -> list[Band]:
     """The bands of a raster. An alpha band masks the others, unless `alpha` is false."""
     path = locate(source)
+    if is_remote(path):
+        forget_other_versions(path)
     if is_zarr(path):
         from rasterseg.io.zarr_input import zarr_bands
 

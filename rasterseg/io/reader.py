@@ -15,8 +15,9 @@ from numpy.typing import DTypeLike
 from rasterseg.errors import InputError
 from rasterseg.grid import Grid
 from rasterseg.io.bands import Band
+from rasterseg.io.remote import forget_other_versions
 from rasterseg.io.slope import slope_degrees
-from rasterseg.io.sources import opened, redacted
+from rasterseg.io.sources import is_remote, opened, redacted
 from rasterseg.io.warp import Warp
 from rasterseg.window import Window
 
@@ -221,6 +222,8 @@ def _run(bands: tuple[Band, ...], grid: Grid) -> _Run:
 
 @contextmanager
 def _numbers_of(band: Band, keep: bool) -> Iterator[Any]:
+    if band.stamp and is_remote(band.path):
+        forget_other_versions(band.path, band.stamp)
     if band.variable is None:
         placed, version = not band.grid.transform.is_identity, band.stamp if keep else ()
         with opened(band.path, georeferenced=placed, version=version) as dataset:

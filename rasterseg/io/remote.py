@@ -1,6 +1,7 @@
 """What a server says about a file's version."""
 
 import ctypes
+import threading
 from functools import cache
 from typing import Any
 
@@ -8,6 +9,8 @@ import rasterio._base
 from rasterio._path import _parse_path
 
 _HEADERS = (b"ETag", b"Last-Modified", b"Content-Length")
+_cached_versions: dict[str, tuple] = {}
+_CLEARING = threading.Lock()
 
 
 def version_headers(path: str) -> tuple[str, ...]:
@@ -25,6 +28,17 @@ def version_headers(path: str) -> tuple[str, ...]:
     return tuple(value.decode("latin-1") for value in (*values[:2], whole or values[2]))
 
 
+def forget_other_versions(path: str, version: tuple = ()) -> None:
+    """Drop what GDAL has cached of a remote file, unless it is known to be of this version.
+
+    GDAL never asks again, and a worker or a notebook outlives the files that it has read.
+    """
+    with _CLEARING:
+        if (not version or _cached_versions.get(path) != version) and (gdal := _gdal()):
+            gdal.VSICurlPartialClearCache(_parse_path(path).as_vsi().encode())
+            _cached_versions[path] = version
+
+
 @cache
 def _gdal() -> Any:
     """The GDAL that rasterio is linked to. Windows does not find symbols through a dependent."""
@@ -35,6 +49,7 @@ def _gdal() -> Any:
         (library.VSIGetFileMetadata, pointer, (text, text, pointer)),
         (library.CSLFetchNameValue, text, (pointer, text)),
         (library.CSLDestroy, None, (pointer,)),
+        (library.VSICurlPartialClearCache, None, (text,)),
     ):
         function.restype, function.argtypes = result, arguments
     return library

@@ -73,6 +73,12 @@ def test_a_file_replaced_on_the_server_is_another_input(tmp_path, host):
     assert names[0] == names[1] != names[2]
 
 
+def test_a_process_that_read_a_url_before_reads_its_new_pixels(tmp_path, host):
+    for seed, rows in enumerate((300, 300, 400)):
+        save(tmp_path / "a.tif", data := noise((2, rows, 520), seed=seed))
+        assert_array_equal(open_scene(f"http://{host}/a.tif?token=secret"), data)
+
+
 def test_a_workflow_maps_a_url_once_and_stores_no_secret(tmp_path, host, caplog):
     caplog.set_level("DEBUG")
     patchwork(tmp_path, "a")
