@@ -19,6 +19,7 @@ from rasterseg.io.sources import Source, failure, locate, redacted
 log = logging.getLogger(__name__)
 
 _LON_LAT = CRS.from_epsg(4326)
+_TURNS = (-360, 0, 360)  # Longitudes may run to 360, and grids across the antimeridian.
 _X_COLUMNS = ("x", "easting", "east", "point_x", "xcoord", "lon", "long", "lng", "longitude")
 _Y_COLUMNS = ("y", "northing", "north", "point_y", "ycoord", "lat", "lat", "lat", "latitude")
 # What KML gives every feature, beside its name.
@@ -184,7 +185,7 @@ def _meet(boxes: np.ndarray, crs: CRS | None, grid: Grid) -> np.ndarray:
     """Which boxes meet the grid's own, in their CRS."""
     west, south, east, north = _extent(grid, crs)
     left, bottom, right, top = boxes.T
-    turns = (0, 360) if crs is not None and crs.is_geographic else (0,)
+    turns = _TURNS if crs is not None and crs.is_geographic else (0,)
     across = [(right >= west + turn) & (left <= east + turn) for turn in turns]
     return np.any(across, axis=0) & (top >= south) & (bottom <= north)
 
@@ -197,6 +198,7 @@ def _densified(geometries: np.ndarray, crs: CRS | None, grid: Grid) -> np.ndarra
         # A projection fails far from its zone, so the likes of a whole continent are cut short.
         left, _, right, _ = shapely.bounds(geometries).T
         vast = right - left > 60
-        near = shapely.box(*_extent(grid, crs) + (-1, -1, 1, 1))
+        extent = _extent(grid, crs) + (-1, -1, 1, 1)
+        near = shapely.union_all([shapely.box(*extent + (turn, 0, turn, 0)) for turn in _TURNS])
         geometries[vast] = shapely.intersection(shapely.make_valid(geometries[vast]), near)
     return shapely.segmentize(geometries, 0.02 if crs.is_geographic else 2000 / crs.units_factor[1])

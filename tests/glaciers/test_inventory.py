@@ -6,7 +6,7 @@ import shapely
 from affine import Affine
 from glacier_maps import CLOUD, DEBRIS, ICE, LAKE, disc, inventory
 from inputs import box, save, save_features
-from pyproj import Geod
+from pyproj import Geod, Transformer
 from scipy import ndimage
 
 from rasterseg import InputError, running
@@ -126,3 +126,14 @@ def test_shared_ground_goes_to_the_smaller_outline(tmp_path):
     old = save_features(tmp_path / "old.gpkg", shapes, rgi_id=["a", "b"])
     table = inventory(tmp_path, "a", classes, outlines=old).glaciers
     assert table["area_km2"].tolist() == table["old_area_km2"].tolist() == [0.08, 0.24]
+
+
+def test_outlines_beyond_and_across_the_antimeridian(tmp_path):
+    x, y = Transformer.from_crs(4326, 32660, always_xy=True).transform(180, 65)
+    where = {"crs": "EPSG:32660", "transform": Affine(10, 0, x - 1000, 0, -10, y + 1000)}
+    spans = ((179.995, 180), (-180, -179.995), (-179.99, -179.985))
+    west, east, beyond = (shapely.box(left, 64.998, right, 65.002) for left, right in spans)
+    shapes = [shapely.MultiPolygon([west, east]), beyond]
+    old = save_features(tmp_path / "old.gpkg", shapes, crs="EPSG:4326", rgi_id=list("ab"))
+    glaciers = inventory(tmp_path, "a", np.ones((200, 200)), profile=where, outlines=old).glaciers
+    assert glaciers["old_area_km2"].tolist() == pytest.approx([0.21, 0.105], rel=0.03)
