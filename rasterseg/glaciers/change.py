@@ -100,6 +100,11 @@ def measure_change(
     paths = [Path(p) for p in ([folders] if isinstance(folders, str | os.PathLike) else folders)]
     if not paths:
         raise InputError("no inventory was given; name at least one folder")
+    if outlines is None and (outline_layer or id_field or outline_date):
+        log.warning(
+            "the outlines' layer, id field and date have no effect here without --outlines, "
+            "or against_outlines in a workflow"
+        )
     scenes, rule = open_scenes(paths), Rule(min_observed, min_years)
     inputs = [path / name for path in paths for name in folder.INVENTORY_FILES]
     with folder.writing_folder(

@@ -78,11 +78,12 @@ def test_the_total_rate_is_the_total_change_over_the_mean_period(tmp_path):
     assert numbers == pytest.approx([-0.02, 10, -0.625], rel=0.001)
 
 
-def test_change_without_dates_is_refused(tmp_path):
+def test_change_without_dates_is_refused(tmp_path, caplog):
     inventory(tmp_path, "a", glacier(60), date="2000-09-01")
     inventory(tmp_path, "b", glacier(50))
     with pytest.raises(InputError, match="--date"):
         measure_change([tmp_path / "a", tmp_path / "b"], tmp_path / "out")
     with pytest.raises(InputError, match="two dates"):
-        measure_change(tmp_path / "a", tmp_path / "out")
+        measure_change(tmp_path / "a", tmp_path / "out", outline_date="1990")
+    assert "no effect" in caplog.text
     assert not (tmp_path / "out").exists()
