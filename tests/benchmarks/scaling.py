@@ -1,6 +1,6 @@
 """Speed on one and two worker processes, and a prediction for a hundred.
 
-    scaling.py speed|predict
+    scaling.py speed [SIDE] | predict
 
 The scheduler and the single-threaded workers are processes of their own, on loopback. A job is
 opening, counting the labels, fitting, mapping and writing, with the libraries already loaded.
@@ -115,8 +115,8 @@ def peak(process):
     return int(status.partition("VmHWM:")[2].split()[0]) // 1000
 
 
-def speed(stack, scratch):
-    folder, output = build("plain-16384"), scratch / "map.zarr"
+def speed(stack, scratch, side=16384):
+    folder, output = build(f"plain-{side}"), scratch / "map.zarr"
     with open(folder / "image.tif", "rb") as image:  # into the system's cache
         while image.read(1 << 24):
             pass
@@ -193,4 +193,4 @@ def predict(stack, scratch):
 if __name__ == "__main__":
     keep_freed_memory()  # as the command does
     with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
-        {"speed": speed, "predict": predict}[sys.argv[1]](stack, Path(scratch))
+        {"speed": speed, "predict": predict}[sys.argv[1]](stack, Path(scratch), *sys.argv[2:])
