@@ -215,7 +215,12 @@ class _Run:
         ground = ground_for(model.bands, scene, None if previous else self.pins)
         # Two passes are in flight at once, each with its bands, priors and posteriors.
         chunks = plan_chunks(grid.shape, 8 * (len(model.bands) + 2 * len(model.classes)))
-        bands, names = rechunked(ground.bands, chunks), sorted({*self.names, "probabilities"})
+        bands, tiled = ground.bands, folder / f"{date}-bands.tif"
+        if bands.numblocks[1] > 1 and bands.chunksize[2] > bands.chunksize[1]:
+            # Flat chunks mean a file in strips, which every column of every pass would decode.
+            write(on_grid(bands, grid, band=[b.name for b in model.bands]), tiled, overwrite=True)
+            bands = read_lazily(bands_of(tiled, alpha=False), grid)[0]
+        bands, names = rechunked(bands, chunks), sorted({*self.names, "probabilities"})
         q, memory = model.q, None
         if previous is None:
             arrays = map_scene(model, None, Scene(bands, labels=ground.labels), names, self.loss)
@@ -237,6 +242,7 @@ class _Run:
             remembered(arrays["probabilities"], memory), grid, band=[c.name for c in model.classes]
         )
         write(rasters, overwrite=True)
+        discard(tiled)
         with atomic_file(folder / f"{date}.npz", overwrite=True) as temporary:
             np.savez(temporary, means=q.means, covariances=q.covariances)
 

@@ -4,6 +4,7 @@ import rasterio
 import xarray as xr
 from affine import Affine
 from inputs import TRANSFORM, save
+from scenery import landscape, squares
 
 import rasterseg
 from rasterseg.cli.main import run
@@ -229,3 +230,14 @@ def test_inputs_are_never_replaced(tmp_path, usual):
     files = [save(tmp_path / f"{day}.tif", frame) for day, frame in zip(DAYS, frames, strict=True)]
     with pytest.raises(rasterseg.InputError, match="is an input"):
         mapped(files, truth[0], tmp_path, overwrite=True)
+
+
+def test_wide_files_in_strips_give_the_maps_of_tiled_ones(tmp_path):
+    image, truth = landscape((300, 2200))
+    maps = []
+    for name, layout in {"strips": {}, "tiles": {"tiled": True}}.items():
+        frames = [save(tmp_path / f"{name}{i}.tif", image + i, **layout) for i in (1, 2)]
+        written = rasterseg.series(frames, squares(truth), tmp_path / name, rounds=1)
+        maps.append([rasterseg.open_map(path).values for path in written.values()])
+    assert np.array_equal(*maps)
+    assert (maps[0][1] == truth).mean() > 0.9
