@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import dask
 import numpy as np
@@ -8,6 +9,7 @@ from scenery import MEANS, landscape, mapped, scene_of, squares
 import rasterseg
 from rasterseg import InputError
 
+STORED = Path(__file__).parents[1] / "stored"
 IMAGE, TRUTH = landscape(shading=6)
 LABELS = squares(TRUTH)
 SCENE = scene_of(IMAGE, ["red", "nir", "swir"])
@@ -145,6 +147,12 @@ class TestModelFiles:
         before, after = (rasterseg.segment(SCENE, m).probabilities.values for m in (model, loaded))
         assert before.tobytes() == after.tobytes()
         assert loaded.report == model.report
+
+    @pytest.mark.parametrize("path", sorted(STORED.glob("model-*.json")), ids=lambda p: p.name)
+    def test_files_of_every_released_format_open(self, path):
+        model = rasterseg.load_model(path)
+        assert [lattice.step for lattice in model.scenes.values()] == [32]
+        assert (mapped(SCENE, model) == TRUTH).mean() > 0.97
 
     def test_a_newer_format_asks_for_an_upgrade(self, tmp_path):
         (tmp_path / "model.json").write_text('{"format": "rasterseg model", "version": 99}')
