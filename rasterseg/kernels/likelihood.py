@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rasterseg.kernels.compile import kernel
+from rasterseg.kernels.compile import helper, kernel
 from rasterseg.kernels.lanes import (
     WIDE,
     exp2,
@@ -82,6 +82,13 @@ def mixture_terms(
             store(pointer(out), segment * count + i, best)
 
 
+@helper
+def bin_of(value: float, lowest: float, gain: float, last: int) -> int:
+    """A value's bin, for learning and for mapping alike: an outer one beyond them, -1 for NaN."""
+    place = (value - lowest) * gain
+    return int(min(max(place, 0), last)) if place == place else -1
+
+
 @kernel
 def histogram_terms(
     pixels: np.ndarray, lowest: np.ndarray, gains: np.ndarray, table: np.ndarray, out: np.ndarray
@@ -90,8 +97,7 @@ def histogram_terms(
     last = table.shape[2] - 1
     for band in range(len(pixels)):
         for i in range(pixels.shape[1]):
-            place = (pixels[band, i] - lowest[band]) * gains[band]
-            if place == place:
-                index = int(min(max(place, 0), last))
+            index = bin_of(pixels[band, i], lowest[band], gains[band], last)
+            if index >= 0:
                 for segment in range(len(out)):
                     out[segment, i] += table[segment, band, index]

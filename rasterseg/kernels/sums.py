@@ -4,6 +4,7 @@ import numpy as np
 
 from rasterseg.kernels.compile import kernel
 from rasterseg.kernels.lanes import WIDE, fma, load_wide, pointer, splat_wide, store, total
+from rasterseg.kernels.likelihood import bin_of
 
 RUN = 512  # Pixels summed in float32 before they join the float64 total: 8 terms per lane.
 
@@ -46,9 +47,8 @@ def add_histograms(
     last = out.shape[2] - 1
     for band in range(len(pixels)):
         for i in range(pixels.shape[1]):
-            place = (pixels[band, i] - lowest[band]) * gains[band]
-            if place == place:
-                index = int(min(max(place, 0), last))
+            index = bin_of(pixels[band, i], lowest[band], gains[band], last)
+            if index >= 0:
                 for segment in range(len(out)):
                     out[segment, band, index] += weights[segment, i]
 

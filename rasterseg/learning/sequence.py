@@ -117,8 +117,7 @@ def _moments(
         weights = padded(labels[cell.within(core)] == values).reshape(len(values), -1)
         if weights.any():
             pixels, moments = tile.pixels(model, cell), model.q.no_statistics()
-            # Padding has weight 0, but 0 * NaN would spoil the sums.
-            pixels.values[:, cell.shape[0] :] = pixels.values[:, :, cell.shape[1] :] = 0
+            pixels.zero_padding()
             model.q.add_statistics(pixels.flat, model.fields[0], weights, pixels.observed, moments)
             total += fixed(moments)
     return total

@@ -110,8 +110,7 @@ def _add_cell(
         return
     moments = model.q.no_statistics()
     for field, (segments, pixels) in enumerate(unshaded(model, lattice, tile.pixels(model, cell))):
-        # Padding has weight 0, but 0 * NaN would spoil the sums.
-        pixels.values[:, cell.shape[0] :] = pixels.values[:, :, cell.shape[1] :] = 0
+        pixels.zero_padding()
         if learns_q:
             flat = weights.reshape(len(weights), -1)[segments]
             for share, point in over_posterior(model, lattice, field, pixels):

@@ -32,6 +32,11 @@ class Pixels(NamedTuple):
     def flat(self) -> np.ndarray:
         return self.values.reshape(len(self.values), -1)
 
+    def zero_padding(self) -> None:
+        """Before weighted sums: padding has weight 0, but 0 * NaN would spoil them."""
+        height, width = self.window.shape
+        self.values[:, height:] = self.values[:, :, width:] = 0
+
 
 @dataclass(frozen=True)
 class Tile:
