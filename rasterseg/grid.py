@@ -40,7 +40,7 @@ class Grid:
 
     @property
     def centre(self) -> tuple[float, float]:
-        return apply(self.transform, self.shape[1] / 2, self.shape[0] / 2)
+        return self.transform @ (self.shape[1] / 2, self.shape[0] / 2)
 
     @property
     def place(self) -> str:
@@ -53,24 +53,28 @@ class Grid:
         return tuple(axis for axis in backwards if backwards[axis] and self.georeferenced)
 
     @property
-    def north_up(self) -> "Grid":
+    def north_up(self) -> Grid:
         return self.flipped(self.flips)
 
-    def flipped(self, axes: tuple[int, ...]) -> "Grid":
+    def flipped(self, axes: tuple[int, ...]) -> Grid:
         """The same pixels, stored in reverse along those axes."""
         if not axes:
             return self
         down, top = (-1, self.shape[0]) if -2 in axes else (1, 0)
         across, left = (-1, self.shape[1]) if -1 in axes else (1, 0)
         mirror = Affine(across, 0, left, 0, down, top)
-        return Grid(self.shape, compose(self.transform, mirror), self.crs)
+        return Grid(self.shape, self.transform @ mirror, self.crs)
 
-    def part(self, window: Window) -> "Grid":
+    def coordinates(self, rows: Any, columns: Any) -> tuple[Any, Any]:
+        """The x and y of positions, which may be arrays."""
+        return self.transform @ (columns, rows)
+
+    def part(self, window: Window) -> Grid:
         """The grid of a window."""
         shift = Affine.translation(window.left, window.top)
-        return Grid(window.shape, compose(self.transform, shift), self.crs)
+        return Grid(window.shape, self.transform @ shift, self.crs)
 
-    def offset_in(self, other: "Grid") -> tuple[int, int] | None:
+    def offset_in(self, other: Grid) -> tuple[int, int] | None:
         """The row and column of our first pixel in `other`, if the grids' pixels coincide."""
         if self.crs is not None and other.crs is not None and self.crs != other.crs:
             return None
@@ -81,10 +85,10 @@ class Grid:
             return None
         return int(whole[0, 0]), int(whole[1, 0])
 
-    def locate_in(self, other: "Grid", rows: Any, columns: Any) -> tuple[np.ndarray, np.ndarray]:
+    def locate_in(self, other: Grid, rows: Any, columns: Any) -> tuple[np.ndarray, np.ndarray]:
         """Positions on this grid as rows and columns of `other`; NaN where there are none."""
-        x, y = apply(self.transform, columns, rows)
-        columns, rows = apply(~other.transform, *other.project(x, y, self.crs))
+        x, y = self.coordinates(rows, columns)
+        columns, rows = ~other.transform @ tuple(other.project(x, y, self.crs))
         return rows, columns
 
     def project(self, x: Any, y: Any, crs: CRS | None) -> tuple[np.ndarray, np.ndarray]:
@@ -98,11 +102,11 @@ class Grid:
             x = x - 360 * np.round((x - self.centre[0]) / 360)
         return x, y
 
-    def overlaps(self, other: "Grid") -> bool:
+    def overlaps(self, other: Grid) -> bool:
         """Whether the grids share ground."""
         return self._reaches(other) or other._reaches(self)
 
-    def _reaches(self, other: "Grid") -> bool:
+    def _reaches(self, other: Grid) -> bool:
         samples = (np.linspace(0.5, length - 0.5, 33) for length in self.shape)
         rows, columns = self.locate_in(other, *np.meshgrid(*samples))
         inside = (rows > 0) & (rows < other.shape[0]) & (columns > 0) & (columns < other.shape[1])
@@ -110,7 +114,7 @@ class Grid:
 
     def window_of(self, bounds: tuple[float, float, float, float]) -> Window:
         """The pixels that touch (left, bottom, right, top), given in the grid's CRS."""
-        columns, rows = apply(~self.transform, *np.meshgrid(bounds[::2], bounds[1::2]))
+        columns, rows = ~self.transform @ tuple(np.meshgrid(bounds[::2], bounds[1::2]))
         edges = (
             int(edge)
             for axis in (rows, columns)
@@ -135,19 +139,6 @@ def sample_windows(shape: tuple[int, ...], side: int, per_axis: int) -> list[Win
     )
     whole = Window.of(shape)
     return [Window(top, top + side, left, left + side) & whole for top in tops for left in lefts]
-
-
-def apply(transform: Affine, x: Any, y: Any) -> tuple[Any, Any]:
-    """Transform points. Affine's own operator is `*` in version 2 and `@` in version 3."""
-    a, b, c, d, e, f = transform[:6]
-    return a * x + b * y + c, d * x + e * y + f
-
-
-def compose(outer: Affine, inner: Affine) -> Affine:
-    """The transform that applies `inner`, then `outer`."""
-    return Affine(
-        *(np.reshape(outer[:9], (3, 3)) @ np.reshape(inner[:9], (3, 3)))[:2].ravel().tolist()
-    )
 
 
 @lru_cache(maxsize=32)

@@ -37,7 +37,7 @@ class Labels:
 
     legend: Legend
     permits: np.ndarray
-    codes: "da.Array"
+    codes: da.Array
     counts: np.ndarray
     source: str
     named: bool

@@ -3,7 +3,7 @@
 import numpy as np
 from pyproj import CRS, Transformer
 
-from rasterseg.grid import Grid, apply
+from rasterseg.grid import Grid
 
 # UTM and national grids are well within this of true area, and their users expect 900 m² of
 # a 30 m pixel. Web Mercator is not.
@@ -30,7 +30,7 @@ def true_areas(grid: Grid, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
     squashing = (ellipsoid.semi_minor_metre / ellipsoid.semi_major_metre) ** 2
 
     def in_space(down: float, across: float) -> np.ndarray:
-        position = apply(grid.transform, columns + across, rows + down)
+        position = grid.coordinates(rows + down, columns + across)
         longitude, latitude = np.array(to_angles(*position)) * radians
         cosine, sine = np.cos(latitude), np.sin(latitude)
         normal = ellipsoid.semi_major_metre / np.sqrt(cosine**2 + squashing * sine**2)

@@ -15,7 +15,7 @@ from scenery import landscape, squares
 
 import rasterseg
 from rasterseg.cli.main import run
-from rasterseg.grid import Grid, compose
+from rasterseg.grid import Grid
 
 IMAGE, TRUTH = landscape((131, 151), shading=6)
 IMAGE = IMAGE.round().clip(1, 250).astype("u1")
@@ -123,7 +123,7 @@ def test_the_same_ground_gives_the_same_map_however_it_is_saved(form, usual):
 
 
 def test_a_south_up_or_mirrored_copy_gives_the_same_bits():
-    coarse = Grid((50, 60), compose(TRANSFORM, Affine(3.1, 0, -5, 0, 3.1, -7)), None)
+    coarse = Grid((50, 60), TRANSFORM @ Affine(3.1, 0, -5, 0, 3.1, -7), None)
     heights = 3000 + landscape(coarse.shape, seed=1)[0][0]
     # On the corners of pixels, where the grid's direction could decide which they label.
     rows, columns = np.nonzero(TRAIN)

@@ -49,5 +49,5 @@ class _Outside:
             values[band][inside] = np.nan
         return values
 
-    def narrowed(self, window: Window) -> "_Outside":
+    def narrowed(self, window: Window) -> _Outside:
         return replace(self, area=narrowed(self.area, window))

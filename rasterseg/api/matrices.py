@@ -64,7 +64,7 @@ def _source(table: Table, option: str) -> str:
 def _square(values: Any, size: int, source: str) -> np.ndarray:
     try:
         matrix = np.array(values, float)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         matrix = np.empty(0)
     if matrix.shape != (size, size) or not np.isfinite(matrix).all():
         raise InputError(f"{source}: must be {size} x {size} finite numbers, in class order")

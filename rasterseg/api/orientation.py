@@ -34,5 +34,5 @@ class _Flipped:
         block = self.reader(window.flipped(self.shape, self.axes))
         return np.ascontiguousarray(np.flip(block, self.axes))
 
-    def narrowed(self, window: Window) -> "_Flipped":
+    def narrowed(self, window: Window) -> _Flipped:
         return replace(self, reader=narrowed(self.reader, window.flipped(self.shape, self.axes)))

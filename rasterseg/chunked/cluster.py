@@ -54,7 +54,7 @@ def connect(scheduler: str) -> Client:
     if os.path.exists(scheduler) or ":" not in address:
         try:
             address = msgspec.json.decode(Path(scheduler).read_bytes(), type=_SchedulerFile).address
-        except (OSError, msgspec.DecodeError):
+        except OSError, msgspec.DecodeError:
             address = ""
     if ":" not in address:  # Without an address, Dask would start a cluster of its own.
         raise InputError(f"--scheduler {scheduler}: is no address or scheduler file; {remedy}")
@@ -135,7 +135,7 @@ def spread(
     *,
     name: str,
     homes: dict[Any, str],
-) -> Generator[tuple[Any, Future], None, None]:
+) -> Generator[tuple[Any, Future]]:
     """Run `function(shared, key, value)` for each item, and yield (key, future) as they end.
 
     `shared` reaches each worker once. Few tasks are out at a time, so that neither the scheduler

@@ -43,7 +43,7 @@ class Read:
 class Made:
     """A raster that an earlier pass gives, as `result[key]`."""
 
-    recipe: "Recipe"
+    recipe: Recipe
     key: Any
     dtype: np.dtype
     layers: tuple[int, ...]

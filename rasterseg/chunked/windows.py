@@ -190,7 +190,7 @@ class _Mapped:
     def __call__(self, window: Window) -> np.ndarray:
         return self.function(self.reader(window))
 
-    def narrowed(self, window: Window) -> "_Mapped":
+    def narrowed(self, window: Window) -> _Mapped:
         return _Mapped(self.function, narrowed(self.reader, window))
 
 

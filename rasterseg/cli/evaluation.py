@@ -108,5 +108,6 @@ def _table(rows: Sequence[Sequence[str]]) -> list[str]:
     """Aligned columns: the first to the left, the others to the right."""
     first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
     return [
-        "  ".join(["", name.ljust(first), *map(str.rjust, cells, widths)]) for name, *cells in rows
+        "  ".join(["", name.ljust(first), *map(str.rjust, cells, widths, strict=True)])
+        for name, *cells in rows
     ]

@@ -16,7 +16,7 @@ class Group:
     def __init__(self, title: str, *options: click.Option) -> None:
         self.title, self.options = title, options
 
-    def __call__(self, command: "Command") -> "Command":
+    def __call__(self, command: Command) -> Command:
         command.groups.insert(0, self)
         command.params.extend(self.options)
         return command

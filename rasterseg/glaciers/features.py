@@ -167,7 +167,7 @@ class _FeatureReader:
         tile = self._tile(window)
         return self.recipe(window, tile, self.scene(tile))["features"]
 
-    def narrowed(self, window: Window) -> "_FeatureReader":
+    def narrowed(self, window: Window) -> _FeatureReader:
         return replace(self, scene=narrowed(self.scene, self._tile(window)))
 
     def _tile(self, window: Window) -> Window:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from affine import Affine
 
-from rasterseg.grid import Grid, compose
+from rasterseg.grid import Grid
 from rasterseg.io.slope import pixel_sides
 from rasterseg.kernels.neighbourhood import enlarge, local_moments
 from rasterseg.window import Window
@@ -37,12 +37,12 @@ class Scale:
     grid: Grid  # of the cells
 
     @classmethod
-    def of(cls, metres: float, grid: Grid) -> "Scale":
+    def of(cls, metres: float, grid: Grid) -> Scale:
         radii = [max(metres / side, _SMALLEST) for side in pixel_sides(grid)]
         # Pixel sizes that differ by rounding alone must give the same cells.
         factor = int(np.sqrt(min(radii)) + 1e-3)
         shape = -(-grid.shape[0] // factor), -(-grid.shape[1] // factor)
-        cells = Grid(shape, compose(grid.transform, Affine.scale(factor)), grid.crs)
+        cells = Grid(shape, grid.transform @ Affine.scale(factor), grid.crs)
         return cls(factor, _weights(radii[0], factor), _weights(radii[1], factor), cells)
 
     def reach(self, spare: int = 0) -> int:

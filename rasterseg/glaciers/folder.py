@@ -54,7 +54,7 @@ def old_ids(path: Path, layer: str) -> set[str]:
     try:
         query = {"columns": ["rgi_id", "is_new"], "read_geometry": False}
         ids, new = pyogrio.raw.read(path, layer=layer, **query)[3]
-    except (DataSourceError, DataLayerError, ValueError):
+    except DataSourceError, DataLayerError, ValueError:
         raise InputError(f"{path}: is not as the inventory wrote it; make it again") from None
     return set(ids[new == 0])
 

@@ -6,7 +6,7 @@ from affine import Affine
 from pyproj import Geod
 from rasterio.crs import CRS
 
-from rasterseg.grid import Grid, apply
+from rasterseg.grid import Grid
 
 LON_LAT = Grid((0, 0), Affine.identity(), CRS.from_epsg(4326))
 _ELLIPSOID = Geod(ellps="WGS84")
@@ -16,7 +16,7 @@ _STRAIGHT_METRES = 1000
 
 def lon_lat(grid: Grid, rows: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """WGS 84 degrees of positions on a grid."""
-    return LON_LAT.project(*apply(grid.transform, columns, rows), grid.crs)
+    return LON_LAT.project(*grid.coordinates(rows, columns), grid.crs)
 
 
 def pixel_steps(grid: Grid, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
@@ -30,7 +30,7 @@ def pixel_steps(grid: Grid, rows: np.ndarray, columns: np.ndarray) -> np.ndarray
 
 
 def transformed(geometries: np.ndarray, transform: Affine) -> np.ndarray:
-    return shapely.transform(geometries, lambda x, y: apply(transform, x, y), interleaved=False)
+    return shapely.transform(geometries, lambda x, y: transform @ (x, y), interleaved=False)
 
 
 def reprojected(geometries: np.ndarray, crs: CRS, target: Grid) -> np.ndarray:

@@ -68,7 +68,8 @@ def tabulate(
         large_bodies(ground, ground.cover == LAKE, record.min_area_km2), return_inverse=True
     )[1]
     shore = (ground.cover >= GROUND) & (ground.cover != LAKE)
-    lakes, ponds, _ = _kept(measure(ground, ponds, ponds.max(), shore), ponds, record.min_area_km2)
+    found = measure(ground, ponds, int(ponds.max()), shore)
+    lakes, ponds, _ = _kept(found, ponds, record.min_area_km2)
 
     # Lakes are numbered after the glaciers, so that one pass serves both.
     count = len(glaciers)

@@ -61,7 +61,7 @@ class Surfaces:
         green, longer = np.maximum(bands[self.visible], 0), np.maximum(bands[other], 0)
         return (green - longer) / np.maximum(green + longer, 1e-20)
 
-    def calibrated(self, sample: np.ndarray) -> "Surfaces":
+    def calibrated(self, sample: np.ndarray) -> Surfaces:
         """With thresholds from (band, n) pixels on and around glaciers, in any units."""
         sample = sample[:, np.isfinite(sample[self.visible])]
         if not sample.size:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import starmap
 from pathlib import Path
 from typing import Any
 
@@ -80,7 +81,7 @@ def run_monitoring(
     outcomes: dict[str, Outcome] = {}
 
     def run(some: dict[str, Step]) -> None:
-        for outcome in map(_planned, some, some.values()) if dry_run else run_all(some, top):
+        for outcome in starmap(_planned, some.items()) if dry_run else run_all(some, top):
             outcomes[outcome.name] = outcome
             report(outcome, len(outcomes), len(outputs))
 

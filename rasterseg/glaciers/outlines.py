@@ -55,13 +55,13 @@ class Outlines:
     table: pd.DataFrame
 
     @classmethod
-    def none(cls) -> "Outlines":
+    def none(cls) -> Outlines:
         return cls(np.empty(0, object), _table({}, np.empty(0, object)))
 
     def __len__(self) -> int:
         return len(self.geometries)
 
-    def take(self, chosen: np.ndarray) -> "Outlines":
+    def take(self, chosen: np.ndarray) -> Outlines:
         return Outlines(self.geometries[chosen], self.table.iloc[chosen].reset_index(drop=True))
 
 

@@ -32,7 +32,7 @@ _COLUMNS = {
 }
 
 
-def change_report(result: "Change", scenes: Sequence[Scene], common: Grid, rule: Rule) -> str:
+def change_report(result: Change, scenes: Sequence[Scene], common: Grid, rule: Rule) -> str:
     glaciers, total = result.glaciers, result.totals.iloc[0]
     a, _, left, _, e, top = common.transform[:6]
     frame = Frame(a * common.shape[1], -e * common.shape[0], result.crs.units_factor[1])

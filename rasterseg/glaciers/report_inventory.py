@@ -10,7 +10,7 @@ from rasterseg.glaciers.hypsometry import BAND_METRES
 from rasterseg.glaciers.inventory_tables import Inventory
 from rasterseg.glaciers.outlines import Outlines
 from rasterseg.glaciers.report import Frame, Layer, chart, flag_notes, render, size_classes
-from rasterseg.grid import Grid, compose
+from rasterseg.grid import Grid
 
 _MOST_BARS = 20
 _FLAGS = {"cut_by_edge": "edge", "cut_by_cloud": "cloud", "is_new": "new"}
@@ -45,7 +45,7 @@ def inventory_report(
     steps = pixel_steps(grid, *np.array(grid.shape)[:, None] / 2)[0]
     across, down = np.linalg.norm(steps, axis=0).tolist()
     frame = Frame(grid.shape[1] * across, grid.shape[0] * down, 1)
-    to_frame = compose(Affine.scale(across, down), ~grid.transform)
+    to_frame = Affine.scale(across, down) @ ~grid.transform
     layers = list(pictures)
     if len(old):
         paths = frame.paths(transformed(old.geometries, to_frame))

@@ -30,7 +30,7 @@ class Contacts(NamedTuple):
     start: np.ndarray  # the position of the first pixel in `there`
     length: np.ndarray
 
-    def where(self, chosen: np.ndarray) -> "Contacts":
+    def where(self, chosen: np.ndarray) -> Contacts:
         return Contacts(*(column[chosen] for column in self))
 
 
@@ -60,7 +60,7 @@ class Runs:
         """The run that holds each position."""
         return np.searchsorted(self.starts, positions, "right") - 1
 
-    def holding(self, values: np.ndarray) -> "Runs":
+    def holding(self, values: np.ndarray) -> Runs:
         """With another value for each run, and equal neighbours merged."""
         first = np.concatenate([[True], values[1:] != values[:-1]])
         return Runs(self.shape, self.starts[first], values[first])
@@ -97,7 +97,7 @@ class Runs:
         token = tokenize(self.shape, self.starts, self.values)
         return from_reader(self, chunks, self.values.dtype, token=token)
 
-    def narrowed(self, window: Window) -> "_Painter":
+    def narrowed(self, window: Window) -> _Painter:
         left = position(self.shape, np.arange(window.top, window.bottom), window.left)
         right = left + window.shape[1]
         first = self.index(left)

@@ -33,6 +33,15 @@ def is_zarr(path: PathLike) -> bool:
     return Path(path).suffix.lower() == ".zarr"
 
 
+def exists(path: PathLike) -> bool:
+    """As `Path.exists`, but a path that cannot be looked at raises, and is not taken for free."""
+    try:
+        os.stat(path)
+    except FileNotFoundError, NotADirectoryError:
+        return False
+    return True
+
+
 def work_folder(path: PathLike) -> Path:
     """Where unfinished work on an output is kept. `claim` makes and removes it."""
     path = Path(path)
@@ -79,7 +88,7 @@ def check_targets(
 def _check_inputs(path: Path, sources: list[Path]) -> None:
     real = Path(os.path.realpath(path))
     for source in sources:
-        if path.exists() and path.samefile(source):
+        if exists(path) and path.samefile(source):
             raise InputError(f"{path}: is an input, which is never overwritten; use another name")
         if source.is_relative_to(real) or source.is_relative_to(work_folder(path)):
             raise InputError(f"{path}: writing it would remove the input {source}; rename it")
@@ -88,11 +97,11 @@ def _check_inputs(path: Path, sources: list[Path]) -> None:
 
 
 def _check_place(path: Path, overwrite: bool) -> None:
-    if not path.parent.is_dir():
+    if not (exists(path.parent) and path.parent.is_dir()):
         raise InputError(f"{path}: the folder {path.parent} does not exist; create it first")
     if not os.access(path.parent, os.W_OK | os.X_OK):
         raise InputError(f"{path}: the folder {path.parent} is not writable; write elsewhere")
-    if path.exists():
+    if exists(path):
         if is_zarr(path) and not _is_store(path):
             raise InputError(f"{path}: exists and is not just a Zarr store; use another name")
         if not is_zarr(path) and not path.is_file():
@@ -100,7 +109,7 @@ def _check_place(path: Path, overwrite: bool) -> None:
         if not overwrite:
             raise InputError(f"{path}: already exists; use --overwrite to replace it")
     folder = work_folder(path)
-    if folder.exists() and not (folder / _NOTE).exists() and not _is_empty(folder):
+    if exists(folder) and not exists(folder / _NOTE) and not _is_empty(folder):
         raise InputError(f"{folder}: is in the way and was not made by rasterseg; move it")
 
 
@@ -182,7 +191,7 @@ def _remove_if_free(folder: Path) -> None:
 def _restore(path: Path) -> None:
     """Bring back a store that was set aside by a run stopped between its two renames."""
     aside = work_folder(path) / _SET_ASIDE
-    if aside.exists() and not os.path.lexists(path):
+    if exists(aside) and not os.path.lexists(path):
         aside.rename(path)
 
 
@@ -225,7 +234,7 @@ def is_staging(folder: Path) -> bool:
 def publish(staged: Mapping[Path, Path]) -> None:
     """Rename finished files or stores, given as {output: staged}, along with their sidecars."""
     for path, source in staged.items():
-        if source.is_file():
+        if not source.is_dir():
             # Network file systems may report a full disk only now.
             with _reporting(path), source.open("rb+") as file:
                 os.fsync(file.fileno())

@@ -9,7 +9,7 @@ import shapely
 from affine import Affine
 from rasterio.features import rasterize
 
-from rasterseg.grid import Grid, apply
+from rasterseg.grid import Grid
 from rasterseg.io.sources import without_grid_warnings
 from rasterseg.window import Window
 
@@ -28,13 +28,11 @@ class Burner:
     @classmethod
     def of(
         cls, geometries: np.ndarray, codes: np.ndarray, grid: Grid, elsewhere: int = 0
-    ) -> "Burner":
+    ) -> Burner:
         """A burner for geometries in the grid's CRS."""
 
         def to_pixels(x: np.ndarray, y: np.ndarray) -> list[np.ndarray]:
-            return [
-                np.round(axis * _SUBPIXELS) / _SUBPIXELS for axis in apply(~grid.transform, x, y)
-            ]
+            return [np.round(axis * _SUBPIXELS) / _SUBPIXELS for axis in ~grid.transform @ (x, y)]
 
         geometries = _without_inner_polygons(geometries, codes)
         while (shapely.get_type_id(geometries) > shapely.GeometryType.POLYGON).any():
@@ -57,7 +55,7 @@ class Burner:
     def _tree(self) -> shapely.STRtree:
         return shapely.STRtree(self.shapes)
 
-    def narrowed(self, window: Window) -> "Burner":
+    def narrowed(self, window: Window) -> Burner:
         """With only the shapes that may reach a window."""
         top, bottom, left, right = window.grown(1)
         near = np.sort(self._tree.query(shapely.box(left, top, right, bottom)))

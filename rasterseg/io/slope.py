@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rasterseg.grid import Grid, apply
+from rasterseg.grid import Grid
 from rasterseg.window import Window
 
 _EQUATOR_RADIUS = 6_378_137.0
@@ -53,10 +53,7 @@ def _metres_per_unit(grid: Grid, window: Window) -> tuple[np.ndarray | float, np
     if not (grid.crs.is_geographic or web_mercator):
         return unit, unit
     columns = np.arange(window.left, window.right) + 0.5 if grid.transform.d else 0
-    y = (
-        apply(grid.transform, columns, np.arange(window.top, window.bottom)[:, None] + 0.5)[1]
-        * unit
-    )
+    y = grid.coordinates(np.arange(window.top, window.bottom)[:, None] + 0.5, columns)[1] * unit
     if web_mercator:
         shrinkage = (1 / np.cosh(y / _EQUATOR_RADIUS)).astype(np.float32)
         return shrinkage, shrinkage

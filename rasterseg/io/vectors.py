@@ -12,7 +12,7 @@ from pyogrio.errors import DataLayerError, DataSourceError
 from rasterio.crs import CRS
 
 from rasterseg.errors import InputError
-from rasterseg.grid import Grid, apply, describe_place
+from rasterseg.grid import Grid, describe_place
 from rasterseg.io.sensors.folders import files_in, is_collection, matching
 from rasterseg.io.sources import Source, failure, locate, redacted
 
@@ -175,9 +175,9 @@ def _settled_crs(crs: CRS | None, boxes: np.ndarray, grid: Grid, name: str) -> C
 
 def _extent(grid: Grid, crs: CRS | None) -> np.ndarray:
     """The grid's (left, bottom, right, top) in a CRS; NaN if that CRS does not reach it."""
-    mesh = np.meshgrid(*(np.linspace(-1, length + 1, 65) for length in grid.shape[::-1]))
+    mesh = np.meshgrid(*(np.linspace(-1, length + 1, 65) for length in grid.shape))
     frame = Grid((1, 1), grid.transform.identity(), crs)
-    points = np.reshape(frame.project(*apply(grid.transform, *mesh), grid.crs), (2, -1))
+    points = np.reshape(frame.project(*grid.coordinates(*mesh), grid.crs), (2, -1))
     return np.concatenate([np.fmin.reduce(points, axis=1), np.fmax.reduce(points, axis=1)])
 
 

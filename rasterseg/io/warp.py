@@ -28,7 +28,7 @@ class Warp:
     spread: tuple[float, float]  # source rows and columns per target pixel, at least 1
 
     @classmethod
-    def between(cls, source: Grid, target: Grid) -> "Warp":
+    def between(cls, source: Grid, target: Grid) -> Warp:
         step = int(np.clip(_NODE_METRES / target.pixel_metres, 1, _LARGEST_STEP))
         rows, columns = np.meshgrid(*(np.linspace(0, length, 9) for length in target.shape))
         here, below, beside = (

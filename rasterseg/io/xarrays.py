@@ -9,7 +9,7 @@ from affine import Affine
 from rasterio.crs import CRS
 
 from rasterseg.errors import InputError
-from rasterseg.grid import Grid, apply, compose
+from rasterseg.grid import Grid
 from rasterseg.io.bands import check_dtype, storable
 from rasterseg.io.naming import acquisition_date, real_name
 from rasterseg.legend import Legend, MapClass
@@ -67,11 +67,11 @@ def grid_of(array: xr.DataArray) -> Grid:
     stored = Affine.identity() if text is None else Affine.from_gdal(*map(float, text.split()))
     if "row" in array.coords and "column" in array.coords:
         (top, down), (left, across) = (_axis(array[name], 0, 1) for name in ("row", "column"))
-        transform = compose(stored, Affine(across, 0, left, 0, down, top))
+        transform = stored @ Affine(across, 0, left, 0, down, top)
     elif (stored.b or stored.d) and "xc" in array.coords and min(shape):
         # rioxarray's coordinates of each pixel on a rotated grid.
-        column, row = apply(~stored, array["xc"].values[0, 0], array["yc"].values[0, 0])
-        transform = compose(stored, Affine.translation(round(column - 0.5), round(row - 0.5)))
+        column, row = ~stored @ (array["xc"].values[0, 0], array["yc"].values[0, 0])
+        transform = stored @ Affine.translation(round(column - 0.5), round(row - 0.5))
     elif stored.b or stored.d or not {"y", "x"} <= array.coords.keys():
         transform = stored
     else:

@@ -42,7 +42,7 @@ class Examples:
     index: np.ndarray | None  # None if no band is missing
 
     @classmethod
-    def of(cls, pixels: np.ndarray, weights: np.ndarray | None = None) -> "Examples":
+    def of(cls, pixels: np.ndarray, weights: np.ndarray | None = None) -> Examples:
         everything = np.arange(pixels.shape[1])
         weights = np.ones(len(everything)) if weights is None else weights
         index = everything if np.isnan(pixels).any() else None

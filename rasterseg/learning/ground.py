@@ -4,7 +4,6 @@ import logging
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
-from typing import TypeVar
 
 import dask.array as da
 import numpy as np
@@ -23,8 +22,6 @@ from rasterseg.model.tile import Tile
 from rasterseg.window import Window
 
 log = logging.getLogger(__name__)
-_In = TypeVar("_In")
-_Out = TypeVar("_Out")
 
 
 @dataclass(frozen=True)
@@ -39,7 +36,7 @@ class Scene:
     def window(self) -> Window:
         return Window.of(self.bands.shape)
 
-    def without_labels(self) -> "Scene":
+    def without_labels(self) -> Scene:
         return Scene(self.bands, self.nodata)
 
     def tile(self, window: Window, block: np.ndarray, codes: np.ndarray | None = None) -> Tile:
@@ -61,7 +58,7 @@ def make_tile(
     return Tile(window, np.ascontiguousarray(block), nodata, codes, permits)
 
 
-def in_threads(function: Callable[[_In], _Out], items: Iterable[_In]) -> list[_Out]:
+def in_threads[In, Out](function: Callable[[In], Out], items: Iterable[In]) -> list[Out]:
     """Map on this machine, over work that is already in memory."""
     with ContextAwareThreadPoolExecutor(thread_count()) as pool:
         return list(pool.map(function, items))

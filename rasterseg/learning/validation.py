@@ -30,7 +30,7 @@ class Score(NamedTuple):
     sharpness: float
     by_block: np.ndarray  # the error, split among blocks of the canvas
 
-    def beats(self, other: "Score", factor: float = 1.0) -> bool:
+    def beats(self, other: Score, factor: float = 1.0) -> bool:
         """Whether the error is under `factor` times the other's, and not by chance.
 
         Errors come in patches, so the unit of chance is the block: the gain must be at least

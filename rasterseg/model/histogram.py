@@ -51,7 +51,7 @@ class Histograms(
         """Equation 20. Unobserved pixels have weight 0, so `index` is not needed."""
         add_histograms(pixels, weights, *self._binning(), out[segments])
 
-    def maximise(self, statistics: np.ndarray) -> "Histograms":
+    def maximise(self, statistics: np.ndarray) -> Histograms:
         """Equation 21."""
         if self.blur:
             bins = np.arange(statistics.shape[2])

@@ -42,7 +42,7 @@ class Inference(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
                 f"--beta {self.beta:g} allows at most {stable:g}"
             )
 
-    def overridden(self, options: Options) -> "Inference":
+    def overridden(self, options: Options) -> Inference:
         """These settings, except for those that the user gave."""
         given = {name: getattr(options, name) for name in _OPTIONS}
         changes = {name: value for name, value in given.items() if value is not None}

@@ -51,7 +51,7 @@ def best_levels(costs: np.ndarray, ties: Ties) -> np.ndarray:
     hinges = 2 if ties.stiffness else 1
     while True:
         levels = _cut(rises, ties, hinges)
-        widest = max(abs(np.diff(levels, axis=axis)).max(initial=0) for axis in (0, 1))
+        widest = max(int(abs(np.diff(levels, axis=axis)).max(initial=0)) for axis in (0, 1))
         if not ties.stiffness or widest <= hinges:
             return levels
         if hinges == most:

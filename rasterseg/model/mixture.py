@@ -50,7 +50,7 @@ class Mixture(msgspec.Struct, frozen=True, dict=True, tag="mixture", forbid_unkn
     shared_mean: bool = False  # every mean stays 0, and the shading carries the level
     slack: np.ndarray | None = None  # more variance, per band
     # A coarser mixture whose log-likelihood is averaged in. EM's statistics leave it out.
-    partner: "Mixture | None" = None
+    partner: Mixture | None = None
 
     @cached_property
     def _marginals(self) -> dict[bytes, Marginal]:
@@ -140,7 +140,7 @@ class Mixture(msgspec.Struct, frozen=True, dict=True, tag="mixture", forbid_unkn
             out[group.components] += moments
             out[group.components, 0, -1] += mass
 
-    def maximise(self, statistics: np.ndarray) -> "Mixture":
+    def maximise(self, statistics: np.ndarray) -> Mixture:
         """The M-step. Each component also counts a few pixels drawn from the pooled covariance."""
         moments, mass = _symmetric(statistics), statistics[:, 0, -1]
         pull = moments[:, 0, 0] + 1e-9

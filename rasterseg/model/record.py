@@ -76,7 +76,7 @@ class Model(msgspec.Struct, frozen=True, dict=True, eq=False, kw_only=True):
     def image_bands(self) -> np.ndarray:
         return np.flatnonzero([not band.derived for band in self.bands])
 
-    def replace(self, **changes: Any) -> "Model":
+    def replace(self, **changes: Any) -> Model:
         return msgspec.structs.replace(self, **changes)
 
     def __repr__(self) -> str:

@@ -37,7 +37,7 @@ class Shading(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     delta: np.ndarray | None = None  # (channel,) of equation 6; by default it follows `sigma`
     levels: int | None = None  # per node, where the prior or q calls for a solver over levels
 
-    def for_start(self) -> "Shading":
+    def for_start(self) -> Shading:
         """The same fields on the same lattice, for the linear solver: smooth prior and MAP."""
         return msgspec.structs.replace(self, prior="smooth", estimate="map")
 
@@ -57,7 +57,7 @@ class Shading(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             return [slice(segment, segment + 1) for segment in range(segments)]
         return [slice(0, segments)]
 
-    def flat_lattice(self, shape: tuple[int, int], segments: int) -> "Lattice":
+    def flat_lattice(self, shape: tuple[int, int], segments: int) -> Lattice:
         """No shading yet, on the lattice that suits a scene of this shape."""
         fields, channels = len(self.fields(segments)), len(self.sigma)
 

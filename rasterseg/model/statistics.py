@@ -53,7 +53,7 @@ class Statistics:
     @classmethod
     def empty(
         cls, model: Model, lattice: Lattice | None, window: Window, wanted: Wanted
-    ) -> "Statistics":
+    ) -> Statistics:
         nodes, fields, channels, terms = Window(0, 0, 0, 0), 0, 0, 1
         if lattice is not None and wanted.shading:
             nodes, (fields, channels) = lattice.nodes_of(window), lattice.values.shape[:2]
@@ -65,7 +65,7 @@ class Statistics:
             np.zeros((2, fields, *nodes.shape, channels, terms), np.int64),
         )
 
-    def add(self, other: "Statistics") -> None:
+    def add(self, other: Statistics) -> None:
         self.q += other.q
         self.mass += other.mass
         self.on_nodes(other.nodes)[:] += other.lattice

@@ -48,7 +48,7 @@ class Tile:
     codes: np.ndarray | None = None
     permits: np.ndarray | None = None  # (code, class)
 
-    def without_labels(self) -> "Tile":
+    def without_labels(self) -> Tile:
         return Tile(self.window, self.block, self.nodata)
 
     def pixels(self, model: Model, window: Window) -> Pixels:

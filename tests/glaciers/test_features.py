@@ -17,7 +17,7 @@ from rasterseg.api.scene import open_scene
 from rasterseg.chunked.windows import read_windows, reads_windows
 from rasterseg.errors import InputError
 from rasterseg.glaciers.features import Features, add_features, available_features
-from rasterseg.grid import Grid, apply, compose
+from rasterseg.grid import Grid
 from rasterseg.window import Window
 
 SMALL = Features(terrain_scales=(100, 300), texture_scales=(30, 200))
@@ -29,7 +29,7 @@ def metres(grid):
     """East and north of the usual grid's centre, for each pixel of any grid."""
     rows, columns = np.mgrid[: grid.shape[0], : grid.shape[1]] + 0.5
     to_utm = Transformer.from_crs(grid.crs, UTM, always_xy=True)
-    x, y = to_utm.transform(*apply(grid.transform, columns, rows))
+    x, y = to_utm.transform(*(grid.transform @ (columns, rows)))
     return x - GRID.centre[0], y - GRID.centre[1]
 
 
@@ -51,7 +51,7 @@ def in_degrees(step, shape):
 
 GRIDS = {
     "metres": GRID,
-    "rotated": Grid(GRID.shape, compose(TRANSFORM, Affine.rotation(25)), GRID.crs),
+    "rotated": Grid(GRID.shape, TRANSFORM @ Affine.rotation(25), GRID.crs),
     "south-up": Grid(GRID.shape, Affine(10, 0, WEST, 0, 10, NORTH - 1500), GRID.crs),
     "degrees": in_degrees(1 / 7200, (150, 170)),
 }

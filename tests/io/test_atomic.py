@@ -39,6 +39,8 @@ def folder(tmp_path, monkeypatch):
         (["a.png"], "must end in"),
         (["s3://user:secret@bucket/a.tif"], "^an output cannot be a URL"),
         (["a" * 300 + ".tif"], "cannot be written"),
+        (["a" * 250 + ".tif"], "cannot be written"),  # Its work folder's name is too long.
+        (["a" * 300 + "/a.tif"], "cannot be written"),
     ],
 )
 def test_unsuitable_targets_are_refused(folder, paths, message):

@@ -125,14 +125,19 @@ def test_southern_granule(tmp_path):
     assert scene.rio.transform() == aster_transform(15, WEST, 4_900_000)
 
 
-def test_bad_granules_name_the_remedy(tmp_path, monkeypatch):
+def test_bad_granules_name_the_remedy(tmp_path):
     pytest.importorskip("pyhdf")
     (path,) = aster(tmp_path, layout="hdf").iterdir()
     path.write_bytes(path.read_bytes()[:5000])
     with pytest.raises(InputError, match="complete"):
         open_scene(path)
+
+
+def test_hdf4_without_pyhdf_says_what_to_do(tmp_path, monkeypatch):
+    path = tmp_path / "AST_L1T_00310302005045012_20150511.hdf"
+    path.write_bytes(b"\x0e\x03\x13\x01")
     monkeypatch.setitem(sys.modules, "pyhdf.SD", None)
-    with pytest.raises(InputError, match=r"rasterseg\[hdf4\]"):
+    with pytest.raises(InputError, match=r"rasterseg\[hdf4\] under Python 3.14"):
         open_scene(path)
 
 

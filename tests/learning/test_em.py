@@ -91,7 +91,7 @@ def test_reduced_shading_and_moments_equal_a_direct_solve(ground):
     (fitted,) = model.scenes.values()
     start = Lattice(STEP, 0.5 * fitted.values)  # Far enough from the optimum for a real step.
     nodes, q = start.values.shape[2:], model.q
-    rows, columns = map(interpolation, SHAPE, nodes)
+    rows, columns = map(interpolation, SHAPE, nodes, strict=True)
     x = standardised(image, model) - rows @ start.values[0] @ columns.T
     residuals, precisions = x - q.means[:, :, None, None], np.linalg.inv(q.covariances)
     pulls = np.einsum("sij,sjyx->siyx", precisions, residuals)

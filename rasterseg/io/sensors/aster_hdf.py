@@ -82,7 +82,7 @@ def _grid(path: str, values: dict[str, str], shape: tuple[int, int]) -> Grid:
             map(float, values[key].strip("()").split(",")) for key in ("UPPERLEFTM", "LOWERRIGHTM")
         )
         zone = abs(int(values["UTMZONENUMBER"]))
-    except (KeyError, ValueError):
+    except KeyError, ValueError:
         raise InputError(f"{path}: states no corners in UTM; give an ASTER L1T granule") from None
     width, height = (east - west) / (shape[1] - 1), (north - south) / (shape[0] - 1)
     # Northings are negative south of the equator.
@@ -98,7 +98,8 @@ def _opened(path: str) -> Iterator[Any]:
         from pyhdf.SD import SD
     except ImportError:
         raise InputError(
-            f"{redacted(path)}: reading HDF4 needs pyhdf; install rasterseg[hdf4]"
+            f"{redacted(path)}: reading HDF4 needs pyhdf, which has no build for Python 3.15; "
+            "install rasterseg[hdf4] under Python 3.14, or fetch the product as GeoTIFFs"
         ) from None
     try:
         with _LIBRARY:
