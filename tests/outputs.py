@@ -4,9 +4,9 @@ import numpy as np
 from affine import Affine
 from rasterio.crs import CRS
 
-from rasterseg.api.arrays import legend_attributes, on_grid
-from rasterseg.grid import Grid
-from rasterseg.legend import MapClass
+from rasterseg.raster.grid import Grid
+from rasterseg.raster.legend import MapClass
+from rasterseg.scenes.arrays import legend_attributes, on_grid
 
 UTM = (Affine(30, 0, 500_000, 0, -30, 3_100_000), CRS.from_epsg(32645))
 LEGEND = (MapClass(0, "other"), MapClass(4, 'névé & <"ice">', "#123456"), MapClass(9, "lake"))

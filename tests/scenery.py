@@ -6,8 +6,8 @@ from inputs import TRANSFORM, UTM
 from scipy import ndimage
 
 import rasterseg
-from rasterseg.api.arrays import on_grid
-from rasterseg.grid import Grid
+from rasterseg.raster.grid import Grid
+from rasterseg.scenes.arrays import on_grid
 
 MEANS = np.array([[100.0, 100, 100], [130, 100, 80], [100, 135, 120]])
 

@@ -14,7 +14,7 @@ from patchwork import patchwork, pixels
 import rasterseg
 from rasterseg.chunked import plan
 from rasterseg.cli.main import run
-from rasterseg.io.journal import Journal
+from rasterseg.io.write.journal import Journal
 
 
 @pytest.fixture(scope="module")

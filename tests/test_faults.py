@@ -9,7 +9,7 @@ import pytest
 from patchwork import patchwork, pixels
 
 from rasterseg.cli.main import run
-from rasterseg.learning import ground
+from rasterseg.learning import expectation as ground
 
 # The command, in a process that signals itself at the start of a certain call.
 STOPPED = """
@@ -29,8 +29,8 @@ def stopping(*args, **kwargs):
 setattr(owner, name, stopping)
 main()
 """
-IN_THIRD_ROUND = ["rasterseg.learning.ground", "stream", "3"]
-AT_SIXTH_CHUNK = ["rasterseg.io.journal:Journal", "append", "6"]
+IN_THIRD_ROUND = ["rasterseg.learning.expectation", "stream", "3"]
+AT_SIXTH_CHUNK = ["rasterseg.io.write.journal:Journal", "append", "6"]
 EARLIER = b"an earlier output"
 
 

@@ -15,7 +15,7 @@ from scenery import landscape, squares
 
 import rasterseg
 from rasterseg.cli.main import run
-from rasterseg.grid import Grid
+from rasterseg.raster.grid import Grid
 
 IMAGE, TRUTH = landscape((131, 151), shading=6)
 IMAGE = IMAGE.round().clip(1, 250).astype("u1")

@@ -15,9 +15,9 @@ from scenery import accuracy, landscape, squares
 import rasterseg
 from rasterseg import kernels
 from rasterseg.chunked.windows import read_windows
-from rasterseg.grid import Grid
 from rasterseg.kernels.compile import kernel
-from rasterseg.window import Window
+from rasterseg.raster.grid import Grid
+from rasterseg.raster.window import Window
 
 
 def test_a_window_of_a_vast_warp_takes_little_memory(tmp_path):

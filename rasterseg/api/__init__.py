@@ -1,1 +1,1 @@
-"""The public API: xarray in, lazy xarray out; validation, names and CRS."""
+"""The public verbs: xarray in, lazy xarray out."""

@@ -11,28 +11,29 @@ import msgspec
 import numpy as np
 import xarray as xr
 
-from rasterseg.api.labels import open_labels
-from rasterseg.api.legends import LABEL_OPTIONS, merged_legend, recoded
-from rasterseg.api.matching import bands_of_scene, glimpse, ground_for, name_of
-from rasterseg.api.matrices import Table, class_index, pairwise_weights
-from rasterseg.api.scene import as_scene
 from rasterseg.chunked.cache import caching
 from rasterseg.errors import InputError
-from rasterseg.labelling import Labels
+from rasterseg.labels.codes import Labels
+from rasterseg.labels.legends import LABEL_OPTIONS, merged_legend, recoded
+from rasterseg.labels.open import open_labels
 from rasterseg.learning.em import State
-from rasterseg.learning.ground import Scene
-from rasterseg.learning.job import Job
-from rasterseg.learning.mapping import check_reach
-from rasterseg.learning.sample import Sample, draw_sample, observed, usable_counts, with_scaling
+from rasterseg.learning.inputs import FitInputs
 from rasterseg.learning.shading_settings import check_shading
-from rasterseg.learning.smoothing import NEUTRAL, ladder
 from rasterseg.learning.supervised import learn_with_labels
 from rasterseg.learning.unsupervised import learn_without_labels
-from rasterseg.legend import Legend, MapClass
-from rasterseg.model.guide import as_floats
+from rasterseg.mapping.matching import bands_of_scene, fingerprint, matched_scene
+from rasterseg.mapping.matrices import Table, class_index, pairwise_weights
+from rasterseg.mapping.passes import check_reach
+from rasterseg.mapping.scene import MatchedScene
 from rasterseg.model.inference import Inference
-from rasterseg.model.record import Band, Model
+from rasterseg.model.model import Model, ModelBand
 from rasterseg.options import MAX_SEGMENTS, Options, parse_options, warn_of_idle_options
+from rasterseg.raster.legend import Legend, MapClass
+from rasterseg.raster.nodata import as_floats
+from rasterseg.sampling.sample import Sample, draw_sample, observed, usable_counts, with_scaling
+from rasterseg.scenes.adapt import as_scene
+from rasterseg.scenes.arrays import name_of
+from rasterseg.tuning.smoothing import NEUTRAL, smoothing_levels
 
 log = logging.getLogger(__name__)
 
@@ -89,18 +90,18 @@ def fit(
     if not len(image_bands):
         raise InputError(f"{name_of(arrays[0])}: has no image band, only derived ones")
     for array in arrays:
-        check_reach(ladder(chosen, None, 1.0)[NEUTRAL], array.shape)
+        check_reach(smoothing_levels(chosen, None, 1.0)[NEUTRAL], array.shape)
     if classes is None:
         opened = _open_all(labels, arrays, label_options)
         legend = merged_legend([one for one in opened if one is not None])
     else:
         opened, legend = [None] * len(arrays), _numbered_legend(classes)
     scenes = [
-        ground_for(bands, array, one and recoded(one, legend))
+        matched_scene(bands, array, one and recoded(one, legend))
         for array, one in zip(arrays, opened, strict=True)
     ]
     _check_classes(legend, scenes)
-    check_shading(_outline(bands, legend, segments), chosen, [s.window.shape for s in scenes])
+    check_shading(_untrained(bands, legend, segments), chosen, [s.window.shape for s in scenes])
 
     sample = draw_sample(scenes, image_bands, chosen.seed or 0, chosen.is_committee)
     if classes is None:
@@ -116,14 +117,14 @@ def fit(
         )
     _check_varies(sample, name_of(arrays[0]))
 
-    outline = _outline(with_scaling(bands, sample, scenes), legend, segments)
+    untrained = _untrained(with_scaling(bands, sample, scenes), legend, segments)
     weights = None
     if pairwise is not None:
-        weights = pairwise_weights(pairwise, outline, chosen.potts or Inference().potts)
-    job = Job(scenes, sample, outline, chosen, weights)
+        weights = pairwise_weights(pairwise, untrained, chosen.potts or Inference().potts)
+    job = FitInputs(scenes, sample, untrained, chosen, weights)
     with caching():
         state = _learn_with_report(job) if classes is None else learn_without_labels(job)
-    keys = [glimpse(one, array).fingerprint for one, array in zip(scenes, arrays, strict=True)]
+    keys = [fingerprint(one, array).digest for one, array in zip(scenes, arrays, strict=True)]
     return state.model.replace(scenes=dict(zip(keys, state.lattices, strict=True)))
 
 
@@ -147,8 +148,8 @@ def _check_without_labels(chosen: Options) -> None:
             raise InputError(f"--{name.replace('_', '-')} needs --labels; leave it out")
 
 
-def _learn_with_report(job: Job) -> State:
-    model, names = job.outline, [entry.name for entry in job.outline.classes]
+def _learn_with_report(job: FitInputs) -> State:
+    model, names = job.untrained, [entry.name for entry in job.untrained.classes]
     counted = [scene.labels for scene in job.scenes if scene.labels is not None]
     labelled = sum(one.counts.sum((0, 1))[1:] @ one.permits[1:] for one in counted)
     state = learn_with_labels(job, np.asarray(labelled, float))
@@ -178,8 +179,8 @@ def _unseen_bands(sample: Sample, model: Model) -> dict[str, list[str]]:
     return unseen
 
 
-def _outline(
-    bands: tuple[Band, ...], legend: Legend, segments: Mapping[str | int, int] | None
+def _untrained(
+    bands: tuple[ModelBand, ...], legend: Legend, segments: Mapping[str | int, int] | None
 ) -> Model:
     if not isinstance(segments, Mapping | None):
         raise InputError(f"segments={segments}: give them by class, as in {{'rock': 3}}")
@@ -236,11 +237,11 @@ def _check_varies(sample: Sample, source: str) -> None:
     )
 
 
-def _label_source(scenes: Sequence[Scene]) -> str:
+def _label_source(scenes: Sequence[MatchedScene]) -> str:
     return next((scene.labels.source for scene in scenes if scene.labels), "the labels")
 
 
-def _check_classes(legend: Legend, scenes: Sequence[Scene]) -> None:
+def _check_classes(legend: Legend, scenes: Sequence[MatchedScene]) -> None:
     if len(legend) < 2:
         raise InputError(
             f"{_label_source(scenes)}: has only the class {legend[0].name}; label another, or "
@@ -256,7 +257,7 @@ def _check_classes(legend: Legend, scenes: Sequence[Scene]) -> None:
             )
 
 
-def _without_unseen(legend: Legend, usable: np.ndarray, scenes: Sequence[Scene]) -> Legend:
+def _without_unseen(legend: Legend, usable: np.ndarray, scenes: Sequence[MatchedScene]) -> Legend:
     source = _label_source(scenes)
     unseen = ", ".join(entry.name for entry, n in zip(legend, usable, strict=True) if not n)
     if np.count_nonzero(usable) < 2:

@@ -11,33 +11,33 @@ import numpy as np
 import xarray as xr
 
 from rasterseg import __version__
-from rasterseg.api.arrays import grid_of, legend_attributes, on_grid
-from rasterseg.api.label_codes import name_key
-from rasterseg.api.labels import open_labels
-from rasterseg.api.legends import LABEL_OPTIONS, recoded
-from rasterseg.api.matching import (
+from rasterseg.chunked.cache import caching
+from rasterseg.classifiers.external import Estimator
+from rasterseg.errors import InputError
+from rasterseg.io.xarrays import grid_of
+from rasterseg.labels.codes import Labels
+from rasterseg.labels.legends import LABEL_OPTIONS, recoded
+from rasterseg.labels.open import open_labels
+from rasterseg.learning.em import TrainingArea
+from rasterseg.learning.shading_start import shading_of_new_scene
+from rasterseg.mapping.matching import (
     bands_of_scene,
     check_units,
-    glimpse,
-    ground_for,
-    name_of,
+    fingerprint,
+    matched_scene,
     warn_if_unlike,
 )
-from rasterseg.api.matrices import Table, loss_matrix, pairwise_weights
-from rasterseg.api.orientation import flipped
-from rasterseg.api.scene import as_scene
-from rasterseg.chunked.cache import caching
-from rasterseg.errors import InputError
-from rasterseg.labelling import Labels
-from rasterseg.learning.em import Plot
-from rasterseg.learning.mapping import map_scene, map_shading
-from rasterseg.learning.shade import shading_of_new_scene
-from rasterseg.legend import MapClass, label_dtype
-from rasterseg.model.decision import MEASURES
-from rasterseg.model.foreign import Estimator
+from rasterseg.mapping.matrices import Table, loss_matrix, pairwise_weights
+from rasterseg.mapping.passes import map_scene, map_shading
 from rasterseg.model.inference import Inference, default_iterations
-from rasterseg.model.record import Model
+from rasterseg.model.model import Model
+from rasterseg.model.outputs import MEASURES
 from rasterseg.options import MAX_SEGMENTS, parse_inference_options, warn_of_idle_options
+from rasterseg.raster.class_names import name_key
+from rasterseg.raster.legend import MapClass, label_dtype
+from rasterseg.scenes.adapt import as_scene
+from rasterseg.scenes.arrays import legend_attributes, name_of, on_grid
+from rasterseg.scenes.orientation import flipped
 
 log = logging.getLogger(__name__)
 
@@ -99,17 +99,17 @@ def segment(
     pins = None
     if pin_labels is not None:
         pins = _as_pins(open_labels(pin_labels, scene, **label_options), model)
-    ground, lattice = ground_for(model.bands, scene, pins), None
+    ground, lattice = matched_scene(model.bands, scene, pins), None
     if not foreign:
-        seen = glimpse(ground, scene)
-        if seen.fingerprint in model.scenes:
-            lattice = model.scenes[seen.fingerprint]
+        seen = fingerprint(ground, scene)
+        if seen.digest in model.scenes:
+            lattice = model.scenes[seen.digest]
         else:
             check_units(model.bands, seen, name_of(scene))
             warn_if_unlike(model.bands, seen, name_of(scene))
             if model.shading is not None:
                 with caching():
-                    lattice = shading_of_new_scene(model, Plot(ground, 0))
+                    lattice = shading_of_new_scene(model, TrainingArea(ground, 0))
     arrays = map_scene(model, lattice, ground, sorted({"labels", *names} - {"shading"}), costs)
     if lattice is not None and "shading" in names:
         arrays["shading"] = map_shading(model, lattice, arrays["labels"])

@@ -6,12 +6,6 @@ from typing import Any
 
 import xarray as xr
 
-from rasterseg.api.arrays import grid_of, legend_of
-from rasterseg.api.maps import open_probabilities
-from rasterseg.api.matching import ground_for, name_of, nodata_of
-from rasterseg.api.matrices import Table, loss_matrix
-from rasterseg.api.orientation import flipped
-from rasterseg.api.scene import as_scene, open_scene
 from rasterseg.api.segment import (
     DEFAULT_OUTPUTS,
     around_probabilities,
@@ -19,11 +13,21 @@ from rasterseg.api.segment import (
     checked_outputs,
     configured,
 )
-from rasterseg.chunked.windows import read_windows, sample_windows
+from rasterseg.chunked.windows import read_windows
+from rasterseg.classifiers.external import LEAST_PROBABILITY, Given
 from rasterseg.errors import InputError
-from rasterseg.learning.mapping import Guide, map_scene
-from rasterseg.model.foreign import LEAST_PROBABILITY, Given
-from rasterseg.model.guide import as_floats, typical_steps
+from rasterseg.io.xarrays import grid_of, legend_of
+from rasterseg.labels.maps import open_probabilities
+from rasterseg.mapping.matching import matched_scene
+from rasterseg.mapping.matrices import Table, loss_matrix
+from rasterseg.mapping.passes import Guide, map_scene
+from rasterseg.model.guide import typical_steps
+from rasterseg.raster.grid import sample_windows
+from rasterseg.raster.nodata import as_floats
+from rasterseg.scenes.adapt import as_scene
+from rasterseg.scenes.arrays import name_of, nodata_of
+from rasterseg.scenes.open import open_scene
+from rasterseg.scenes.orientation import flipped
 
 
 def smooth(
@@ -70,7 +74,7 @@ def smooth(
         data = flipped(image.data, grid_of(stack).flips)
         samples = [as_floats(block, nodata) for block in read_windows(data, windows)]
         edges = Guide(data, nodata, typical_steps(samples))
-    arrays = map_scene(model, None, ground_for(model.bands, stack), names, costs, edges)
+    arrays = map_scene(model, None, matched_scene(model.bands, stack), names, costs, edges)
     return as_dataset(arrays, model, stack)
 
 

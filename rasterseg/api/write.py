@@ -16,13 +16,12 @@ from dask.base import tokenize
 from rioxarray.exceptions import MissingSpatialDimensionError
 
 from rasterseg import __version__
-from rasterseg.api.arrays import grid_of, legend_attributes, legend_of, on_grid
 from rasterseg.chunked.execute import stream
 from rasterseg.chunked.halo import map_tiles
 from rasterseg.chunked.plan import Chunks, split
 from rasterseg.chunked.resources import active_client
 from rasterseg.errors import InputError
-from rasterseg.io.atomic import (
+from rasterseg.io.transaction import (
     PathLike,
     check_targets,
     claim,
@@ -31,13 +30,15 @@ from rasterseg.io.atomic import (
     publish,
     work_folder,
 )
-from rasterseg.io.cog import CogWriter
-from rasterseg.io.cog_header import TILE
-from rasterseg.io.journal import Journal
-from rasterseg.io.profile import Profile
-from rasterseg.io.zarr_output import STORE_CHUNK, ZarrWriter, require_zarr
-from rasterseg.palette import rgb, with_colors
-from rasterseg.window import Window
+from rasterseg.io.write.cog import CogWriter
+from rasterseg.io.write.journal import Journal
+from rasterseg.io.write.profile import Profile
+from rasterseg.io.write.tiff_header import TILE
+from rasterseg.io.write.zarr import STORE_CHUNK, ZarrWriter, require_zarr
+from rasterseg.io.xarrays import grid_of, legend_of
+from rasterseg.raster.palette import rgb, with_colors
+from rasterseg.raster.window import Window
+from rasterseg.scenes.arrays import legend_attributes, on_grid
 
 log = logging.getLogger(__name__)
 

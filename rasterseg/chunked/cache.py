@@ -15,15 +15,15 @@ from typing import Any
 
 import numpy as np
 
-from rasterseg.chunked.resources import active_client, memory_limit, privately, setting
+from rasterseg.chunked.resources import active_client, local_settings, memory_limit, setting
 from rasterseg.chunked.windows import Reader, narrowed
-from rasterseg.window import Window
+from rasterseg.raster.window import Window
 
 _used: dict[Path, int] = {}  # bytes in each folder that this process fills
 
 
 @dataclass(frozen=True)
-class Shelf:
+class CacheFolder:
     """One process's part of a cache."""
 
     folder: Path
@@ -48,7 +48,7 @@ class Cached:
 
     reader: Reader
     token: str
-    shelf: Shelf
+    shelf: CacheFolder
     fills: bool
 
     def __call__(self, window: Window) -> np.ndarray:
@@ -70,9 +70,9 @@ class Cache:
     limit: int | None
     homes: dict[Window, str] = field(default_factory=dict)  # the worker that holds each batch
 
-    def shelf(self, worker: object = None) -> Shelf:
+    def shelf(self, worker: object = None) -> CacheFolder:
         parent = Path(getattr(worker, "local_directory", self.parent))
-        return Shelf(parent / self.name, self.limit or _default_limit(worker))
+        return CacheFolder(parent / self.name, self.limit or _default_limit(worker))
 
 
 def cache_limit() -> int:
@@ -96,7 +96,7 @@ def caching(parent: Path | None = None) -> Iterator[None]:
         shutil.rmtree(stale, ignore_errors=True)  # from a run that was killed
     cache = Cache(name, parent or Path(tempfile.gettempdir()), setting("cache"))
     try:
-        with privately(decoded=cache):
+        with local_settings(decoded=cache):
             yield
     finally:
         _clear(cache)

@@ -22,7 +22,7 @@ from distributed import Client, Future, KilledWorker, as_completed
 from distributed.comm import get_address_host
 
 from rasterseg import __version__
-from rasterseg.allocator import keep_freed_memory
+from rasterseg.cli.allocator import keep_freed_memory
 from rasterseg.errors import InputError, Unfinished
 
 log = logging.getLogger(__name__)
@@ -73,7 +73,7 @@ def _is_news(record: logging.LogRecord) -> bool:
     return not (record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError))
 
 
-def fit_workers(client: Client, checks: Mapping[str, Check] | None = None) -> dict[str, int]:
+def checked_workers(client: Client, checks: Mapping[str, Check] | None = None) -> dict[str, int]:
     """Each worker's threads, once there is a worker and all have passed the checks.
 
     The checks are remembered, for workers that join later. None runs twice on a worker.
@@ -154,7 +154,7 @@ def spread(
     try:
         while left or out:
             if left and time.monotonic() > counted + _CENSUS_SECONDS:
-                workers, counted = fit_workers(client), time.monotonic()
+                workers, counted = checked_workers(client), time.monotonic()
             while left:
                 worker = min(workers, key=lambda address: load[address] / workers[address])
                 if load[worker] >= _TASKS_PER_THREAD * workers[worker]:

@@ -17,12 +17,12 @@ from dask.optimization import cull
 from dask.task_spec import Task, TaskRef
 from tqdm import tqdm
 
-from rasterseg.chunked.cache import Cache, Cached, Shelf
+from rasterseg.chunked.cache import Cache, Cached, CacheFolder
 from rasterseg.chunked.halo import Read, Recipe, Tiled
-from rasterseg.chunked.plan import Load, batches, plan_pace
+from rasterseg.chunked.plan import ChunkCost, batches, plan_batches
 from rasterseg.chunked.resources import active_client, setting
 from rasterseg.chunked.windows import Reader, check_workers
-from rasterseg.window import Window
+from rasterseg.raster.window import Window
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +49,7 @@ def stream(
     client, recipe, cache = active_client(), tiled.recipe, setting("decoded")
     counts = tuple(map(len, tiled.chunks))
     threads = check_workers(*tiled.arrays)
-    pace = plan_pace(_load(tiled, returned), counts, threads)
+    pace = plan_batches(_load(tiled, returned), counts, threads)
     wanted = {
         batch: done
         for batch in batches(counts, pace.side)
@@ -106,19 +106,21 @@ class _Pass:
         }
         return _optimised(results, keys), keys
 
-    def _reader(self, read: Read, shelf: Shelf | None) -> Reader:
+    def _reader(self, read: Read, shelf: CacheFolder | None) -> Reader:
         if shelf and (self.fills or shelf.folder.exists()):
             return Cached(read.reader, read.token, shelf, self.fills)
         return read.reader
 
 
-def _load(tiled: Tiled, returned: int) -> Load:
+def _load(tiled: Tiled, returned: int) -> ChunkCost:
     given = sum(array.itemsize * prod(array.shape[:-2]) for array in tiled.arrays)
     reads = {read.token: read.dtype.itemsize * prod(read.layers) for read in tiled.recipe.reads()}
     direct = all(isinstance(source, Read) for source in tiled.recipe.sources or ())
     pixels = prod(map(max, tiled.chunks))
     overlapped = tiled.recipe.self_reading is None
-    return Load(pixels, sum(reads.values()) or given, 0 if direct else given, returned, overlapped)
+    return ChunkCost(
+        pixels, sum(reads.values()) or given, 0 if direct else given, returned, overlapped
+    )
 
 
 def _indexes(batch: Window) -> Iterable[Index]:

@@ -22,7 +22,7 @@ from numpy.typing import DTypeLike
 
 from rasterseg.chunked.plan import Chunks, fit_halo, split
 from rasterseg.chunked.windows import Reader, from_reader, reader_layer, reads_margins, rechunked
-from rasterseg.window import Window
+from rasterseg.raster.window import Window
 
 Edges = tuple[tuple[int, ...], ...]  # of the rows and of the columns of chunks, in pixels
 # Passes with slightly different halos then read the same rims, and find them in a cache.

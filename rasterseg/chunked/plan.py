@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from itertools import pairwise, product
 from math import isqrt
 
-from rasterseg.chunked.resources import room, setting
-from rasterseg.window import CELL, Window
+from rasterseg.chunked.resources import memory_available, setting
+from rasterseg.raster.window import CELL, Window
 
 Chunks = tuple[tuple[int, ...], ...]
 
@@ -23,10 +23,12 @@ def chunk_side(bytes_per_pixel: int, overlapped: bool = True) -> int:
     """The side of a chunk: the user's, or the largest that fits the memory budget."""
     if asked := setting("chunk"):
         return whole_cells(asked)
-    (available, threads), side = room(), _LARGEST_DEFAULT
+    (available, threads), side = memory_available(), _LARGEST_DEFAULT
     while side > CELL:
         if (
-            Load(side**2, bytes_per_pixel, overlapped=overlapped).bytes(Pace(threads, _SMALL_BATCH))
+            ChunkCost(side**2, bytes_per_pixel, overlapped=overlapped).bytes(
+                BatchPlan(threads, _SMALL_BATCH)
+            )
             <= available
         ):
             break
@@ -61,7 +63,7 @@ def fit_halo(lengths: tuple[int, ...], depth: int) -> tuple[int, ...]:
 
 
 @dataclass(frozen=True)
-class Pace:
+class BatchPlan:
     """The work in flight: one square batch of chunks, on some threads."""
 
     threads: int
@@ -70,7 +72,7 @@ class Pace:
 
 
 @dataclass(frozen=True)
-class Load:
+class ChunkCost:
     """What one chunk of a pass weighs."""
 
     pixels: int
@@ -79,7 +81,7 @@ class Load:
     returned: int = 0
     overlapped: bool = True  # False if tiles read their own halos, so that no chunk waits
 
-    def bytes(self, pace: Pace, counts: tuple[int, ...] | None = None) -> int:
+    def bytes(self, pace: BatchPlan, counts: tuple[int, ...] | None = None) -> int:
         """An estimate of the memory that a batch takes, in a raster of `counts` chunks."""
         short, long = sorted(min(count, pace.side) for count in counts or (pace.side,) * 2)
         sources = min(_ROWS_ALIVE, short) * long * self.read * self.overlapped
@@ -89,14 +91,14 @@ class Load:
         return self.pixels * (sources + pace.threads * at_work + results)
 
 
-def plan_pace(load: Load, counts: tuple[int, ...], cluster_threads: int = 0) -> Pace:
+def plan_batches(load: ChunkCost, counts: tuple[int, ...], cluster_threads: int = 0) -> BatchPlan:
     """As much work in flight as the budget allows. On a cluster, each thread takes a batch."""
-    available, threads = room()
+    available, threads = memory_available()
     held = cluster_threads > 0
-    while threads > 1 and load.bytes(Pace(threads, _side_for(threads)), counts) > available:
+    while threads > 1 and load.bytes(BatchPlan(threads, _side_for(threads)), counts) > available:
         threads -= 1
     least, most = _side_for(threads), max(_USUAL_BATCH, isqrt(8 * threads))
-    paces = [Pace(threads, side, held) for side in range(least, most + 1)]
+    paces = [BatchPlan(threads, side, held) for side in range(least, most + 1)]
     fitting = [pace for pace in paces if load.bytes(pace, counts) <= available] or paces[:1]
     if not held:
         return fitting[-1]
@@ -108,7 +110,7 @@ def _side_for(threads: int) -> int:
     return isqrt(threads - 1) + 1
 
 
-def duration(pace: Pace, counts: tuple[int, ...], threads: int) -> float:
+def duration(pace: BatchPlan, counts: tuple[int, ...], threads: int) -> float:
     """How long a pass takes on a cluster, in units of one chunk's time."""
     rows, columns = (-(-count // pace.side) for count in counts)
     # Half a chunk stands for what the rim and the task itself cost.

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from functools import cache
@@ -13,6 +13,7 @@ from typing import Any
 import dask
 import psutil
 from dask.system import CPU_COUNT
+from dask.threaded import ContextAwareThreadPoolExecutor
 from dask.utils import parse_bytes
 
 from rasterseg.errors import InputError
@@ -96,7 +97,7 @@ def setting(name: str) -> Any:
 
 
 @contextmanager
-def privately(**settings: Any) -> Iterator[None]:
+def local_settings(**settings: Any) -> Iterator[None]:
     """Settings for this thread alone. Dask's are global, and a worker may map several scenes."""
     token = _own.set(_own.get({}) | settings)
     try:
@@ -128,7 +129,7 @@ def memory_budget() -> int:
     return setting("memory") or min(default, int(_SHARE_OF_LIMIT * memory_limit()))
 
 
-def room() -> tuple[int, int]:
+def memory_available() -> tuple[int, int]:
     """The bytes that one batch of chunks may take, and the threads that would work on it."""
     if (client := active_client()) is None:
         return _beside_program(memory_budget()), thread_count()
@@ -177,3 +178,9 @@ def _cgroup_limits(root: Path, own: Path) -> list[int]:
             with suppress(OSError, ValueError):  # absent, or "max"
                 limits.append(int(file.read_text()))
     return limits
+
+
+def in_threads[In, Out](function: Callable[[In], Out], items: Iterable[In]) -> list[Out]:
+    """Map on this machine, over work that is already in memory."""
+    with ContextAwareThreadPoolExecutor(thread_count()) as pool:
+        return list(pool.map(function, items))

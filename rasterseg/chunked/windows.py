@@ -14,11 +14,9 @@ from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from dask.task_spec import Task, TaskRef
 from numpy.typing import DTypeLike
 
-from rasterseg.chunked.plan import Chunks as Chunks
-from rasterseg.chunked.plan import chunk_side, plan_chunks, split, whole_cells
+from rasterseg.chunked.plan import Chunks, chunk_side, plan_chunks, split, whole_cells
 from rasterseg.chunked.resources import active_client, setting, thread_count
-from rasterseg.grid import sample_windows as sample_windows
-from rasterseg.window import CELL, Window
+from rasterseg.raster.window import CELL, Window
 
 # Returns (y, x) or (band, y, x). It may have a method `narrowed(window)`, giving a reader that
 # is good for that window alone and cheaper to send to a worker.
@@ -98,7 +96,7 @@ def check_workers(*arrays: da.Array) -> int:
     """
     if (client := active_client()) is None:
         return 0
-    from rasterseg.chunked.cluster import fit_workers
+    from rasterseg.chunked.cluster import checked_workers
 
     pixel = Window(0, 1, 0, 1)
     checks = {
@@ -107,7 +105,7 @@ def check_workers(*arrays: da.Array) -> int:
         for layer in array.dask.layers.values()
         if isinstance(layer, _ReaderLayer)
     }
-    return sum(fit_workers(client, checks).values())
+    return sum(checked_workers(client, checks).values())
 
 
 def rechunked(array: da.Array, chunks: Chunks) -> da.Array:

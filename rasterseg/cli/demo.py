@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from rasterseg.cli.groups import RUNNING_UNPLANNED, command, overwrite, session
+from rasterseg.cli.options import RUNNING_UNPLANNED, command, overwrite, session
 
 
 @RUNNING_UNPLANNED
@@ -16,7 +16,7 @@ from rasterseg.cli.groups import RUNNING_UNPLANNED, command, overwrite, session
 @overwrite
 def demo(folder: Path, overwrite: bool, **values: Any) -> None:
     """Make a synthetic glacier scene, map it, and draw the result."""
-    from rasterseg.api.demo import run_demo
+    from rasterseg.jobs.demo import run_demo
 
     with session(values):
         result = run_demo(folder, overwrite)

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from rasterseg.cli.groups import (
+from rasterseg.cli.options import (
     INFERENCE,
     LABELS,
     LEARNING,
@@ -67,7 +67,7 @@ def map_(**values: Any) -> None:
     """
     if values["dem"] is None:
         raise click.UsageError("Missing option '--dem'.")
-    from rasterseg.glaciers.mapping import map_glaciers, plan_glaciers
+    from rasterseg.glaciers.mapping.job import map_glaciers, plan_glaciers
 
     shared = [group.take(values) for group in (SCENE, LABELS, LEARNING, INFERENCE)]
     with session(values, lambda: plan_glaciers(shared[0], shared[2] | shared[3], **values)):
@@ -93,7 +93,7 @@ def inventory(**values: Any) -> None:
     Writes outlines.gpkg, hypsometry.csv and report.html, with the classes.tif and inventory.json
     that `change` reads.
     """
-    from rasterseg.glaciers.inventory import make_inventory
+    from rasterseg.glaciers.inventory.make import make_inventory
 
     with session(values):
         make_inventory(**_given(values))
@@ -114,7 +114,7 @@ def change(**values: Any) -> None:
     Each DIR was written by `glaciers map` or `glaciers inventory`. Writes change.gpkg,
     change.csv, intervals.csv, totals.csv and report.html.
     """
-    from rasterseg.glaciers.change import measure_change
+    from rasterseg.glaciers.change.measure import measure_change
 
     with session(values):
         measure_change(**_given(values))

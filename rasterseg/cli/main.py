@@ -12,19 +12,19 @@ from typing import Any
 import click
 
 from rasterseg import __version__
-from rasterseg.allocator import keep_freed_memory
+from rasterseg.cli.allocator import keep_freed_memory
 from rasterseg.errors import InputError
 
 # Each command's module in this package. It holds a click command of the same name.
 _COMMANDS = {
     "demo": "demo",
-    "segment": "mapping",
-    "fit": "mapping",
-    "smooth": "mapping",
-    "series": "sequence",
-    "evaluate": "scoring",
+    "segment": "segment",
+    "fit": "segment",
+    "smooth": "segment",
+    "series": "series",
+    "evaluate": "evaluate",
     "glaciers": "glaciers",
-    "run": "batch",
+    "run": "run",
 }
 
 

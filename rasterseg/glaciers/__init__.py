@@ -5,12 +5,12 @@ from typing import Any
 
 # Each name is imported on first use, because polygons and tables need slow libraries.
 _EXPORTS = {
-    "Change": "change",
-    "Inventory": "inventory_tables",
-    "make_inventory": "inventory",
-    "map_glaciers": "mapping",
-    "measure_change": "change",
-    "run_monitoring": "monitoring",
+    "Change": "change.measure",
+    "Inventory": "inventory.tables",
+    "make_inventory": "inventory.make",
+    "map_glaciers": "mapping.job",
+    "measure_change": "change.measure",
+    "run_monitoring": "mapping.monitoring",
 }
 __all__ = list(_EXPORTS)
 

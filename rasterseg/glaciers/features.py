@@ -10,20 +10,20 @@ import numpy as np
 import xarray as xr
 from dask.base import tokenize
 
-from rasterseg.api.adapt import as_scene, scene_array
-from rasterseg.api.arrays import grid_of
 from rasterseg.chunked.halo import map_tiles
 from rasterseg.chunked.plan import plan_chunks
 from rasterseg.chunked.windows import Reader, from_reader, narrowed, reader_layer, rechunked
 from rasterseg.errors import InputError
-from rasterseg.glaciers.features_scale import Plane, Scale
-from rasterseg.glaciers.features_terrain import MEASURES, Terrain, towards_sun
-from rasterseg.grid import Grid
-from rasterseg.io.bands import check_size
-from rasterseg.io.reader import decode
-from rasterseg.io.sensors.product import COMMON_NAMES
-from rasterseg.io.sensors.sun import Sun
-from rasterseg.window import Window
+from rasterseg.features.neighbourhood import Plane, Scale
+from rasterseg.features.terrain import MEASURES, Terrain, towards_sun
+from rasterseg.io.band import check_size
+from rasterseg.io.xarrays import grid_of
+from rasterseg.raster.band_names import COMMON_NAMES
+from rasterseg.raster.grid import Grid
+from rasterseg.raster.nodata import decode
+from rasterseg.raster.sun import Sun
+from rasterseg.raster.window import Window
+from rasterseg.scenes.adapt import as_scene, scene_array
 
 __all__ = ["Features", "add_features", "available_features"]
 

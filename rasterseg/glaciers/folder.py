@@ -14,9 +14,16 @@ from pyogrio.errors import DataLayerError, DataSourceError
 from rasterio.crs import CRS
 
 from rasterseg.errors import InputError
-from rasterseg.glaciers.cover import Classes
-from rasterseg.glaciers.polygons import multipolygons
-from rasterseg.io.atomic import PathLike, check_targets, claim, is_staging, publish, staging_path
+from rasterseg.glaciers.roles import ClassRoles
+from rasterseg.io.transaction import (
+    PathLike,
+    check_targets,
+    claim,
+    is_staging,
+    publish,
+    staging_path,
+)
+from rasterseg.zonal.polygons import multipolygons
 
 log = logging.getLogger(__name__)
 
@@ -26,17 +33,17 @@ INVENTORY_FILES = (OUTLINES, HYPSOMETRY, RECORD, REPORT)
 COMPARED_FILES = (CLASSES, OUTLINES, RECORD)
 
 
-class Record(msgspec.Struct, frozen=True):
+class InventoryRecord(msgspec.Struct, frozen=True):
     """What an inventory notes about its map. It names no path, so its folder may be moved."""
 
     date: str | None
-    classes: Classes
+    classes: ClassRoles
     min_area_km2: float
     model: tuple[str, ...] = ()
     held_out_accuracy: float | None = None
 
 
-def read_record(folder: Path) -> Record:
+def read_record(folder: Path) -> InventoryRecord:
     missing = [name for name in COMPARED_FILES if not (folder / name).is_file()]
     if missing:
         raise InputError(
@@ -44,7 +51,7 @@ def read_record(folder: Path) -> Record:
             "give the folders that `glaciers map` or `glaciers inventory` wrote"
         )
     try:
-        return msgspec.json.decode((folder / RECORD).read_bytes(), type=Record)
+        return msgspec.json.decode((folder / RECORD).read_bytes(), type=InventoryRecord)
     except (msgspec.DecodeError, OSError) as error:
         raise InputError(f"{folder / RECORD}: cannot be read ({error}); make it again") from None
 

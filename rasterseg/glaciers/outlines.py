@@ -12,14 +12,14 @@ import numpy as np
 import pandas as pd
 import shapely
 
-from rasterseg.chunked.windows import Chunks, from_reader
+from rasterseg.chunked.plan import Chunks
+from rasterseg.chunked.windows import from_reader
 from rasterseg.errors import InputError
-from rasterseg.glaciers.geodesy import glims_ids
-from rasterseg.glaciers.polygons import merged, multipolygons
-from rasterseg.grid import Grid
-from rasterseg.io.burn import Burner
+from rasterseg.io.rasterize import Burner
 from rasterseg.io.sources import Source
-from rasterseg.io.vectors import Features, read_features
+from rasterseg.io.vectors import VectorLayer, read_features
+from rasterseg.raster.grid import Grid
+from rasterseg.zonal.polygons import merged, multipolygons
 
 log = logging.getLogger(__name__)
 
@@ -164,13 +164,13 @@ def disjoint(outlines: Outlines) -> Outlines:
     return Outlines(result, outlines.table).take(np.flatnonzero(shapely.area(result) > 0))
 
 
-def _features(source: Source, grid: Grid, layer: str | None) -> Features:
+def _features(source: Source, grid: Grid, layer: str | None) -> VectorLayer:
     # An earlier inventory of ours serves as it is.
     choice = "choose with --outline-layer from"
     return read_features(source, grid, layer=layer, choice=choice, preferred=GLACIER_LAYER)
 
 
-def _ids(features: Features, id_field: str | None) -> np.ndarray:
+def _ids(features: VectorLayer, id_field: str | None) -> np.ndarray:
     fields = {name.lower(): column for name, column in features.table.items()}
     name = id_field.lower() if id_field else next((key for key in _IDS if key in fields), None)
     count = len(features.rows)
@@ -214,3 +214,11 @@ def _texts(fields: dict[str, np.ndarray], aliases: Sequence[str], count: int) ->
     return np.array(
         ["" if gap else str(v).strip().removesuffix(suffix) for v, gap in cells], object
     )
+
+
+def glims_ids(longitudes: np.ndarray, latitudes: np.ndarray) -> list[str]:
+    """Ids as GLIMS forms them, from thousandths of a degree east, and north or south."""
+    return [
+        f"G{round(1000 * x) % 360_000:06}E{round(1000 * abs(y)):05}{'S' if y < 0 else 'N'}"
+        for x, y in zip(longitudes.tolist(), latitudes.tolist(), strict=True)
+    ]

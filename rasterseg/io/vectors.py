@@ -12,9 +12,9 @@ from pyogrio.errors import DataLayerError, DataSourceError
 from rasterio.crs import CRS
 
 from rasterseg.errors import InputError
-from rasterseg.grid import Grid, describe_place
-from rasterseg.io.sensors.folders import files_in, is_collection, matching
+from rasterseg.io.archives import files_in, is_collection, matching
 from rasterseg.io.sources import Source, failure, locate, redacted
+from rasterseg.raster.grid import Grid, describe_place
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +30,7 @@ _KML_FIELDS = (
 
 
 @dataclass(frozen=True, eq=False)
-class Features:
+class VectorLayer:
     """The features of a file that may touch a grid."""
 
     source: str  # for messages
@@ -52,7 +52,7 @@ def read_features(
     layer: str | None = None,
     choice: str = "choose with --label-layer from",
     preferred: str | None = None,
-) -> Features:
+) -> VectorLayer:
     """Read the features whose bounding boxes meet a grid's. They are not clipped to it.
 
     A file with several layers needs `layer`, except KML, whose folders are read together;
@@ -97,7 +97,7 @@ def read_features(
         geometries[broken], method="structure", keep_collapsed=False
     )
     kept = ~shapely.is_empty(geometries)
-    return Features(name, geometries[kept], rows[kept], table, place)
+    return VectorLayer(name, geometries[kept], rows[kept], table, place)
 
 
 def _layers(path: str, wanted: str | None, choice: str, preferred: str | None) -> list[str]:

@@ -9,10 +9,11 @@ from affine import Affine
 from rasterio.crs import CRS
 
 from rasterseg.errors import InputError
-from rasterseg.grid import Grid
-from rasterseg.io.bands import check_dtype, storable
+from rasterseg.io.band import check_dtype
 from rasterseg.io.naming import acquisition_date, real_name
-from rasterseg.legend import Legend, MapClass
+from rasterseg.raster.grid import Grid
+from rasterseg.raster.legend import Legend, MapClass
+from rasterseg.raster.nodata import storable
 
 NODATA_KEYS = ("_FillValue", "missing_value", "fill_value", "nodata")
 PACKING = {*NODATA_KEYS, "scale_factor", "add_offset", "scales", "offsets"}

@@ -3,7 +3,7 @@
 import numpy as np
 
 from rasterseg.kernels.compile import helper, kernel
-from rasterseg.kernels.lanes import (
+from rasterseg.kernels.simd import (
     WIDE,
     exp2,
     fma,

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from rasterseg.kernels.compile import helper, kernel
-from rasterseg.kernels.lanes import (
+from rasterseg.kernels.simd import (
     LANES,
     aligned,
     evens,

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from rasterseg.kernels.compile import helper, kernel
-from rasterseg.kernels.lanes import (
+from rasterseg.kernels.simd import (
     WIDE,
     exp2,
     fma,

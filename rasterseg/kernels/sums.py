@@ -3,8 +3,8 @@
 import numpy as np
 
 from rasterseg.kernels.compile import kernel
-from rasterseg.kernels.lanes import WIDE, fma, load_wide, pointer, splat_wide, store, total
 from rasterseg.kernels.likelihood import bin_of
+from rasterseg.kernels.simd import WIDE, fma, load_wide, pointer, splat_wide, store, total
 
 RUN = 512  # Pixels summed in float32 before they join the float64 total: 8 terms per lane.
 

@@ -1,1 +1,1 @@
-"""Learning a model over whole scenes: sampling, starts, tuning and the EM loop."""
+"""Learn a model over whole scenes: the starts, and the EM loop."""

@@ -7,15 +7,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rasterseg.learning.ground import Ground, gather_statistics, in_threads
-from rasterseg.model.record import Model
-from rasterseg.model.shading import Lattice
-from rasterseg.model.solvers import next_shading, node_weights, ready_for_expectation
-from rasterseg.model.statistics import Statistics, Wanted, floating
+from rasterseg.chunked.resources import in_threads
+from rasterseg.learning.expectation import Ground, gather_statistics
+from rasterseg.learning.shading_step import next_shading, node_weights, ready_for_expectation
+from rasterseg.model.model import Model
+from rasterseg.model.statistics import Statistics, StatisticsRequest, floating
 from rasterseg.model.tile import Tile
+from rasterseg.shading.lattice import Lattice
 
 
-class Plot(NamedTuple):
+class TrainingArea(NamedTuple):
     """Some ground, and which scene's shading lies on it."""
 
     ground: Ground
@@ -47,10 +48,12 @@ class Sums:
         return floating(self._q)
 
 
-def expect_all(state: State, plots: Sequence[Plot], wanted: Wanted, title: str) -> Sums:
+def expect_all(
+    state: State, plots: Sequence[TrainingArea], wanted: StatisticsRequest, title: str
+) -> Sums:
     """The E-step on each plot."""
 
-    def expect(plot: Plot) -> Statistics:
+    def expect(plot: TrainingArea) -> Statistics:
         lattice = state.lattices[plot.scene]
         return gather_statistics(state.model, lattice, wanted, plot.ground, title)
 
@@ -59,7 +62,11 @@ def expect_all(state: State, plots: Sequence[Plot], wanted: Wanted, title: str) 
 
 
 def em_round(
-    state: State, plots: Sequence[Plot], wanted: Wanted, title: str, damped: bool = False
+    state: State,
+    plots: Sequence[TrainingArea],
+    wanted: StatisticsRequest,
+    title: str,
+    damped: bool = False,
 ) -> State:
     """One E-step and M-step. Shading is learned only on plots that are whole scenes.
 

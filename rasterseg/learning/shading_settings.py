@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from rasterseg.errors import InputError
-from rasterseg.model.record import Model
-from rasterseg.model.shading import CHANGES, Shading
+from rasterseg.model.model import Model
 from rasterseg.options import Options
+from rasterseg.shading.lattice import CHANGES, Shading
 
 MAX_VECTOR_BANDS = 16
 _LEVELS = 32

@@ -6,13 +6,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from rasterseg.learning.canvas import paint
-from rasterseg.learning.em import Plot, State
-from rasterseg.learning.examples import Family, fit_q
-from rasterseg.learning.job import Job, final_rounds, weight_for_share
-from rasterseg.learning.refinement import refine, refinement_steps
-from rasterseg.learning.sample import Piece, usable_counts
-from rasterseg.learning.shade import (
+from rasterseg.classifiers.examples import Family, fit_q
+from rasterseg.classifiers.mixture import VARIANCE_FLOOR
+from rasterseg.classifiers.refinement import refine, refinement_steps
+from rasterseg.learning.em import State, TrainingArea
+from rasterseg.learning.inputs import FitInputs, final_rounds, weight_for_share
+from rasterseg.learning.shading_settings import OWN_ROUNDS, shading_choices, shading_for
+from rasterseg.learning.shading_start import (
     first_fields,
     follow_trends,
     likelier_start,
@@ -20,15 +20,15 @@ from rasterseg.learning.shade import (
     settle,
     with_means_in_fields,
 )
-from rasterseg.learning.shading_settings import OWN_ROUNDS, shading_choices, shading_for
-from rasterseg.learning.tuning import Tuned, Tuner, segment_bias
-from rasterseg.learning.validation import Validation, choose_examples, examples_on, prepare
-from rasterseg.model.mixture import VARIANCE_FLOOR
-from rasterseg.model.record import Model, Report
-from rasterseg.model.shading import Lattice
-from rasterseg.model.statistics import Wanted
+from rasterseg.model.model import Model, Report
+from rasterseg.model.statistics import StatisticsRequest
 from rasterseg.options import Options
-from rasterseg.window import Window
+from rasterseg.raster.window import Window
+from rasterseg.sampling.mosaic import build_mosaic
+from rasterseg.sampling.sample import Piece, usable_counts
+from rasterseg.shading.lattice import Lattice
+from rasterseg.tuning.search import Tuned, Tuner, segment_bias
+from rasterseg.tuning.validation import Validation, choose_examples, examples_on, prepare
 
 log = logging.getLogger(__name__)
 
@@ -38,33 +38,37 @@ _LEAST_SHARE = 0.05
 _WORTH_SHADING = 0.03  # the least gain in held-out accuracy
 
 
-def learn_with_labels(job: Job, frequencies: np.ndarray) -> State:
+def learn_with_labels(inputs: FitInputs, frequencies: np.ndarray) -> State:
     """`frequencies` are the labelled pixels per class, over the whole of the scenes."""
-    options = job.options
-    mode, state = options.shading or "auto", job.unshaded
+    options = inputs.options
+    mode, state = options.shading or "auto", inputs.unshaded
     if mode in ("auto", "none"):
-        validation, tuned = _tune(job, state, frequencies)
+        validation, tuned = _tune(inputs, state, frequencies)
         if mode == "auto":
-            helps = options.distribution != "histogram" and _shading_helps(job, tuned, frequencies)
+            helps = options.distribution != "histogram" and _shading_helps(
+                inputs, tuned, frequencies
+            )
             mode = "shared" if helps else "none"
     if mode != "none":
-        state = _find_shading(job, mode == "segment")
+        state = _find_shading(inputs, mode == "segment")
         if options.distribution == "zero-mean":
             state = with_means_in_fields(state)
-        validation, tuned = _tune(job, state, frequencies)
+        validation, tuned = _tune(inputs, state, frequencies)
 
     model = state.model.replace(
-        q=fit_q(tuned.family, validation.training(), job.quanta * (mode == "none"), job.seed),
+        q=fit_q(
+            tuned.family, validation.training(), inputs.value_steps * (mode == "none"), inputs.seed
+        ),
         bias=segment_bias(validation, frequencies, tuned.prior_weight),
         inference=tuned.inference,
         pixel_power=tuned.pixel_power,
     )
-    plots = job.plots_for_q(mode != "none")
+    plots = inputs.plots_for_q(mode != "none")
     share = max(tuned.unlabelled_share, _LEAST_SHARE * (options.fit_on == "all"))
     weight = options.unlabelled_weight
     weight = weight_for_share(share, plots) if weight is None else weight
     # Otherwise the labels say which segment each pixel has, and the examples have taught all.
-    hidden = model.segments > len(model.classes) or validation.canvas.codes.max() > len(
+    hidden = model.segments > len(model.classes) or validation.mosaic.codes.max() > len(
         model.classes
     )
     rounds = options.em_rounds
@@ -76,7 +80,7 @@ def learn_with_labels(job: Job, frequencies: np.ndarray) -> State:
 
     family = tuned.family
     if steps := refinement_steps(family, options, rounds > 0):
-        q = refine(state.model.q, family, validation.training(), model.bias, steps, job.seed)
+        q = refine(state.model.q, family, validation.training(), model.bias, steps, inputs.seed)
         state = State(state.model.replace(q=q), state.lattices)
     choices: dict[str, str | int | float] = {"distribution": family.distribution}
     if family.distribution != "histogram":
@@ -96,55 +100,61 @@ def learn_with_labels(job: Job, frequencies: np.ndarray) -> State:
     return State(state.model.replace(report=report), state.lattices)
 
 
-def _tune(job: Job, state: State, frequencies: np.ndarray) -> tuple[Validation, Tuned]:
-    canvas = paint(state.model, state.lattices, job.sample.patches)
-    validation = prepare(state.model, canvas, frequencies, job.seed, job.options.is_committee)
-    quanta = job.quanta * (state.model.shading is None)
-    return validation, Tuner(validation, frequencies, quanta, job.options, job.pairwise).tune()
+def _tune(inputs: FitInputs, state: State, frequencies: np.ndarray) -> tuple[Validation, Tuned]:
+    mosaic = build_mosaic(state.model, state.lattices, inputs.sample.patches)
+    validation = prepare(state.model, mosaic, frequencies, inputs.seed, inputs.options.is_committee)
+    value_steps = inputs.value_steps * (state.model.shading is None)
+    return validation, Tuner(
+        validation, frequencies, value_steps, inputs.options, inputs.pairwise
+    ).tune()
 
 
 def _shaded_start(
-    job: Job, plots: Sequence[Plot], patches: Sequence[Piece], per_segment: bool
+    inputs: FitInputs, plots: Sequence[TrainingArea], patches: Sequence[Piece], per_segment: bool
 ) -> State:
     """First fields, and one Gaussian per segment: a mixture would absorb them."""
-    model = job.outline.replace(shading=shading_for(job.outline, job.options, per_segment))
-    lattices, apart = first_fields(model, plots, patches, job.seed)
+    model = inputs.untrained.replace(
+        shading=shading_for(inputs.untrained, inputs.options, per_segment)
+    )
+    lattices, apart = first_fields(model, plots, patches, inputs.seed)
 
     def fit(start: list[Lattice | None]) -> tuple[Model, float]:
-        canvas = paint(model, start, patches)
-        examples = examples_on(canvas, choose_examples(model, canvas, job.seed))
-        fitted = model.replace(q=fit_q(Family(shrinkage=0.5), examples, job.quanta, job.seed))
-        return fitted, mean_log_likelihood(fitted, canvas)
+        mosaic = build_mosaic(model, start, patches)
+        examples = examples_on(mosaic, choose_examples(model, mosaic, inputs.seed))
+        fitted = model.replace(
+            q=fit_q(Family(shrinkage=0.5), examples, inputs.value_steps, inputs.seed)
+        )
+        return fitted, mean_log_likelihood(fitted, mosaic)
 
     return likelier_start(lattices, apart, fit)
 
 
-def _find_shading(job: Job, per_segment: bool) -> State:
-    start = _shaded_start(job, job.whole, job.sample.patches, per_segment)
-    wanted = Wanted(shading=True, unlabelled_weight=weight_for_share(1.0, job.whole))
-    return settle(start, job.whole, wanted, adapt_sigma=job.options.shading_sigma is None)
+def _find_shading(inputs: FitInputs, per_segment: bool) -> State:
+    start = _shaded_start(inputs, inputs.whole, inputs.sample.patches, per_segment)
+    wanted = StatisticsRequest(shading=True, unlabelled_weight=weight_for_share(1.0, inputs.whole))
+    return settle(start, inputs.whole, wanted, adapt_sigma=inputs.options.shading_sigma is None)
 
 
-def _shading_helps(job: Job, tuned: Tuned, frequencies: np.ndarray) -> bool:
+def _shading_helps(inputs: FitInputs, tuned: Tuned, frequencies: np.ndarray) -> bool:
     """Whether shading, found on the sample's areas without their labels, gains clearly.
 
     It costs several passes over the scene, so a small gain does not justify it.
     """
-    areas = [piece.tile for piece in job.sample.areas]
-    seen = sum(usable_counts(tile, job.outline.image_bands) for tile in areas)
+    areas = [piece.tile for piece in inputs.sample.areas]
+    seen = sum(usable_counts(tile, inputs.untrained.image_bands) for tile in areas)
     if not (tuned.score.error > _WORTH_SHADING and np.all(seen)):
         return False
     # Each area is a little scene with a coarse lattice of its own.
     pieces = [
         Piece(i, replace(tile, window=Window.of(tile.block.shape))) for i, tile in enumerate(areas)
     ]
-    plots = [Plot(tile.without_labels(), scene) for scene, tile in pieces]
-    state = _shaded_start(job, plots, pieces, per_segment=False)
-    state = follow_trends(state, plots, Wanted(q=False, shading=True), rounds=3)
+    plots = [TrainingArea(tile.without_labels(), scene) for scene, tile in pieces]
+    state = _shaded_start(inputs, plots, pieces, per_segment=False)
+    state = follow_trends(state, plots, StatisticsRequest(q=False, shading=True), rounds=3)
     validation = prepare(
-        state.model, paint(state.model, state.lattices, pieces), frequencies, job.seed
+        state.model, build_mosaic(state.model, state.lattices, pieces), frequencies, inputs.seed
     )
-    tuner = Tuner(validation, frequencies, job.quanta, Options(), None)
+    tuner = Tuner(validation, frequencies, inputs.value_steps, Options(), None)
     score = tuner.quick_score(tuned)
     log.debug("held-out error %.3f, and %.3f with shading", tuned.score.error, score.error)
     # The two scores are of different pixels, so their errors of chance add up.

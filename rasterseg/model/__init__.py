@@ -1,1 +1,1 @@
-"""The model on one tile, in NumPy: distributions, shading, statistics and decisions."""
+"""A fitted model, its file, and its work on one tile in NumPy."""

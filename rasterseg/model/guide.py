@@ -7,10 +7,6 @@ import numpy as np
 from rasterseg.model.tile import padded
 
 
-def as_floats(block: np.ndarray, nodata: float) -> np.ndarray:
-    return np.where(block == nodata, np.nan, block.astype(np.float32))
-
-
 def typical_steps(samples: Sequence[np.ndarray]) -> np.ndarray:
     """Per band, the usual difference between neighbours, which is mostly noise."""
     steps = [

@@ -9,7 +9,7 @@ from rasterseg.kernels.gibbs import sample_marginals
 from rasterseg.kernels.propagation import propagate
 from rasterseg.kernels.simplex import recalibrate, to_classes, to_evidence
 from rasterseg.options import MAX_WEIGHT_RATIO, Flow, Method, Options, parse_options
-from rasterseg.window import Window
+from rasterseg.raster.window import Window
 
 # Longer diffusions go in rounds that exchange their state, so that halos stay thin.
 STEPS_PER_ROUND = 96

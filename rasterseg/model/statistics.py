@@ -8,14 +8,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from rasterseg.classifiers.histogram import Histograms
+from rasterseg.classifiers.mixture import Members, Mixture
 from rasterseg.kernels.levels import add_level_costs
 from rasterseg.kernels.sums import add_node_sums
-from rasterseg.model.histogram import Histograms
-from rasterseg.model.mixture import Members, Mixture
-from rasterseg.model.record import Model
-from rasterseg.model.shading import Lattice
+from rasterseg.model.model import Model
 from rasterseg.model.tile import Pixels, Tile, marginals, over_posterior, padded, pieces, unshaded
-from rasterseg.window import CELL, Window
+from rasterseg.raster.window import CELL, Window
+from rasterseg.shading.lattice import Lattice
 
 _FRACTIONS = 2.0**30
 
@@ -31,7 +31,7 @@ def floating(sums: np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Wanted:
+class StatisticsRequest:
     """Which sums a round needs."""
 
     q: bool = True
@@ -52,7 +52,7 @@ class Statistics:
 
     @classmethod
     def empty(
-        cls, model: Model, lattice: Lattice | None, window: Window, wanted: Wanted
+        cls, model: Model, lattice: Lattice | None, window: Window, wanted: StatisticsRequest
     ) -> Statistics:
         nodes, fields, channels, terms = Window(0, 0, 0, 0), 0, 0, 1
         if lattice is not None and wanted.shading:
@@ -76,7 +76,7 @@ class Statistics:
 
 
 def expect(
-    model: Model, lattice: Lattice | None, wanted: Wanted, core: Window, tile: Tile
+    model: Model, lattice: Lattice | None, wanted: StatisticsRequest, core: Window, tile: Tile
 ) -> Statistics:
     """The statistics of `core`, from marginals computed with the tile's halo."""
     sums = Statistics.empty(model, lattice, core, wanted)
@@ -91,7 +91,7 @@ def expect(
 def _add_cell(
     model: Model,
     lattice: Lattice | None,
-    wanted: Wanted,
+    wanted: StatisticsRequest,
     tile: Tile,
     cell: Window,
     posterior: np.ndarray,

@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rasterseg.classifiers.external import Estimator, Given
 from rasterseg.kernels.bands import standardise
-from rasterseg.kernels.lanes import aligned
+from rasterseg.kernels.simd import aligned
 from rasterseg.kernels.simplex import FORBIDDEN, to_classes
-from rasterseg.model.foreign import Estimator, Given
 from rasterseg.model.inference import infer
-from rasterseg.model.record import Model
-from rasterseg.model.shading import Lattice
-from rasterseg.window import Window
+from rasterseg.model.model import Model
+from rasterseg.raster.window import Window
+from rasterseg.shading.lattice import Lattice
 
 # In standard deviations. It keeps undeclared fill from overflowing a sum of squares.
 _FARTHEST = 1000

@@ -6,7 +6,7 @@ import pytest
 from scenery import landscape, scene_of, squares
 
 import rasterseg
-from rasterseg.api.models import encode_model
+from rasterseg.model.file import encode_model
 
 PLANS = [{"chunk": 4096, "workers": 1}, {"chunk": 64, "workers": 2}, {"chunk": 256, "workers": 3}]
 
@@ -70,7 +70,7 @@ def test_outputs_are_bit_identical(ragged, model, options):
 )
 def test_models_are_bit_identical(ragged, options, monkeypatch):
     # Or the scene, being small, would be learned as one tile in memory.
-    monkeypatch.setattr("rasterseg.learning.sample._WHOLE_SCENE", 0)
+    monkeypatch.setattr("rasterseg.sampling.sample._WHOLE_SCENE", 0)
     labels = None if "classes" in options else ragged[1]
     files = under_each_plan(
         lambda: encode_model(rasterseg.fit(scene_of(ragged[0]), labels, **options))

@@ -13,12 +13,12 @@ from rasterio.crs import CRS
 from sklearn import metrics
 
 import rasterseg
-from rasterseg.api.evaluate import evaluate
-from rasterseg.cli.evaluation import format_evaluation
+from rasterseg.accuracy.compare import evaluate
+from rasterseg.accuracy.counts import stratified_estimates
+from rasterseg.accuracy.measures import Evaluation, LeftOut
+from rasterseg.accuracy.text import format_evaluation
 from rasterseg.errors import InputError
-from rasterseg.legend import MapClass
-from rasterseg.model.accuracy import stratified_estimates
-from rasterseg.model.evaluation import Evaluation, LeftOut
+from rasterseg.raster.legend import MapClass
 
 SHAPE = (270, 400)
 NORTH = (Affine(0.01, 0, 10, 0, -0.01, 70), CRS.from_epsg(4326))

@@ -6,7 +6,7 @@ from scenery import MEANS, accuracy, landscape, mapped, matched_accuracy, scene_
 
 import rasterseg
 from rasterseg import InputError
-from rasterseg.api.models import encode_model
+from rasterseg.model.file import encode_model
 
 IMAGE, TRUTH = landscape()
 LABELS = squares(TRUTH)
@@ -117,7 +117,7 @@ class TestHardTrainingSets:
         assert accuracy(IMAGE, squares(TRUTH, count, side=1), TRUTH) > 0.95
 
     def test_points_far_apart_in_a_large_scene(self, monkeypatch):
-        monkeypatch.setattr("rasterseg.learning.sample._WHOLE_SCENE", 0)
+        monkeypatch.setattr("rasterseg.sampling.sample._WHOLE_SCENE", 0)
         image, truth = np.tile(IMAGE, (1, 6, 6)), np.tile(TRUTH, (6, 6))
         model = rasterseg.fit(scene_of(image), squares(truth, 15, side=1))
         assert list(model.report.usable.values()) == [15, 15, 15]

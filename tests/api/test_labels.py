@@ -9,8 +9,8 @@ from numpy.testing import assert_array_equal
 from pyproj import Transformer
 
 from rasterseg import InputError, open_labels, open_map, open_scene, running
-from rasterseg.legend import MapClass
-from rasterseg.window import Window
+from rasterseg.raster.legend import MapClass
+from rasterseg.raster.window import Window
 
 SHAPE = (300, 400)
 TRUTH = np.zeros(SHAPE, np.uint8)

@@ -5,9 +5,9 @@ from inputs import floats, legend_tag, noise, save
 from numpy.testing import assert_allclose, assert_array_equal
 
 from rasterseg import InputError, open_map, running
-from rasterseg.api.arrays import legend_of
-from rasterseg.api.maps import open_probabilities
-from rasterseg.legend import MapClass
+from rasterseg.io.xarrays import legend_of
+from rasterseg.labels.maps import open_probabilities
+from rasterseg.raster.legend import MapClass
 
 SHARES = np.random.default_rng(0).dirichlet([0.2] * 4, (140, 300)).transpose(2, 0, 1)
 CLASSES = SHARES.argmax(axis=0).astype(np.uint8)

@@ -9,11 +9,11 @@ from inputs import NORTH, TRANSFORM, WEST, floats, noise, save
 from numpy.testing import assert_array_equal
 
 from rasterseg import InputError, open_scene, running
-from rasterseg.api.arrays import grid_of
-from rasterseg.api.scene import as_scene
 from rasterseg.chunked.windows import plan_reading, read_windows, select_bands
-from rasterseg.io.reader import BandReader
-from rasterseg.window import Window
+from rasterseg.io.read.reader import BandReader
+from rasterseg.io.xarrays import grid_of
+from rasterseg.raster.window import Window
+from rasterseg.scenes.adapt import as_scene
 
 GROUND = noise((3, 150, 300), "uint8")
 HOLE = np.zeros(GROUND.shape[1:], bool)

@@ -8,8 +8,8 @@ from inputs import TRANSFORM, floats, noise, save
 from numpy.testing import assert_array_equal
 
 from rasterseg import InputError, open_scene, running
-from rasterseg.api.arrays import grid_of
-from rasterseg.api.scene import as_scene
+from rasterseg.io.xarrays import grid_of
+from rasterseg.scenes.adapt import as_scene
 
 DATA = noise((2, 140, 300), "int16")
 DATA[0, 5, 7] = -1

@@ -8,7 +8,7 @@ from scenery import landscape, squares
 
 import rasterseg
 from rasterseg.cli.main import run
-from rasterseg.learning.sequence import Procedure
+from rasterseg.mapping.sequence import Procedure
 
 MEANS = np.array([[0, 0], [3, 1], [-3, -1]])  # of ground, object and shadow, in two bands
 QUICK = {"iterations": 20, "power": 1, "sharpness": 1}

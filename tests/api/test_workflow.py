@@ -10,9 +10,9 @@ from inputs import box, noise, save, save_features
 from patchwork import patchwork, pixels
 
 import rasterseg
-from rasterseg.api.legends import LABEL_OPTIONS
-from rasterseg.api.workflow_file import Modelling, Reading, Running, load_workflow, tasks_of
 from rasterseg.cli.main import run
+from rasterseg.jobs.workflow_file import Modelling, Reading, Running, load_workflow, tasks_of
+from rasterseg.labels.legends import LABEL_OPTIONS
 
 ALL = 'version = 1\nscenes = ["images/*.tif"]\n'
 LABELLED = ALL + '[model]\nlabels = "images/labels/{name}.tif"\n'

@@ -11,13 +11,14 @@ from outputs import LEGEND, UTM, as_labels, random_labels, random_probabilities
 from rasterio.enums import ColorInterp
 
 import rasterseg
-from rasterseg.api.arrays import grid_of, legend_of, on_grid
 from rasterseg.api.write import write
 from rasterseg.errors import InputError
-from rasterseg.grid import Grid
-from rasterseg.io import cog_header
-from rasterseg.legend import MapClass
-from rasterseg.palette import with_colors
+from rasterseg.io.write import tiff_header as cog_header
+from rasterseg.io.xarrays import grid_of, legend_of
+from rasterseg.raster.grid import Grid
+from rasterseg.raster.legend import MapClass
+from rasterseg.raster.palette import with_colors
+from rasterseg.scenes.arrays import on_grid
 
 GDAL_PYTHON = "/usr/bin/python3"
 VALIDATOR = "osgeo_utils.samples.validate_cloud_optimized_geotiff"

@@ -14,7 +14,7 @@ from outputs import random_labels, random_probabilities
 import rasterseg
 from rasterseg.api.write import write
 from rasterseg.errors import InputError
-from rasterseg.io import atomic
+from rasterseg.io import transaction as atomic
 
 CHUNKS = 6
 LOOPBACK = "127.0.0.1:0"

@@ -20,8 +20,8 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 from inputs import save
 from products import aster_counts, save_aster
 
-from rasterseg.api.scene import open_scene
 from rasterseg.glaciers.features import Features, add_features
+from rasterseg.scenes.open import open_scene
 
 SHAPE = (4999, 5599)
 TILED = {"tiled": True, "compress": "deflate"}

@@ -92,8 +92,8 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as cache:
         os.environ["NUMBA_CACHE_DIR"] = cache  # Cached code cannot be inspected.
         from rasterseg.kernels.diffusion import _flow, diffuse
-        from rasterseg.kernels.lanes import aligned
         from rasterseg.kernels.propagation import _sweep, propagate
+        from rasterseg.kernels.simd import aligned
 
         compare(belief_propagation, lambda values, _: propagate(values, ITERATIONS, 4.0))
         compare(diffusion, lambda values, ties: diffuse(values, ties, ITERATIONS, 0.01))

@@ -28,10 +28,10 @@ from cases import build
 from distributed import Client
 
 import rasterseg
-from rasterseg.allocator import keep_freed_memory
 from rasterseg.chunked import execute
-from rasterseg.chunked.plan import Load, batches, duration, plan_pace
-from rasterseg.window import Window
+from rasterseg.chunked.plan import ChunkCost, batches, duration, plan_batches
+from rasterseg.cli.allocator import keep_freed_memory
+from rasterseg.raster.window import Window
 
 LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
 WORKERS, BATCH = 100, 1000
@@ -146,7 +146,7 @@ def coordination(cluster, model, output, workers):
     with (
         patch.object(execute, "_run_batch", replay),
         patch.object(
-            execute, "plan_pace", lambda load, counts, _: plan_pace(load, counts, workers)
+            execute, "plan_pace", lambda load, counts, _: plan_batches(load, counts, workers)
         ),
     ):
         title = f"  32768² replayed, as for {workers} workers"
@@ -175,7 +175,7 @@ def predict(stack, scratch):
         for side in (32, 100, 320):
             counts, seconds = (side, side), []
             for workers in (1, WORKERS):
-                pace = plan_pace(Load(1024**2, 12, 1, returned), counts, workers)
+                pace = plan_batches(ChunkCost(1024**2, 12, 1, returned), counts, workers)
                 tasks = 2 * len(list(batches(counts, pace.side)))  # The labels' pass has as many.
                 serial = fitting + side**2 * per_chunk + tasks * per_task
                 # The measured batches had 4 x 4 chunks, which `duration` counts as 4.5².

@@ -5,7 +5,7 @@ from time import perf_counter
 
 import numpy as np
 
-from rasterseg.model.levels import Ties, best_levels, level_marginals
+from rasterseg.shading.levels import Ties, best_levels, level_marginals
 
 SIDE, LEVELS, NOISE = 256, 32, 8
 

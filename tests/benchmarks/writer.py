@@ -12,11 +12,11 @@ import dask.array as da
 import numpy as np
 import rasterio
 
-from rasterseg.api.arrays import legend_attributes, on_grid
 from rasterseg.api.write import write
-from rasterseg.grid import Grid
-from rasterseg.io.cog import CogWriter
-from rasterseg.legend import MapClass
+from rasterseg.io.write.cog import CogWriter
+from rasterseg.raster.grid import Grid
+from rasterseg.raster.legend import MapClass
+from rasterseg.scenes.arrays import legend_attributes, on_grid
 
 CHUNK = 1024
 

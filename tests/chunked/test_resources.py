@@ -5,7 +5,7 @@ import pytest
 
 from rasterseg import InputError, running
 from rasterseg.chunked import cluster, resources
-from rasterseg.chunked.plan import Load, batches, chunk_side, plan_pace
+from rasterseg.chunked.plan import ChunkCost, batches, chunk_side, plan_batches
 from rasterseg.chunked.resources import memory_budget, memory_limit, thread_count
 
 
@@ -71,8 +71,8 @@ def test_a_limit_on_an_enclosing_cgroup_counts(tmp_path, monkeypatch, line, file
 @pytest.mark.parametrize(("workers", "bytes_per_pixel"), [(2, 12), (64, 12), (8, 800)])
 def test_the_work_in_flight_fits_the_budget(megabytes, workers, bytes_per_pixel):
     with running(memory=f"{megabytes}MB", workers=workers):
-        load = Load(chunk_side(bytes_per_pixel) ** 2, bytes_per_pixel, 25)
-        pace = plan_pace(load, (500, 500))
+        load = ChunkCost(chunk_side(bytes_per_pixel) ** 2, bytes_per_pixel, 25)
+        pace = plan_batches(load, (500, 500))
     assert resources.PROGRAM_BYTES + load.bytes(pace) <= megabytes * 1e6
     assert 1 <= pace.threads <= min(workers, pace.side**2)
 

@@ -11,14 +11,14 @@ from pyproj import Transformer
 from rasterio.crs import CRS
 from scipy.ndimage import correlate
 
-from rasterseg.api.adapt import as_scene
-from rasterseg.api.arrays import on_grid
-from rasterseg.api.scene import open_scene
 from rasterseg.chunked.windows import read_windows, reads_windows
 from rasterseg.errors import InputError
 from rasterseg.glaciers.features import Features, add_features, available_features
-from rasterseg.grid import Grid
-from rasterseg.window import Window
+from rasterseg.raster.grid import Grid
+from rasterseg.raster.window import Window
+from rasterseg.scenes.adapt import as_scene
+from rasterseg.scenes.arrays import on_grid
+from rasterseg.scenes.open import open_scene
 
 SMALL = Features(terrain_scales=(100, 300), texture_scales=(30, 200))
 GRID = Grid((150, 170), TRANSFORM, CRS.from_user_input(UTM))

@@ -14,7 +14,7 @@ from valleys import DEBRIS, ICE, LAKE, ROCK, cover, save_ground, save_scene, sha
 from rasterseg import InputError, open_map, open_scene, run_workflow, running
 from rasterseg.cli.main import run
 from rasterseg.glaciers import map_glaciers, run_monitoring
-from rasterseg.glaciers.mapping import FILES
+from rasterseg.glaciers.mapping.job import FILES
 
 SHAPE = (241, 241)
 RETREATS = {2004: 8, 2016: 35}  # in pixels, since the outlines

@@ -5,8 +5,8 @@ from contextlib import closing
 import pytest
 
 from rasterseg.errors import InputError
-from rasterseg.io.atomic import atomic_file, check_targets, claim, work_folder
-from rasterseg.io.journal import Journal
+from rasterseg.io.transaction import atomic_file, check_targets, claim, work_folder
+from rasterseg.io.write.journal import Journal
 
 
 @pytest.fixture

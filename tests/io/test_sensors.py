@@ -21,12 +21,12 @@ from products import (
     save_sentinel2,
 )
 
-from rasterseg.api.scene import open_scene
 from rasterseg.chunked.windows import read_windows
 from rasterseg.errors import InputError
 from rasterseg.io.sensors.clouds import _bright_in_swir
-from rasterseg.io.sensors.sun import sun_distance, sun_position
-from rasterseg.window import Window
+from rasterseg.raster.sun import sun_distance, sun_position
+from rasterseg.raster.window import Window
+from rasterseg.scenes.open import open_scene
 
 LATE = datetime(2015, 10, 30, 4, 55)
 # Green, near infrared, SWIR and kelvin, in stripes of 24 pixels.

@@ -7,10 +7,10 @@ from pyproj import Transformer
 from rasterio.vrt import WarpedVRT
 
 from rasterseg import open_scene, running
-from rasterseg.api.arrays import grid_of
 from rasterseg.chunked.windows import read_windows
 from rasterseg.io.sources import opened
-from rasterseg.window import Window
+from rasterseg.io.xarrays import grid_of
+from rasterseg.raster.window import Window
 
 SHAPE = (270, 300)
 

@@ -8,9 +8,9 @@ from inputs import save
 from numpy.testing import assert_allclose
 
 import rasterseg
-from rasterseg.api.models import encode_model
-from rasterseg.learning.voters import backpropagate, fit_network, fit_trees
-from rasterseg.model.committee import Network, Trees
+from rasterseg.classifiers.committee import Network, Trees
+from rasterseg.classifiers.voters import backpropagate, fit_network, fit_trees
+from rasterseg.model.file import encode_model
 
 RNG = np.random.default_rng(0)
 PIXELS = RNG.standard_normal((5, 128), np.float32)

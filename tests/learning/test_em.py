@@ -8,11 +8,12 @@ import scipy.sparse.linalg
 from scenery import landscape, scene_of, squares
 
 import rasterseg
-from rasterseg.learning.em import Plot, State, em_round
-from rasterseg.learning.ground import Scene, gather_statistics
-from rasterseg.model.histogram import FLOOR
-from rasterseg.model.shading import Lattice
-from rasterseg.model.statistics import Wanted, floating
+from rasterseg.classifiers.histogram import FLOOR
+from rasterseg.learning.em import State, TrainingArea, em_round
+from rasterseg.learning.expectation import gather_statistics
+from rasterseg.mapping.scene import MatchedScene
+from rasterseg.model.statistics import StatisticsRequest, floating
+from rasterseg.shading.lattice import Lattice
 
 SHAPE, STEP = (400, 530), 24  # Neither is whole cells, so nodes straddle the seams.
 FIXED = {"potts": 3.0, "power": 0.8, "iterations": 3}
@@ -25,7 +26,7 @@ def ground():
     image[:, 120:140, 250:262] = np.nan
     labels = squares(truth, 20)
     opened = rasterseg.open_labels(labels, scene_of(image))
-    return image, labels, Scene(da.from_array(image, (3, 128, 128)), np.nan, opened)
+    return image, labels, MatchedScene(da.from_array(image, (3, 128, 128)), np.nan, opened)
 
 
 def standardised(image, model):
@@ -77,7 +78,7 @@ def test_reduced_histograms_are_equations_20_and_21(ground):
     expected = np.array([[np.bincount(b[seen], m[seen], 256) for b in bins] for m in marginals])
 
     assert scene.bands.npartitions >= 16
-    sums = gather_statistics(model, None, Wanted(), scene, "")
+    sums = gather_statistics(model, None, StatisticsRequest(), scene, "")
     np.testing.assert_allclose(floating(sums.q), expected, rtol=1e-5, atol=1e-4)  # float32 kernels
     np.testing.assert_allclose(floating(sums.q).sum((0, 2)), seen.sum(), rtol=1e-6)
     plain = type(q)(q.lowest, q.widths, q.shares).maximise(floating(sums.q))
@@ -115,12 +116,12 @@ def test_reduced_shading_and_moments_equal_a_direct_solve(ground):
     right = per_node((marginals[:, None] * pulls).sum(0)).ravel() - prior @ start.values.ravel()
     expected = start.values.ravel() + scipy.sparse.linalg.spsolve(system.tocsc(), right)
 
-    state, plots = State(model, [start]), [Plot(scene, 0)]
-    (found,) = em_round(state, plots, Wanted(q=False, shading=True), "").lattices
+    state, plots = State(model, [start]), [TrainingArea(scene, 0)]
+    (found,) = em_round(state, plots, StatisticsRequest(q=False, shading=True), "").lattices
     assert abs(expected - start.values.ravel()).max() > 0.1
     np.testing.assert_allclose(found.values.ravel(), expected, atol=1e-4)  # the solver's tolerance
 
-    learned = em_round(state, plots, Wanted(), "").model.q
+    learned = em_round(state, plots, StatisticsRequest(), "").model.q
     pixels = np.nan_to_num(x).reshape(3, -1)
     for segment, weights in enumerate(marginals.reshape(3, -1)):
         np.testing.assert_allclose(
@@ -131,7 +132,7 @@ def test_reduced_shading_and_moments_equal_a_direct_solve(ground):
 
 
 def test_with_fit_on_all_a_single_far_pixel_enters_the_model(monkeypatch):
-    monkeypatch.setattr("rasterseg.learning.sample._WHOLE_SCENE", 0)
+    monkeypatch.setattr("rasterseg.sampling.sample._WHOLE_SCENE", 0)
     image, truth = landscape((300, 700))
     labels = np.zeros_like(truth)
     labels[:200, :200] = squares(truth[:200, :200])

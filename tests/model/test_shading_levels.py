@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from rasterseg.model import levels
-from rasterseg.model.levels import Ties, best_levels, level_marginals, within_reach
+from rasterseg.shading import levels
+from rasterseg.shading.levels import Ties, best_levels, level_marginals, within_reach
 
 
 def energies(costs, ties, fields):

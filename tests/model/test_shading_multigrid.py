@@ -5,7 +5,7 @@ import pytest
 from scipy import sparse
 from scipy.sparse.linalg import spsolve
 
-from rasterseg.model.multigrid import covariances, solve
+from rasterseg.shading.multigrid import covariances, solve
 
 
 def problem(shape, channels, seed=0):

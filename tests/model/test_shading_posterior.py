@@ -7,17 +7,17 @@ import pytest
 from references import grid_edges
 from scipy.stats import norm
 
-from rasterseg.learning.em import Plot, State, em_round
-from rasterseg.legend import MapClass
-from rasterseg.model.histogram import Histograms
+from rasterseg.classifiers.histogram import Histograms
+from rasterseg.classifiers.mixture import Mixture
+from rasterseg.learning.em import State, TrainingArea, em_round
+from rasterseg.learning.shading_step import choose_levels
 from rasterseg.model.inference import Inference
-from rasterseg.model.mixture import Mixture
-from rasterseg.model.record import Band, Model
-from rasterseg.model.shading import Lattice, Shading
-from rasterseg.model.solvers import choose_levels
-from rasterseg.model.statistics import Wanted, expect, floating
+from rasterseg.model.model import Model, ModelBand
+from rasterseg.model.statistics import StatisticsRequest, expect, floating
 from rasterseg.model.tile import Tile, marginals
-from rasterseg.window import Window
+from rasterseg.raster.legend import MapClass
+from rasterseg.raster.window import Window
+from rasterseg.shading.lattice import Lattice, Shading
 
 WINDOW, POTTS, CHANGE = Window(0, 2, 0, 3), 1.5, 0.15
 IMAGE = np.array([[-0.93, -0.21, 0.82], [-0.64, 0.13, 1.07]], np.float32)
@@ -46,7 +46,7 @@ def make_model(family, prior, estimate, levels=64, per_segment=False):
     levels = None if (family, prior) == ("gaussian", "smooth") else levels
     change = np.array([CHANGE])
     return Model(
-        bands=(Band("grey"),),
+        bands=(ModelBand("grey"),),
         classes=(MapClass(1, "dark"), MapClass(2, "light")),
         first_segment=np.arange(3),
         bias=np.zeros(2),
@@ -64,7 +64,9 @@ def make_tile(labelled):
 def after_rounds(model, tile, rounds):
     state = State(model, [model.shading.flat_lattice((2, 3), 2)])
     for _ in range(rounds):
-        state = em_round(state, [Plot(tile, 0)], Wanted(q=False, shading=True), "test")
+        state = em_round(
+            state, [TrainingArea(tile, 0)], StatisticsRequest(q=False, shading=True), "test"
+        )
     return state.lattices[0]
 
 
@@ -115,7 +117,9 @@ def test_a_map_step_minimises_equation_29(family, prior, per_segment):
     start.values[:] = np.random.default_rng(0).normal(0, 0.15, start.values.shape)
     weights = marginals(model, start, tile, WINDOW)[WINDOW.slices]
     levels, _ = choose_levels(model, start)
-    found = em_round(State(model, [start]), [Plot(tile, 0)], Wanted(False, True), "test")
+    found = em_round(
+        State(model, [start]), [TrainingArea(tile, 0)], StatisticsRequest(False, True), "test"
+    )
     choices = np.indices((6,) * 6).reshape(2, 3, -1)
     for field, segments in enumerate(model.fields):
         options = start.values[field, 0, :, :, None] + levels.offsets(field, 0)
@@ -177,7 +181,7 @@ def test_q_learns_with_the_shading_summed_out(prior):
     exact = [np.cov(residuals, aweights=part.ravel(), ddof=0) for part in joint]
 
     def variances(lattice):
-        counts = floating(expect(model, lattice, Wanted(), WINDOW, tile).q)[:, 0]
+        counts = floating(expect(model, lattice, StatisticsRequest(), WINDOW, tile).q)[:, 0]
         return np.array([np.cov(CENTRES, aweights=part, ddof=0) for part in counts])
 
     np.testing.assert_allclose(variances(lattice), exact, atol=0.008)
@@ -189,7 +193,7 @@ def test_tiles_average_a_gaussian_exactly_over_correlated_channels():
     roots = rng.normal(size=(2, 4, 6))
     q = Mixture(np.arange(3), np.ones(2), rng.normal(size=(2, 4)), roots @ roots.mT)
     model = make_model("gaussian", "smooth", "mean").replace(
-        bands=tuple(Band(name) for name in "abcd"),
+        bands=tuple(ModelBand(name) for name in "abcd"),
         q=q,
         inference=Inference("none"),
         shading=Shading(False, np.eye(4), np.ones(4), 1, "mean"),

@@ -11,9 +11,9 @@ import pytest
 import xarray as xr
 
 import rasterseg
-from rasterseg.learning.em import Plot, State, em_round
-from rasterseg.learning.ground import Scene
-from rasterseg.model.statistics import Wanted
+from rasterseg.learning.em import State, TrainingArea, em_round
+from rasterseg.mapping.scene import MatchedScene
+from rasterseg.model.statistics import StatisticsRequest
 
 SHAPE = (150, 140)  # Two cells each way, both ragged.
 SOLVERS = list(itertools.product(["gaussian", "histogram"], ["smooth", "bounded"], ["map", "mean"]))
@@ -63,10 +63,10 @@ def test_chunks_change_no_bit(solver, shading_form):
     scene = shaded_scene()[0]
     mode = "segment" if shading_form == "scalar" else "shared"
     model = fitted(*solver) if mode == "shared" else fitted(*solver, mode, shading_form="scalar")
-    state, wanted = State(model, list(model.scenes.values())), Wanted(shading=True)
-    ground = Scene(da.from_array(scene.values, (-1, 128, 128)))
+    state, wanted = State(model, list(model.scenes.values())), StatisticsRequest(shading=True)
+    ground = MatchedScene(da.from_array(scene.values, (-1, 128, 128)))
     tile = ground.tile(ground.window, scene.values)
-    chunked, whole = (em_round(state, [Plot(g, 0)], wanted, "test") for g in (ground, tile))
+    chunked, whole = (em_round(state, [TrainingArea(g, 0)], wanted, "test") for g in (ground, tile))
     for name in ("values", "spread"):
         np.testing.assert_array_equal(*(getattr(s.lattices[0], name) for s in (chunked, whole)))
     learned = "shares" if solver[0] == "histogram" else "covariances"

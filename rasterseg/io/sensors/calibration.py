@@ -8,7 +8,7 @@ from enum import StrEnum
 
 import numpy as np
 
-from rasterseg.io.bands import Band
+from rasterseg.io.band import Band
 from rasterseg.io.sources import redacted
 
 log = logging.getLogger(__name__)

@@ -7,12 +7,12 @@ from functools import partial
 
 import numpy as np
 
-from rasterseg.grid import Grid, sample_windows
-from rasterseg.io.bands import Band
-from rasterseg.io.reader import BandReader, band_reader
+from rasterseg.io.band import Band
+from rasterseg.io.read.reader import BandReader, band_reader
 from rasterseg.io.sensors.calibration import Unit
 from rasterseg.io.sensors.product import Product
-from rasterseg.window import Window
+from rasterseg.raster.grid import Grid, sample_windows
+from rasterseg.raster.window import Window
 
 log = logging.getLogger(__name__)
 

@@ -5,9 +5,9 @@ import re
 from collections.abc import Sequence
 
 from rasterseg.errors import InputError
-from rasterseg.io.bands import is_zarr
+from rasterseg.io.archives import file_name, files_beside, files_in, is_collection, matching
+from rasterseg.io.read.headers import is_zarr
 from rasterseg.io.sensors.aster import ASTER
-from rasterseg.io.sensors.folders import file_name, files_beside, files_in, is_collection, matching
 from rasterseg.io.sensors.landsat import LANDSAT
 from rasterseg.io.sensors.product import Files, Product, Sensor
 from rasterseg.io.sensors.sentinel2 import SENTINEL2

@@ -8,8 +8,10 @@ from math import radians, sin
 import numpy as np
 
 from rasterseg.errors import InputError
-from rasterseg.io.bands import Band, bands_of
+from rasterseg.io.archives import file_name, matching, text_of
+from rasterseg.io.band import Band
 from rasterseg.io.naming import acquisition_date
+from rasterseg.io.read.headers import bands_of
 from rasterseg.io.sensors.calibration import (
     BrightnessTemperature,
     Unit,
@@ -17,16 +19,9 @@ from rasterseg.io.sensors.calibration import (
     cloud_flags,
     number_after,
 )
-from rasterseg.io.sensors.folders import file_name, matching, text_of
-from rasterseg.io.sensors.product import (
-    COMMON_NAMES,
-    Files,
-    Product,
-    Sensor,
-    coded_bands,
-    each_once,
-)
-from rasterseg.io.sensors.sun import Sun
+from rasterseg.io.sensors.product import Files, Product, Sensor, coded_bands, each_once
+from rasterseg.raster.band_names import COMMON_NAMES
+from rasterseg.raster.sun import Sun
 
 log = logging.getLogger(__name__)
 

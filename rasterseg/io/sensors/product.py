@@ -5,13 +5,11 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from rasterseg.errors import InputError
-from rasterseg.io.bands import Band, bands_of
-from rasterseg.io.sensors.folders import file_name
-from rasterseg.io.sensors.sun import Sun
+from rasterseg.io.archives import file_name
+from rasterseg.io.band import Band
+from rasterseg.io.read.headers import bands_of
 from rasterseg.io.sources import redacted
-
-# The bands that correspond across sensors.
-COMMON_NAMES = ("blue", "green", "red", "nir", "swir1", "swir2", "thermal")
+from rasterseg.raster.sun import Sun
 
 
 @dataclass(frozen=True)

@@ -6,14 +6,15 @@ from datetime import datetime
 
 import numpy as np
 
-from rasterseg.grid import sample_windows
-from rasterseg.io.bands import Band, bands_of
-from rasterseg.io.reader import band_reader
+from rasterseg.io.archives import file_name, matching, text_of
+from rasterseg.io.band import Band
+from rasterseg.io.read.headers import bands_of
+from rasterseg.io.read.reader import band_reader
 from rasterseg.io.sensors.calibration import Unit, calibrated, cloud_flags, number_after
-from rasterseg.io.sensors.folders import file_name, matching, text_of
 from rasterseg.io.sensors.product import Files, Product, Sensor, coded_bands, each_once
-from rasterseg.io.sensors.sun import Sun, sun_over
 from rasterseg.io.sources import redacted
+from rasterseg.raster.grid import sample_windows
+from rasterseg.raster.sun import Sun, sun_over
 
 log = logging.getLogger(__name__)
 

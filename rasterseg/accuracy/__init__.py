@@ -1,0 +1,1 @@
+"""Score a class map against a reference."""

@@ -1,0 +1,1 @@
+"""The forms of q, which scores each pixel under each segment: applying, training, storing."""

@@ -1,0 +1,201 @@
+"""q as a mixture of Gaussian or Student-t components per segment."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from math import lgamma
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from rasterseg.classifiers.pixels import by_bands_present, gather
+from rasterseg.kernels.likelihood import mixture_terms
+from rasterseg.kernels.simd import WIDE, aligned
+from rasterseg.kernels.sums import RUN, add_moments
+
+# In squared standard deviations of the scene: keeps saturated and constant bands invertible.
+VARIANCE_FLOOR = 1e-4
+_NO_SHARES = np.empty((0, 0, 0), np.float32)
+
+
+class Marginal(NamedTuple):
+    """The components over some of the bands, as the kernel takes them."""
+
+    whitening: np.ndarray
+    offsets: np.ndarray
+    constants: np.ndarray
+
+
+class Members(NamedTuple):
+    """Pixels that have the same bands, with their weight in each component of some segments."""
+
+    bands: np.ndarray
+    where: np.ndarray | None  # None: all the pixels given
+    pixels: np.ndarray
+    components: slice
+    mass: np.ndarray  # (component, n)
+    pull: np.ndarray  # the mass, lowered for outliers under Student's t
+
+
+class Mixture(msgspec.Struct, frozen=True, dict=True, tag="mixture", forbid_unknown_fields=True):
+    """Segment s owns components `first[s]:first[s + 1]`. Values are in standardised units."""
+
+    first: np.ndarray
+    weights: np.ndarray
+    means: np.ndarray
+    covariances: np.ndarray
+    freedom: float = 0.0  # of Student's t; 0 for Gaussians
+    shrinkage: float = 0.0  # share of the pooled covariance in each component's
+    ridge: float = VARIANCE_FLOOR
+    shared_mean: bool = False  # every mean stays 0, and the shading carries the level
+    slack: np.ndarray | None = None  # more variance, per band
+    # A coarser mixture whose log-likelihood is averaged in. EM's statistics leave it out.
+    partner: Mixture | None = None
+
+    @cached_property
+    def _marginals(self) -> dict[bytes, Marginal]:
+        return {}
+
+    def marginal(self, bands: np.ndarray) -> Marginal:
+        """Leaving out a missing band integrates it out exactly."""
+        key = bands.tobytes()
+        if (known := self._marginals.get(key)) is not None:
+            return known
+        lower = np.linalg.cholesky(self.covariances[:, bands[:, None], bands])
+        whitening = np.linalg.inv(lower)
+        half, nu = len(bands) / 2, self.freedom
+        if nu:
+            norm = lgamma(nu / 2 + half) - lgamma(nu / 2) - half * np.log(nu * np.pi)
+        else:
+            norm = -half * np.log(2 * np.pi)
+        constants = np.log(self.weights) + norm - np.log(np.einsum("cii->ci", lower)).sum(1)
+        offsets = -np.einsum("cij,cj->ci", whitening, self.means[:, bands])
+        made = Marginal(*(np.ascontiguousarray(a, "f4") for a in (whitening, offsets, constants)))
+        if len(self._marginals) * whitening.size < 1 << 22:
+            self._marginals[key] = made
+        return made
+
+    def log_likelihood(
+        self, pixels: np.ndarray, segments: slice, partial: np.ndarray, out: np.ndarray
+    ) -> None:
+        """Fill `out` (segment, n). `partial` lists the observed pixels that lack a band."""
+        self._terms(pixels, np.arange(len(pixels)), segments, out, _NO_SHARES)
+        for bands, index in by_bands_present(pixels, partial):
+            some = gather(pixels, index)[bands]
+            terms = aligned((len(out), some.shape[1]))
+            self._terms(some, bands, segments, terms, _NO_SHARES)
+            out[:, index] = terms[:, : len(index)]
+        if self.partner is not None:
+            other = aligned(out.shape)
+            self.partner.log_likelihood(pixels, segments, partial, other)
+            out += other
+            out *= np.float32(0.5)
+
+    def members(
+        self, pixels: np.ndarray, segments: slice, weights: np.ndarray, index: np.ndarray | None
+    ) -> Iterator[Members]:
+        """Share each segment's `weights` among its components.
+
+        `index` lists the observed pixels, or is None if all are observed in every band.
+        """
+        first = self.first[segments.start : segments.stop + 1]
+        everything = [(np.arange(len(pixels)), None)]
+        for bands, group in everything if index is None else by_bands_present(pixels, index):
+            some = pixels if group is None else gather(pixels, group)[bands]
+            part = weights if group is None else gather(weights, group)
+            components = slice(first[0], first[-1])
+            if len(part) == first[-1] - first[0] and not self.freedom:
+                yield Members(bands, group, some, components, part, part)
+                continue
+            shares = aligned((2, first[-1] - first[0], some.shape[1]))
+            self._terms(some, bands, segments, aligned(part.shape), shares)
+            for row, start, stop in zip(part, first - first[0], first[1:] - first[0], strict=False):
+                shares[:, start:stop] *= row
+            yield Members(bands, group, some, components, shares[0], shares[1])
+
+    def no_statistics(self) -> np.ndarray:
+        """Per component, the moments of (1, x - mean) in a lower triangle. The mass, which
+        differs from the first moment under Student's t, is kept in the top right corner.
+        """
+        components, bands = self.means.shape
+        return np.zeros((components, bands + 1, bands + 1))
+
+    def add_statistics(
+        self,
+        pixels: np.ndarray,
+        segments: slice,
+        weights: np.ndarray,
+        index: np.ndarray | None,
+        out: np.ndarray,
+    ) -> None:
+        """Add the moments of weighted pixels to `out`. Arguments are as for `members`."""
+        for group in self.members(pixels, segments, weights, index):
+            size = len(group.bands) + 1
+            means = np.ascontiguousarray(self.means[group.components][:, group.bands], np.float32)
+            moments = np.zeros((len(means), size, size))
+            add_moments(group.pixels, group.pull, means, aligned((2, size, RUN)), moments)
+            mass = group.mass.sum(1, np.float64) if self.freedom else moments[:, 0, 0]
+            if len(group.bands) < len(pixels):
+                moments = self._complete(moments, mass, group.bands, group.components)
+            out[group.components] += moments
+            out[group.components, 0, -1] += mass
+
+    def maximise(self, statistics: np.ndarray) -> Mixture:
+        """The M-step. Each component also counts a few pixels drawn from the pooled covariance."""
+        moments, mass = _symmetric(statistics), statistics[:, 0, -1]
+        pull = moments[:, 0, 0] + 1e-9
+        observed_shift = moments[:, 1:, 0] / pull[:, None]
+        scatter = moments[:, 1:, 1:] - pull[:, None, None] * _outer(observed_shift)
+        means = self.means + observed_shift
+        if self.shared_mean:
+            scatter, means = scatter + pull[:, None, None] * _outer(means), np.zeros_like(means)
+        bands = means.shape[1]
+        pooled = scatter.sum(0) / pull.sum()
+        # With fewer pixels than bands, even the pooled covariance needs its diagonal's help.
+        doubt = bands / (bands + pull.sum())
+        pooled = (1 - doubt) * pooled + doubt * np.diag(np.diag(pooled))
+        own = ((1 - self.shrinkage) * pull / (pull + bands + 1))[:, None, None]
+        covariances = own * scatter / pull[:, None, None] + (1 - own) * pooled
+        per_segment = np.add.reduceat(mass + 1e-3, self.first[:-1])
+        return msgspec.structs.replace(
+            self,
+            weights=(mass + 1e-3) / np.repeat(per_segment, np.diff(self.first)),
+            means=means,
+            covariances=covariances
+            + (self.ridge + (0 if self.slack is None else self.slack)) * np.eye(bands),
+        )
+
+    def _terms(
+        self,
+        pixels: np.ndarray,
+        bands: np.ndarray,
+        segments: slice,
+        out: np.ndarray,
+        shares: np.ndarray,
+    ) -> None:
+        first = self.first[segments.start : segments.stop + 1]
+        parameters = (part[first[0] : first[-1]] for part in self.marginal(bands))
+        scratch = aligned((2 * (first[-1] - first[0]) + len(bands), WIDE))
+        freedom = float(self.freedom)
+        mixture_terms(pixels, *parameters, first - first[0], freedom, scratch, out, shares)
+
+    def _complete(
+        self, moments: np.ndarray, mass: np.ndarray, bands: np.ndarray, components: slice
+    ) -> np.ndarray:
+        """The expected moments of all bands, given those of some."""
+        covariances = self.covariances[components]
+        across = covariances[:, bands]
+        regression = np.linalg.solve(across[:, :, bands], across).mT
+        lift = np.zeros((len(moments), covariances.shape[1] + 1, len(bands) + 1))
+        lift[:, 0, 0], lift[:, 1:, 1:] = 1, regression
+        full = lift @ _symmetric(moments) @ lift.mT
+        full[:, 1:, 1:] += mass[:, None, None] * (covariances - regression @ across)
+        return np.tril(full)
+
+
+def _symmetric(lower: np.ndarray) -> np.ndarray:
+    return np.tril(lower) + np.tril(lower, -1).mT
+
+
+def _outer(vectors: np.ndarray) -> np.ndarray:
+    return vectors[:, :, None] * vectors[:, None, :]

@@ -1,0 +1,1 @@
+"""Bands that tell a pixel's context, computed on one tile."""

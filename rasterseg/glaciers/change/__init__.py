@@ -1,0 +1,1 @@
+"""Measure glacier change between dates."""

@@ -1,0 +1,231 @@
+"""Share a map's ice among glaciers, and measure each one's area and margin."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+import shapely
+import xarray as xr
+from scipy.spatial import KDTree
+
+from rasterseg.glaciers.outlines import burned
+from rasterseg.glaciers.roles import COVERS, DEBRIS, GROUND, ICE, OUTSIDE, UNOBSERVED, ClassRoles
+from rasterseg.raster.geodesy import pixel_steps, true_areas, uniform_area
+from rasterseg.raster.grid import Grid
+from rasterseg.zonal.run_length import Contacts, Runs, encode, expanded
+
+MIN_AREA_KM2 = 0.01
+# How far off a margin may be, in pixels. Debris looks like the moraine beside it.
+CLEAN_BUFFER, DEBRIS_BUFFER = 0.5, 1.0
+_ROUNDS = 16
+# Further than any two pixels are apart, so that one tree can search each piece of ice by itself.
+_APART = 1e9
+
+
+@dataclass(frozen=True, eq=False)
+class CoverRuns:
+    """A map under old outlines. Every array has one entry per run."""
+
+    grid: Grid
+    runs: Runs
+
+    @cached_property
+    def cover(self) -> np.ndarray:
+        return self.runs.values % COVERS
+
+    @cached_property
+    def owner(self) -> np.ndarray:
+        """The old outline, from 1, or 0."""
+        return self.runs.values // COVERS
+
+    @cached_property
+    def pixel_km2(self) -> np.ndarray:
+        if (area := uniform_area(self.grid)) is not None:
+            return np.full(len(self.cover), area / 1e6)
+        rows, columns = self.runs.locate(self.runs.starts)
+        return true_areas(self.grid, rows + 0.5, columns + self.runs.lengths / 2) / 1e6
+
+    @cached_property
+    def km2(self) -> np.ndarray:
+        return self.pixel_km2 * self.runs.lengths
+
+    @cached_property
+    def footprint(self) -> shapely.Geometry:
+        """The hull of the observed pixels, in columns and rows. Scenes lie askew in their files."""
+        seen = self.cover >= GROUND
+        rows, left = self.runs.locate(self.runs.starts[seen])
+        first, last = np.diff(rows, prepend=-1) > 0, np.diff(rows, append=self.grid.shape[0]) > 0
+        x = np.concatenate([left[first], (left + self.runs.lengths[seen])[last]])
+        y = np.concatenate([rows[first], rows[last]])
+        return shapely.multipoints(np.c_[np.tile(x, 2), np.append(y, y + 1)]).convex_hull
+
+    def margin(self, inside: np.ndarray, beyond: np.ndarray) -> np.ndarray:
+        """Km² in a strip one pixel wide along which runs `inside` meet runs `beyond`.
+
+        Crofton's formula over four directions gives the length of the line that the pixels
+        stand for. Their staircase is up to 41 % longer.
+        """
+        crossings = np.zeros(len(inside))
+        for down, across in ((0, 1), (1, 0), (1, 1), (1, -1)):
+            one, other, _, length = self.runs.towards(down, across)
+            for here, there in ((one, other), (other, one)):
+                counts = length * (inside[here] & beyond[there])
+                crossings += np.bincount(here, counts, len(inside)) / np.hypot(down, across)
+        return crossings * np.pi / 8 * self.pixel_km2
+
+    def hidden_by(self, positions: np.ndarray) -> np.ndarray:
+        """Whether unobserved pixels lie well within the footprint, as cloud does."""
+        rows, columns = self.runs.locate(positions)
+        return shapely.contains_xy(self.footprint.buffer(-2), columns + 0.5, rows + 0.5)
+
+
+@dataclass(frozen=True)
+class _Packed:
+    classes: ClassRoles
+
+    def __call__(self, values: np.ndarray, owners: np.ndarray | int = 0) -> np.ndarray:
+        return self.classes.cover(values) + COVERS * np.asarray(owners, np.int64)
+
+
+def find_glaciers(
+    labels: xr.DataArray, grid: Grid, classes: ClassRoles, outlines: np.ndarray, min_area: float
+) -> tuple[CoverRuns, np.ndarray]:
+    """Read a map, and give each run's glacier: 0 for none, then the outlines, then new ice."""
+    owners = [burned(outlines, grid, labels.data.chunks)] if len(outlines) else []
+    ground, zone = _extend(CoverRuns(grid, encode([labels.data, *owners], _Packed(classes))))
+    ice = ground.cover >= ICE
+    body = large_bodies(ground, ice, min_area)
+    zone[body == 0] = 0
+    new = (body > 0) & (zone == 0)
+    zone[new] = len(outlines) + 1 + np.unique(body[new], return_inverse=True)[1]
+    return ground, zone
+
+
+def large_bodies(ground: CoverRuns, chosen: np.ndarray, min_area: float) -> np.ndarray:
+    """Number the connected bodies from 1, and give 0 to those known to be under `min_area`."""
+    body = ground.runs.components(chosen)
+    kept = reaches(np.bincount(body, ground.km2), min_area)
+    # What shows beside a cloud or the edge may be the tip of something large.
+    here, there, _, _ = ground.runs.contacts
+    kept[body[here[ground.cover[there] < GROUND]]] = True
+    return np.where(chosen & kept[body], body + 1, 0)
+
+
+def reaches(areas: np.ndarray, min_area: float) -> np.ndarray:
+    """Whether areas count. A hundred 10 m pixels are 0.01 km², however their sum rounds."""
+    return (areas > 0) & (areas >= min_area * (1 - 1e-9))
+
+
+def measure(ground: CoverRuns, zone: np.ndarray, count: int, beyond: np.ndarray) -> pd.DataFrame:
+    """Areas and flags of zones 1 to `count`. Their margins are where they meet runs `beyond`."""
+
+    def total(weights: np.ndarray, zones: np.ndarray = zone) -> np.ndarray:
+        return np.bincount(zones, weights, count + 1)[1:].astype(float)
+
+    debris = ground.cover == DEBRIS
+    buffer = np.where(debris, DEBRIS_BUFFER, CLEAN_BUFFER)
+    contacts = ground.runs.contacts
+    cut = contacts.where((zone[contacts.here] > 0) & (ground.cover[contacts.there] < GROUND))
+    cloud = ground.hidden_by(cut.start + cut.length // 2) & (ground.cover[cut.there] != OUTSIDE)
+    return pd.DataFrame(
+        {
+            "area_km2": total(ground.km2),
+            "area_err_km2": total(ground.margin(zone > 0, beyond) * buffer),
+            "debris_km2": total(ground.km2 * debris),
+            "cut_by_edge": total(~cloud, zone[cut.here]) > 0,
+            "cut_by_cloud": total(cloud, zone[cut.here]) > 0,
+        },
+        index=np.arange(1, count + 1),
+    )
+
+
+def measure_glaciers(ground: CoverRuns, zone: np.ndarray, outlines: int) -> pd.DataFrame:
+    """A row for each old outline and each new glacier. Divides are ice, so they are no margin."""
+    bare = (ground.cover >= GROUND) & (ground.cover < ICE)
+    return measure(ground, zone, max(outlines, zone.max()), bare)
+
+
+def hidden_parts(ground: CoverRuns, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Km² of outlines 1 to `count` in the file's empty corners, and under cloud."""
+    runs = np.flatnonzero((ground.cover == UNOBSERVED) & (ground.owner > 0))
+    cloud = ground.hidden_by(ground.runs.starts[runs] + ground.runs.lengths[runs] // 2)
+    off, under = (
+        np.bincount(ground.owner[part], ground.km2[part], count + 1)[1:]
+        for part in (runs[~cloud], runs[cloud])
+    )
+    return off, under
+
+
+def _extend(ground: CoverRuns) -> tuple[CoverRuns, np.ndarray]:
+    """Give ice outside the outlines to the nearest glacier that it is connected to."""
+    middle = np.array(ground.grid.shape)[:, None] / 2
+    across, down = np.linalg.norm(pixel_steps(ground.grid, *middle)[0], axis=0)
+    zone = np.where(ground.cover >= ICE, ground.owner, 0)
+    for remaining in reversed(range(_ROUNDS)):
+        runs = ground.runs
+        loose = (ground.cover >= ICE) & (zone == 0)
+        piece = runs.components(loose)
+        seeds = runs.contacts.where(loose[runs.contacts.here] & (zone[runs.contacts.there] > 0))
+        highest = np.zeros(len(zone), np.int64)
+        np.maximum.at(highest, piece[seeds.here], zone[seeds.there])
+        disputed = np.zeros(len(zone), bool)
+        disputed[piece[seeds.here][zone[seeds.there] != highest[piece[seeds.here]]]] = True
+        zone = np.where(loose, highest[piece], zone)
+        if not disputed.any():
+            break
+        seeds = seeds.where(disputed[piece[seeds.here]])
+        cuts, winners = _divide(runs, piece, disputed[piece], seeds, zone, down / across)
+        starts = np.union1d(runs.starts, cuts)
+        parent = runs.index(starts)
+        ground, zone = (
+            CoverRuns(ground.grid, Runs(runs.shape, starts, runs.values[parent])),
+            zone[parent],
+        )
+        zone[ground.runs.index(cuts)] = winners
+        # The straight way to a glacier may cross rock. Ice that this has cut off is shared again.
+        part = ground.runs.components(zone)
+        stranded = (zone > 0) & (np.bincount(part, ground.owner > 0)[part] == 0)
+        if not (stranded.any() and remaining):
+            break
+        zone[stranded] = 0
+    return ground, zone
+
+
+def _divide(
+    runs: Runs,
+    piece: np.ndarray,
+    disputed: np.ndarray,
+    seeds: Contacts,
+    zone: np.ndarray,
+    row_height: float,
+) -> tuple[np.ndarray, np.ndarray]:
+    """The positions in disputed runs from which another glacier is nearest, and that glacier."""
+
+    def points(positions: np.ndarray, pieces: np.ndarray) -> np.ndarray:
+        rows, columns = runs.locate(positions)
+        return np.column_stack([rows * row_height, columns, pieces * _APART])
+
+    which, positions = expanded(seeds.start, seeds.length)
+    tree, glacier = KDTree(points(positions, piece[seeds.here][which])), zone[seeds.there][which]
+
+    def nearest(positions: np.ndarray) -> np.ndarray:
+        return tree.query(points(positions, piece[runs.index(positions)]))[1]
+
+    left = runs.starts[disputed]
+    right = left + runs.lengths[disputed] - 1
+    spans = np.stack([left, right, nearest(left), nearest(right)])
+    found = [(left, glacier[spans[2]])]
+    # The pixels nearest to one seed form a convex set, so only unlike ends need a look between.
+    while (spans := spans[:, spans[2] != spans[3]]).size:
+        close = spans[1] - spans[0] == 1
+        border = close & (glacier[spans[2]] != glacier[spans[3]])
+        found.append((spans[1, border], glacier[spans[3, border]]))
+        left, right, at_left, at_right = spans[:, ~close]
+        middle = (left + right) // 2
+        at_middle = nearest(middle)
+        spans = np.hstack(
+            [[left, middle, at_left, at_middle], [middle, right, at_middle, at_right]]
+        )
+    cuts, winners = map(np.concatenate, zip(*found, strict=True))
+    return cuts, winners

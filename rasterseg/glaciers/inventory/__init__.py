@@ -1,0 +1,1 @@
+"""Outline and measure the glaciers of a class map."""

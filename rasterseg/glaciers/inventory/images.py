@@ -1,0 +1,102 @@
+"""The pictures under a report's outlines, thinned tile by tile to the size of a screen."""
+
+import base64
+import io
+from functools import partial
+
+import dask.array as da
+import numpy as np
+import xarray as xr
+from PIL import Image
+
+from rasterseg.chunked.execute import stream
+from rasterseg.chunked.halo import map_tiles
+from rasterseg.glaciers.divides import CoverRuns
+from rasterseg.glaciers.roles import COVERS, DEBRIS, ICE, LAKE, UNOBSERVED
+from rasterseg.raster.palette import rgb
+from rasterseg.raster.window import Window
+from rasterseg.report.page import Layer
+from rasterseg.zonal.run_length import position
+
+_SIDE = 1600
+_COVERS = {
+    ICE: ("Glacier", "#5cc2f0", 110),
+    DEBRIS: ("Debris cover", "#c9772f", 170),
+    LAKE: ("Lake", "#1746c9", 220),
+    UNOBSERVED: ("Unobserved", "#b9a3d6", 220),
+}
+_DOUBT = {0.5: "#b3124d", 0.75: "#f6a83c", 1.0: "#f7f7f2"}
+
+
+def backdrop_bands(scene: xr.DataArray) -> list[int]:
+    """Red, green and blue if bands are so named; else the first three, or the first."""
+    names = [str(name).lower() for name in scene["band"].values]
+    if {"red", "green", "blue"} <= set(names):
+        return [names.index(name) for name in ("red", "green", "blue")]
+    bands = np.flatnonzero(~scene["derived"].values).tolist() or [0]
+    return bands[:3] if len(bands) >= 3 else bands[:1]
+
+
+def map_layers(
+    ground: CoverRuns, heights: da.Array, image: da.Array | None, confidence: da.Array | None
+) -> list[Layer]:
+    """The image or else shaded relief, the classes, and the confidence if there is one."""
+    step = -(-max(ground.grid.shape) // _SIDE)
+    if image is None:
+        relief = _shaded(_thinned(heights, step)[0], step * ground.grid.pixel_metres)
+        layers = [Layer("Relief", picture=_address(relief, "JPEG"))]
+    else:
+        bands = np.dstack([_stretched(band) for band in _thinned(image, step)])
+        pixels = np.broadcast_to(bands, (*bands.shape[:2], 3))
+        layers = [Layer("Image", picture=_address(pixels, "JPEG"))]
+    rows, columns = (np.arange(0, length, step) for length in ground.grid.shape)
+    cover = ground.cover[ground.runs.index(position(ground.grid.shape, rows[:, None], columns))]
+    colors = np.zeros((COVERS, 4), np.uint8)
+    for value, (_, color, opacity) in _COVERS.items():
+        colors[value] = *rgb(color), opacity
+    key = {name: color for value, (name, color, _) in _COVERS.items() if value in ground.cover}
+    layers.append(Layer("Classes", key, picture=_address(colors[cover], "PNG")))
+    if confidence is not None:
+        values = np.nan_to_num(_thinned(confidence, step)[0], nan=1)
+        ramps = np.transpose([rgb(color) for color in _DOUBT.values()])
+        pixels = np.dstack([np.interp(values, list(_DOUBT), r).astype(np.uint8) for r in ramps])
+        key = {f"{level:.0%}": color for level, color in _DOUBT.items()}
+        layers.append(Layer("Confidence", key, picture=_address(pixels, "JPEG"), shown=False))
+    return layers
+
+
+def _thinned(array: da.Array, step: int) -> np.ndarray:
+    out = np.empty((len(array), *(-(-length // step) for length in array.shape[1:])), np.float32)
+
+    def place(_: object, result: tuple[int, int, np.ndarray]) -> None:
+        top, left, part = result
+        out[:, top : top + part.shape[1], left : left + part.shape[2]] = part
+
+    stream(map_tiles(partial(_thin, step), [array], name="thin"), place, title="Report")
+    return out
+
+
+def _thin(step: int, core: Window, _: Window, block: np.ndarray) -> tuple[int, int, np.ndarray]:
+    part = block[:, -core.top % step :: step, -core.left % step :: step].copy()
+    return -(-core.top // step), -(-core.left // step), part
+
+
+def _stretched(band: np.ndarray) -> np.ndarray:
+    known = band[np.isfinite(band)]
+    low, high = np.percentile(known, [1, 99]) if known.size else (0, 1)
+    # A gamma, or else rock and debris are black beside snow.
+    shares = ((band - low) / (high - low or 1)).clip(0, 1) ** 0.75
+    return (255 * np.nan_to_num(shares, nan=0.9)).astype(np.uint8)
+
+
+def _shaded(heights: np.ndarray, metres: float) -> np.ndarray:
+    """Lit from the upper left, 45 degrees high."""
+    down, across = (part[1:-1, 1:-1] for part in np.gradient(np.pad(heights, 1, "edge"), metres))
+    light = (0.707 + 0.5 * (down + across)) / np.sqrt(1 + down**2 + across**2)
+    return (70 + 180 * np.nan_to_num(light, nan=0.9).clip(0, 1)).astype(np.uint8)
+
+
+def _address(pixels: np.ndarray, kind: str) -> str:
+    file = io.BytesIO()
+    Image.fromarray(np.ascontiguousarray(pixels)).save(file, kind, quality=85, compress_level=3)
+    return f"data:image/{kind.lower()};base64,{base64.b64encode(file.getvalue()).decode()}"

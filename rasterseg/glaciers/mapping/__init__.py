@@ -1,0 +1,1 @@
+"""Map the glaciers of one scene, or of many."""

@@ -1,0 +1,110 @@
+"""Rules that tell ice, water and bare ground by their look. They only choose training pixels."""
+
+import logging
+from dataclasses import dataclass, replace
+
+import numpy as np
+import xarray as xr
+
+from rasterseg.chunked.windows import read_windows
+from rasterseg.raster.nodata import as_floats
+from rasterseg.raster.window import Window
+from rasterseg.scenes.arrays import nodata_of
+
+log = logging.getLogger(__name__)
+
+_SNOW_NDSI = 0.4
+# In degrees. Debris slides off steeper ice. A coarse DEM tilts a lake towards its shores.
+_STEEP, _LEVEL = 25, 10
+# In kelvin. Thermal pixels are wide, so both leave room for what lies beside the ice or water.
+_TOO_WARM_FOR_ICE, _TOO_COLD_FOR_WATER = 283, 266
+_KELVIN = (220, 330)
+_WATER_NDWI, _BLUER_THAN_SHADOW, _BLUER_THAN_ROCK = 0.25, 0.08, 0.12
+_DARK_NIR = 0.3  # of the brightness that makes ice
+
+
+@dataclass(frozen=True)
+class SpectralRules:
+    """The positions of the bands that the rules read, and the thresholds that suit one scene."""
+
+    visible: int
+    slope: int
+    nir: int | None
+    swir: int | None
+    kelvin: int | None
+    nodata: float
+    bright: float = np.inf
+    water_ndwi: float = np.inf
+    shaded_ice_ndwi: float = np.inf
+
+    def steep(self, bands: np.ndarray) -> np.ndarray:
+        return bands[self.slope] > _STEEP
+
+    def icy(self, bands: np.ndarray) -> np.ndarray:
+        """Snow and clean ice."""
+        found = bands[self.visible] > self.bright
+        if self.nir is not None:  # Lit by the sky alone, ice is dark but blue.
+            found |= self.steep(bands) & (self._index(bands, self.nir) > self.shaded_ice_ndwi)
+        if self.swir is not None:
+            ndsi = self._index(bands, self.swir)
+            found = np.where(np.isnan(ndsi), found, ndsi > _SNOW_NDSI)
+        return found if self.kelvin is None else found & ~(bands[self.kelvin] > _TOO_WARM_FOR_ICE)
+
+    def water(self, bands: np.ndarray) -> np.ndarray:
+        if self.nir is None:
+            return np.zeros(bands.shape[1:], bool)
+        found = (self._index(bands, self.nir) > self.water_ndwi) & (bands[self.slope] < _LEVEL)
+        found &= bands[self.nir] < _DARK_NIR * self.bright
+        return found if self.kelvin is None else found & ~(bands[self.kelvin] < _TOO_COLD_FOR_WATER)
+
+    def _index(self, bands: np.ndarray, other: int) -> np.ndarray:
+        green, longer = np.maximum(bands[self.visible], 0), np.maximum(bands[other], 0)
+        return (green - longer) / np.maximum(green + longer, 1e-20)
+
+    def calibrated(self, sample: np.ndarray) -> SpectralRules:
+        """With thresholds from (band, n) pixels on and around glaciers, in any units."""
+        sample = sample[:, np.isfinite(sample[self.visible])]
+        if not sample.size:
+            return self
+        rules = replace(self, bright=_between_modes(sample[self.visible]))
+        usual = np.nan if self.kelvin is None else _quantile(sample[self.kelvin], 0.5)
+        if not _KELVIN[0] < usual < _KELVIN[1]:
+            rules = replace(rules, kelvin=None)
+        if self.nir is None:
+            return rules
+        ndwi, steep = self._index(sample, self.nir), self.steep(sample)
+        # No lake lies on a steep face, so the bluest of those show what shadow looks like here.
+        shadow = _quantile(ndwi[steep], 0.98) + _BLUER_THAN_SHADOW
+        rock = _quantile(ndwi[~steep & (sample[self.visible] <= rules.bright)], 0.5)
+        water = float(np.fmax(shadow, _WATER_NDWI))
+        return replace(rules, water_ndwi=water, shaded_ice_ndwi=rock + _BLUER_THAN_ROCK)
+
+
+def rules_for(scene: xr.DataArray, windows: list[Window]) -> SpectralRules:
+    """The rules that a scene's bands allow, calibrated on some of its windows."""
+    position = {name.casefold(): i for i, name in enumerate(scene.band.values.tolist())}
+    green, nodata = position.get("green"), nodata_of(scene)
+    nir, swir = (None if green is None else position.get(name) for name in ("nir", "swir1"))
+    if nir is None:
+        log.warning(
+            "without bands named green and nir no lakes are mapped, and ice in shadow may be "
+            "missed; name the bands with --band-names"
+        )
+    rules = SpectralRules(green or 0, position["slope"], nir, swir, position.get("thermal"), nodata)
+    blocks = (as_floats(block, nodata) for block in read_windows(scene.data, windows))
+    return rules.calibrated(np.hstack([b[:, ::2, ::2].reshape(len(b), -1) for b in blocks]))
+
+
+def _quantile(values: np.ndarray, share: float) -> float:
+    known = values[np.isfinite(values)]
+    return float(np.quantile(known, share)) if len(known) else np.nan
+
+
+def _between_modes(values: np.ndarray) -> float:
+    """Otsu's threshold."""
+    counts, edges = np.histogram(values.astype(float), 256)
+    shares = counts / counts.sum()
+    below, moment = shares.cumsum()[:-1], (shares * edges[:-1]).cumsum()
+    between = (moment[-1] * below - moment[:-1]) ** 2 / np.maximum(below * (1 - below), 1e-12)
+    # In a gap between the modes every threshold scores alike: take its middle.
+    return float(edges[1:-1][between >= 0.9999 * between.max()].mean())

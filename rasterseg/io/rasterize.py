@@ -1,0 +1,102 @@
+"""Rasterise coded geometries, with the same result for any window and any order of features."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from hashlib import sha256
+
+import numpy as np
+import shapely
+from affine import Affine
+from rasterio.features import rasterize
+
+from rasterseg.io.sources import without_grid_warnings
+from rasterseg.raster.grid import Grid
+from rasterseg.raster.window import Window
+
+# Vertices snap to this fraction of a pixel, so that moving them to a window rounds nothing.
+_SUBPIXELS = 2**16
+
+
+@dataclass(frozen=True, eq=False)
+class Burner:
+    """Call it with a window to get (y, x) codes. A pixel that two codes claim gets 0."""
+
+    shapes: np.ndarray  # in columns and rows of the grid, sorted by code
+    codes: np.ndarray  # from 1
+    elsewhere: int  # the code of ground outside every shape
+
+    @classmethod
+    def of(
+        cls, geometries: np.ndarray, codes: np.ndarray, grid: Grid, elsewhere: int = 0
+    ) -> Burner:
+        """A burner for geometries in the grid's CRS."""
+
+        def to_pixels(x: np.ndarray, y: np.ndarray) -> list[np.ndarray]:
+            return [np.round(axis * _SUBPIXELS) / _SUBPIXELS for axis in ~grid.transform @ (x, y)]
+
+        geometries = _without_inner_polygons(geometries, codes)
+        while (shapely.get_type_id(geometries) > shapely.GeometryType.POLYGON).any():
+            geometries, owners = shapely.get_parts(geometries, return_index=True)
+            codes = codes[owners]
+        order = np.argsort(codes, kind="stable")
+        return cls(
+            shapely.transform(geometries[order], to_pixels, interleaved=False),
+            codes[order],
+            elsewhere,
+        )
+
+    @property
+    def token(self) -> str:
+        """Identifies the result."""
+        content = b"".join([*shapely.to_wkb(self.shapes), self.codes.tobytes()])
+        return f"{sha256(content).hexdigest()}-{self.elsewhere}"
+
+    @cached_property
+    def _tree(self) -> shapely.STRtree:
+        return shapely.STRtree(self.shapes)
+
+    def narrowed(self, window: Window) -> Burner:
+        """With only the shapes that may reach a window."""
+        top, bottom, left, right = window.grown(1)
+        near = np.sort(self._tree.query(shapely.box(left, top, right, bottom)))
+        return Burner(self.shapes[near], self.codes[near], self.elsewhere)
+
+    def __call__(self, window: Window) -> np.ndarray:
+        if not len(self.codes):
+            return np.full(window.shape, self.elsewhere, self.codes.dtype)
+        pairs = list(zip(map(_mapping, self.shapes), self.codes.tolist(), strict=True))
+        highest = self._burn(pairs, window)
+        if self.codes[0] != self.codes[-1]:
+            highest[highest != self._burn(pairs[::-1], window)] = 0
+        return highest
+
+    def _burn(self, pairs: list, window: Window) -> np.ndarray:
+        out = np.full(window.shape, self.elsewhere, self.codes.dtype)
+        with without_grid_warnings():
+            return rasterize(pairs, out=out, transform=Affine.translation(window.left, window.top))
+
+
+def _mapping(shape: shapely.Geometry) -> dict:
+    """GeoJSON, several times faster than through `__geo_interface__`."""
+    if isinstance(shape, shapely.Polygon):
+        rings = [shapely.get_coordinates(ring).tolist() for ring in shapely.get_rings(shape)]
+        return {"type": "Polygon", "coordinates": rings}
+    points = shapely.get_coordinates(shape).tolist()
+    return {"type": shape.geom_type, "coordinates": points[0] if len(points) == 1 else points}
+
+
+def _without_inner_polygons(geometries: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """Cut out of each polygon those of other codes wholly inside it, as a lake drawn on land."""
+    if len(np.unique(codes)) < 2:
+        return geometries
+    areas = shapely.area(geometries)
+    polygons = np.flatnonzero(areas > 0)
+    tree = shapely.STRtree(geometries[polygons])
+    outer, inner = polygons[tree.query(geometries[polygons], predicate="contains")]
+    nested = (codes[outer] != codes[inner]) & (areas[inner] < 0.999 * areas[outer])
+    outer, inner = outer[nested], inner[nested]
+    result = geometries.copy()
+    owners, starts = np.unique(outer, return_index=True)
+    for owner, holes in zip(owners, np.split(inner, starts[1:]), strict=False):
+        result[owner] = shapely.difference(geometries[owner], shapely.union_all(geometries[holes]))
+    return result

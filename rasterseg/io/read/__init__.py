@@ -1,0 +1,1 @@
+"""Read windows of raster files, on any grid."""

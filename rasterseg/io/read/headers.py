@@ -1,0 +1,187 @@
+"""The bands that a raster file's header describes."""
+
+import logging
+import os
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from affine import Affine
+from rasterio.enums import ColorInterp, MaskFlags
+
+from rasterseg.errors import InputError
+from rasterseg.io.band import Band, check_dtype, check_size
+from rasterseg.io.naming import acquisition_date, band_date, band_in_file_name, real_name
+from rasterseg.io.remote import forget_other_versions
+from rasterseg.io.sources import Source, is_remote, locate, opened, redacted, stamp
+from rasterseg.raster.grid import Grid
+from rasterseg.raster.nodata import storable
+
+log = logging.getLogger(__name__)
+
+_VECTOR_ONLY = (".shp", ".geojson", ".json", ".kml", ".kmz", ".csv", ".tsv", ".fgb", ".gml")
+_RASTER_ONLY = (".tif", ".tiff", ".vrt", ".img", ".jp2", ".png", ".nc")
+
+
+def bands_of(source: Source, *, alpha: bool = True) -> list[Band]:
+    """The bands of a raster. An alpha band masks the others, unless `alpha` is false."""
+    path = locate(source)
+    if is_remote(path):
+        forget_other_versions(path)
+    if is_zarr(path):
+        from rasterseg.io.read.zarr import zarr_bands
+
+        bands = zarr_bands(path)
+    else:
+        with opened(path) as dataset:
+            variables = [] if dataset.count else dataset.subdatasets
+            bands = _described(dataset, path, alpha) if dataset.count else []
+        bands = bands or _of_variables(path, variables)
+    check_size(redacted(path), len(bands), bands[0].grid.shape)
+    if len(bands) == 1 and bands[0].name is None:
+        return [replace(bands[0], name=band_in_file_name(path))]
+    return bands
+
+
+def single_band(source: Source, role: str) -> Band:
+    """The band of a raster that must have just one."""
+    bands = bands_of(source)
+    if len(bands) > 1:
+        raise InputError(
+            f"{redacted(source)}: has {len(bands)} bands, but {role} has one; check the file"
+        )
+    return bands[0]
+
+
+def holds_raster(source: object) -> bool:
+    """Whether a source is a raster or an array, as against a file of vectors."""
+    if hasattr(source, "shape"):
+        return True
+    path = locate(source)  # type: ignore[arg-type]
+    name = redacted(path).lower()
+    if name.endswith(_VECTOR_ONLY + _RASTER_ONLY) or is_zarr(path):
+        return not name.endswith(_VECTOR_ONLY)
+    try:
+        with opened(path):
+            return True
+    except InputError:
+        return False
+
+
+def is_zarr(path: str) -> bool:
+    markers = (os.path.join(path, name) for name in ("zarr.json", ".zgroup"))
+    return redacted(path).rstrip("/").endswith(".zarr") or any(map(os.path.exists, markers))
+
+
+def _described(dataset: Any, path: str, alpha: bool) -> list[Band]:
+    check_size(redacted(path), dataset.count, dataset.shape)
+    for dtype in set(dataset.dtypes):
+        check_dtype(redacted(path), dtype)
+    _check_complete(dataset, path)
+    alpha_index = _alpha_index(dataset) if alpha else None
+    shared = Band(
+        path,
+        0,
+        _grid(dataset, path),
+        "",
+        alpha=alpha_index,
+        striped=dataset.block_shapes[0][1] >= dataset.width,
+        date=acquisition_date(path, dataset.tags(ns="IMAGERY") | _global_tags(dataset)),
+        stamp=stamp([path, *([] if is_remote(path) else dataset.files)]),
+    )
+    clock = dataset.tags().get("time#units")
+    columns = (dataset.dtypes, dataset.descriptions, dataset.nodatavals, dataset.scales)
+    rows = zip(*columns, dataset.offsets, dataset.units, dataset.mask_flag_enums, strict=True)
+    return [
+        replace(
+            shared,
+            index=index,
+            dtype=dtype,
+            name=real_name(name or dataset.tags(index).get("NETCDF_VARNAME")),
+            own_date=band_date(name, dataset.tags(index), clock),
+            nodata=storable(nodata, dtype),
+            nan_declared=nodata is not None and bool(np.isnan(nodata)),
+            scale=scale or 1.0,
+            offset=offset,
+            unit=unit or None,
+            masked=flags == [MaskFlags.per_dataset],
+        )
+        for index, (dtype, name, nodata, scale, offset, unit, flags) in enumerate(rows, 1)
+        if index != alpha_index
+    ]
+
+
+def _global_tags(dataset: Any) -> dict[str, str]:
+    return {key.removeprefix("NC_GLOBAL#"): value for key, value in dataset.tags().items()}
+
+
+def _of_variables(path: str, variables: list[str]) -> list[Band]:
+    """The bands of a container such as NetCDF: every variable but the coordinates."""
+    bands = []
+    for variable in variables:
+        name = variable.rpartition(":")[2].rpartition("/")[2]
+        if name.lower() in ("lat", "lon", "latitude", "longitude") or name.endswith(
+            ("bnds", "bounds")
+        ):
+            continue
+        with opened(variable) as dataset:
+            found = _described(dataset, variable, alpha=False)
+        bands += [replace(band, name=band.name or real_name(name)) for band in found]
+    if not bands:
+        raise InputError(f"{redacted(path)}: holds no raster bands; give an image")
+    return bands
+
+
+def _grid(dataset: Any, path: str) -> Grid:
+    points, crs = dataset.gcps
+    transform = dataset.transform
+    if transform.is_identity and (points or dataset.rpcs):
+        pixels = np.array([(point.col, point.row, 1) for point in points]).reshape(-1, 3)
+        ground = np.array([(point.x, point.y) for point in points]).reshape(-1, 2)
+        fit, _, rank, _ = np.linalg.lstsq(pixels, ground)
+        transform = Affine(*fit.T.ravel().tolist())
+        if rank < 3 or np.abs(pixels @ fit - ground).max() > abs(transform.determinant) ** 0.5 / 2:
+            raise InputError(
+                f"{redacted(path)}: has control points but no regular grid; warp it with gdalwarp"
+            )
+        return Grid(dataset.shape, transform, crs or None)
+    if transform.is_degenerate or not np.isfinite(transform[:6]).all():
+        raise InputError(f"{redacted(path)}: its pixels have no size; repair its georeferencing")
+    return Grid(dataset.shape, transform, dataset.crs or None)
+
+
+def _check_complete(dataset: Any, path: str) -> None:
+    """Catch a download that stopped early, without decoding anything."""
+    if not os.path.isfile(path):
+        return
+    needed = 0
+    if dataset.driver == "GTiff":
+        height, width = dataset.block_shapes[-1]
+        block = f"{(dataset.width - 1) // width}_{(dataset.height - 1) // height}"
+        items = (f"BLOCK_OFFSET_{block}", f"BLOCK_SIZE_{block}")
+        needed = sum(int(dataset.get_tag_item(item, "TIFF", dataset.count) or 0) for item in items)
+    elif dataset.driver == "ENVI" and "file_compression" not in dataset.tags(ns="ENVI"):
+        # GDAL reads the missing end of these files as zeros.
+        needed = (
+            dataset.width * dataset.height * dataset.count * np.dtype(dataset.dtypes[0]).itemsize
+        )
+    if (size := os.path.getsize(path)) < needed:
+        raise InputError(f"{path}: is truncated, at {size} of {needed} bytes; fetch it again")
+
+
+def _alpha_index(dataset: Any) -> int | None:
+    """The alpha band. GDAL marks the last of any four byte bands so, even if it is infrared."""
+    if dataset.count == 1 or ColorInterp.alpha not in dataset.colorinterp:
+        return None
+    index = dataset.colorinterp.index(ColorInterp.alpha) + 1
+    rows = np.linspace(0, dataset.height - 1, 7).astype(int)[1:-1]
+    width = min(dataset.width, 1024)
+    lefts = np.linspace(0, dataset.width - width, len(rows)).astype(int)
+    windows = [
+        ((row, row + 1), (left, left + width)) for row, left in zip(rows, lefts, strict=True)
+    ]
+    sample = np.concatenate([dataset.read(index, window=window) for window in windows])
+    if np.isin(sample, (0, 255, 65535)).mean() > 0.9:
+        return index
+    log.info("%s: band %d is marked as alpha but holds an image", redacted(dataset.name), index)
+    return None

@@ -1,0 +1,1 @@
+"""Write cloud-optimised GeoTIFFs and Zarr stores, chunk by chunk."""

@@ -1,0 +1,156 @@
+"""Cloud-optimised GeoTIFFs, compressed where the chunks are computed and assembled by copying.
+
+A task compresses its chunk's tiles at every level where the chunk is still made of whole tiles,
+and adds the raw pixels of the next level. From those, a sixty-fourth of the scene with the default
+chunks, the client builds the coarse levels, a few tiles at a time.
+"""
+
+from bisect import bisect_left, bisect_right
+from dataclasses import dataclass
+from itertools import accumulate
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+from isal.isal_zlib import compress
+
+from rasterseg.io.transaction import staging_path
+from rasterseg.io.write.journal import Journal
+from rasterseg.io.write.profile import Profile
+from rasterseg.io.write.tiff_header import TILE, describe, framed, header, level_shapes, sidecar
+from rasterseg.kernels.overview import halve_by_mean, halve_by_mode
+from rasterseg.raster.window import Window
+
+
+@dataclass(frozen=True)
+class _Encoder:
+    """The part of the writer that runs in tasks."""
+
+    nodata: float | None
+    levels: int  # in the file
+    whole_levels: int  # those in which every chunk is made of whole tiles
+
+    def __call__(self, core: Window, block: np.ndarray) -> list[bytes]:
+        parts = []
+        for level in range(self.whole_levels):
+            tiles = Window.of(block.shape).cells(TILE)
+            parts += [_deflate(block[tile.slices]) for tile in tiles]
+            if level + 1 == self.levels:
+                return parts
+            block = self.halve(block)
+        return [*parts, block.tobytes()]
+
+    def halve(self, block: np.ndarray) -> np.ndarray:
+        layers, height, width = block.shape
+        if height % 2 or width % 2:
+            block = np.pad(block, ((0, 0), (0, height % 2), (0, width % 2)), mode="edge")
+        block = np.ascontiguousarray(block).view()
+        block.flags.writeable = False  # Numba would compile once for each state of this flag.
+        out = np.empty((layers, block.shape[1] // 2, block.shape[2] // 2), block.dtype)
+        if block.dtype.kind == "f":
+            halve_by_mean(block, out)
+        else:
+            halve_by_mode(block, block.dtype.type(self.nodata or 0), self.nodata is not None, out)
+        return out
+
+
+def _deflate(tile: np.ndarray) -> bytes:
+    layers, height, width = tile.shape
+    pixels = np.zeros((TILE, TILE, layers), tile.dtype.newbyteorder("<"))
+    for layer in range(layers):
+        pixels[:height, :width, layer] = tile[layer]
+    # ISA-L's levels 1 and 2 now and then give other bytes on another thread.
+    return compress(pixels.data, 3)
+
+
+class CogWriter:
+    """Turns the journal of what `encode` returned for each chunk into a file."""
+
+    def __init__(self, path: Path, profile: Profile, chunks: tuple[tuple[int, ...], ...]) -> None:
+        self.path, self.profile = path, profile
+        self.fields = describe(profile)
+        self.shapes = level_shapes(profile.grid.shape)
+        self.rows, self.columns = ([0, *accumulate(lengths)] for lengths in chunks)
+        seams = self.rows[1:-1] + self.columns[1:-1]
+        levels = range(len(self.shapes))
+        whole = sum(all(seam % (TILE << level) == 0 for seam in seams) for level in levels)
+        self.encode = _Encoder(profile.nodata, len(levels), whole)
+
+    def finish(self, journal: Journal) -> Path:
+        """Assemble the file in the work folder, and return its path."""
+        staged = staging_path(self.path)
+        # The start and length of each tile: in the journal, or for coarse levels in a scratch file.
+        spans = [np.zeros((2, -(-h // TILE), -(-w // TILE)), np.int64) for h, w in self.shapes]
+        self._locate_tiles(journal, spans)
+        with staged.with_suffix(".coarse").open("w+b") as coarse, staged.open("wb") as file:
+            if self.encode.whole_levels < len(spans):
+                self._build_tile(len(spans) - 1, 0, 0, journal, coarse, spans)
+            file.write(header(self.fields, self.shapes[0], [lengths for _, lengths in spans]))
+            for level in reversed(range(len(spans))):
+                for start, length in spans[level].reshape(2, -1).T:
+                    if level < self.encode.whole_levels:
+                        file.write(framed(journal.read(start, length)))
+                    else:
+                        coarse.seek(start)
+                        file.write(framed(coarse.read(length)))
+        if self.profile.classes:
+            Path(f"{staged}.aux.xml").write_bytes(sidecar(self.profile))
+        return staged
+
+    def _chunk(self, row: int, column: int, scale: int) -> Window:
+        """A chunk's window, counted in squares of `scale` pixels."""
+        edges = (*self.rows[row : row + 2], *self.columns[column : column + 2])
+        return Window(*(-(-edge // scale) for edge in edges))
+
+    def _locate_tiles(self, journal: Journal, spans: list[np.ndarray]) -> None:
+        for (row, column), edges in journal.edges.items():
+            parts = np.stack([edges[:-1], np.diff(edges)])
+            for level in range(self.encode.whole_levels):
+                tiles = spans[level][self._chunk(row, column, TILE << level).slices]
+                tiles[:] = parts[:, : tiles[0].size].reshape(tiles.shape)
+                parts = parts[:, tiles[0].size :]
+
+    def _build_tile(
+        self,
+        level: int,
+        row: int,
+        column: int,
+        journal: Journal,
+        coarse: BinaryIO,
+        spans: list[np.ndarray],
+    ) -> np.ndarray:
+        """Compress a coarse tile and all below it, depth first, and return its pixels."""
+        square = Window(row * TILE, (row + 1) * TILE, column * TILE, (column + 1) * TILE)
+        window = square & Window.of(self.shapes[level])
+        if level == self.encode.whole_levels:
+            pixels = self._gather(window, journal)
+        else:
+            below = Window(*(2 * edge for edge in window)) & Window.of(self.shapes[level - 1])
+            pixels = np.empty((len(self.profile.bands), *below.shape), self.profile.dtype)
+            for part in below.cells(TILE):
+                pixels[part.within(below)] = self._build_tile(
+                    level - 1, part.top // TILE, part.left // TILE, journal, coarse, spans
+                )
+            pixels = self.encode.halve(pixels)
+        spans[level][:, row, column] = coarse.tell(), coarse.write(_deflate(pixels))
+        return pixels
+
+    def _gather(self, window: Window, journal: Journal) -> np.ndarray:
+        """Pixels of the first coarse level, from the raw pieces that the tasks returned."""
+        scale = 1 << self.encode.whole_levels
+
+        def touched(edges: list[int], low: int, high: int) -> range:
+            last = bisect_left(edges, min(high * scale, edges[-1]))
+            return range(bisect_right(edges, low * scale) - 1, last)
+
+        pixels = np.empty((len(self.profile.bands), *window.shape), self.profile.dtype)
+        for row in touched(self.rows, window.top, window.bottom):
+            for column in touched(self.columns, window.left, window.right):
+                start, end = journal.edges[row, column][-2:]
+                chunk = self._chunk(row, column, scale)
+                piece = np.frombuffer(journal.read(start, end - start), pixels.dtype)
+                shared = chunk & window
+                pixels[shared.within(window)] = piece.reshape(-1, *chunk.shape)[
+                    shared.within(chunk)
+                ]
+        return pixels

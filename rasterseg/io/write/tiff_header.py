@@ -1,0 +1,193 @@
+"""The bytes of a cloud-optimised GeoTIFF that come before its tiles, and its sidecar.
+
+GDAL encodes the georeferencing, colours and metadata, in a one-pixel file. Its fields are reused
+here in directories of the true size, laid out as in gdal.org/drivers/raster/cog.html.
+"""
+
+import struct
+import warnings
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import NamedTuple
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+import numpy as np
+import rasterio
+from rasterio.errors import NotGeoreferencedWarning
+from rasterio.io import MemoryFile
+
+from rasterseg.io.write.profile import Profile
+from rasterseg.raster.palette import rgb
+
+TILE = 256
+_FRAME = 8  # Each tile lies between its length and a repeat of its last four bytes.
+_CLASSIC_LIMIT = 2**32
+_LAYOUT = (
+    b"LAYOUT=IFDS_BEFORE_DATA\nBLOCK_ORDER=ROW_MAJOR\nBLOCK_LEADER=SIZE_AS_UINT4\n"
+    b"BLOCK_TRAILER=LAST_4_BYTES_REPEATED\nKNOWN_INCOMPATIBLE_EDITION=NO\n "
+)
+_SUBFILE, _WIDTH, _HEIGHT, _OFFSETS, _BYTE_COUNTS, _NODATA = 254, 256, 257, 324, 325, 42113
+_FIRST_GEO_TAG = 32768
+_LONG, _LONG8 = 4, 16
+_TYPE_SIZES = {1: 1, 2: 1, 3: 2, _LONG: 4, 5: 8, 12: 8, _LONG8: 8}
+
+
+class Field(NamedTuple):
+    """A TIFF field's type and little-endian values."""
+
+    type: int
+    data: bytes
+
+
+def level_shapes(shape: tuple[int, int]) -> list[tuple[int, int]]:
+    """The raster's shape, then each overview's, down to one tile."""
+    shapes = [shape]
+    while max(shape) > TILE:
+        shape = (-(-shape[0] // 2), -(-shape[1] // 2))
+        shapes.append(shape)
+    return shapes
+
+
+def describe(profile: Profile) -> dict[int, Field]:
+    """The fields that GDAL writes for such a raster, by tag."""
+    with warnings.catch_warnings(), rasterio.Env(GDAL_PAM_ENABLED=False), MemoryFile() as memory:
+        warnings.simplefilter("ignore", NotGeoreferencedWarning)
+        with memory.open(
+            driver="GTiff",
+            width=1,
+            height=1,
+            count=len(profile.bands),
+            dtype=profile.dtype,
+            nodata=profile.nodata,
+            crs=profile.grid.crs,
+            transform=profile.grid.transform,
+            tiled=True,
+            blockxsize=TILE,
+            blockysize=TILE,
+            compress="deflate",
+            interleave="pixel",
+            photometric="minisblack",  # GDAL would take four bands of bytes for RGBA.
+            endianness="little",
+            sparse_ok=True,
+        ) as raster:
+            raster.update_tags(**profile.tags)
+            raster.descriptions = profile.bands
+            if profile.classes and profile.dtype in (np.uint8, np.uint16):
+                raster.write_colormap(1, {c.value: rgb(c.color or "") for c in profile.classes})
+        return _first_directory(memory.read())
+
+
+def _first_directory(tiff: bytes) -> dict[int, Field]:
+    (start,) = struct.unpack_from("<I", tiff, 4)
+    (count,) = struct.unpack_from("<H", tiff, start)
+    fields = {}
+    for entry in range(start + 2, start + 2 + 12 * count, 12):
+        tag, kind, values, offset = struct.unpack_from("<HHII", tiff, entry)
+        size = values * _TYPE_SIZES[kind]
+        at = offset if size > 4 else entry + 8
+        fields[tag] = Field(kind, tiff[at : at + size])
+    return fields
+
+
+def header(
+    fields: dict[int, Field], shape: tuple[int, int], lengths: Sequence[np.ndarray]
+) -> bytes:
+    """The start of a file whose levels, finest first, have tiles of these lengths.
+
+    The framed tiles must follow it: coarsest level first, and row by row within a level.
+    """
+    tiles = sum(int(level.sum()) + _FRAME * level.size for level in lengths)
+    size = len(_header(fields, shape, lengths, 0, big=False))
+    big = size + tiles >= _CLASSIC_LIMIT
+    if big:
+        size = len(_header(fields, shape, lengths, 0, big=True))
+    return _header(fields, shape, lengths, size, big=big)
+
+
+def framed(tile: bytes) -> bytes:
+    """A tile as it is stored, so that a reader can fetch it without the index of lengths."""
+    return b"".join((struct.pack("<I", len(tile)), tile, tile[-4:]))
+
+
+def _header(
+    fields: dict[int, Field],
+    shape: tuple[int, int],
+    lengths: Sequence[np.ndarray],
+    start: int,
+    *,
+    big: bool,
+) -> bytes:
+    overview = {tag: f for tag, f in fields.items() if tag < _FIRST_GEO_TAG or tag == _NODATA}
+    overview[_SUBFILE] = _integers(1)
+    directories: list[dict[int, Field]] = []
+    for level, (height, width) in reversed(list(enumerate(level_shapes(shape)))):
+        counts = lengths[level].ravel()
+        ends = start + np.cumsum(counts + _FRAME)
+        start = int(ends[-1])
+        own = {
+            _WIDTH: _integers(width),
+            _HEIGHT: _integers(height),
+            _OFFSETS: _integers(ends - counts - _FRAME // 2, _LONG8 if big else _LONG),
+            _BYTE_COUNTS: _integers(counts),
+        }
+        directories.insert(0, (overview if level else fields) | own)
+    return _pack(directories, big)
+
+
+def _integers(values: int | np.ndarray, kind: int = _LONG) -> Field:
+    return Field(kind, np.asarray(values).astype(f"<u{_TYPE_SIZES[kind]}").tobytes())
+
+
+def _pack(directories: list[dict[int, Field]], big: bool) -> bytes:
+    """Signature, GDAL's note on the layout, directories, long values, and tile indexes last."""
+    signature = b"II+\0\x08\0\0\0" if big else b"II*\0"
+    number, pointer = struct.Struct("<Q" if big else "<H"), struct.Struct("<Q" if big else "<I")
+    entry = struct.Struct("<HHQ8s" if big else "<HHI4s")
+    note = _even(b"GDAL_STRUCTURAL_METADATA_SIZE=%06d bytes\n%s" % (len(_LAYOUT), _LAYOUT))
+    sizes = (number.size + len(fields) * entry.size + pointer.size for fields in directories)
+    *starts, end = accumulate(sizes, initial=len(signature) + pointer.size + len(note))
+
+    values = bytearray()
+    inline = {}
+    places = [(level, tag) for level, fields in enumerate(directories) for tag in sorted(fields)]
+    for level, tag in sorted(places, key=lambda place: place[1] in (_OFFSETS, _BYTE_COUNTS)):
+        inline[level, tag] = data = directories[level][tag].data
+        if len(data) > pointer.size:
+            inline[level, tag] = pointer.pack(end + len(values))
+            values += _even(data)
+
+    parts = [signature, pointer.pack(starts[0]), note]
+    for level, following in enumerate([*starts[1:], 0]):
+        parts.append(number.pack(len(directories[level])))
+        for tag, (kind, data) in sorted(directories[level].items()):
+            parts.append(entry.pack(tag, kind, len(data) // _TYPE_SIZES[kind], inline[level, tag]))
+        parts.append(pointer.pack(following))
+    return b"".join([*parts, values])
+
+
+def _even(data: bytes) -> bytes:
+    return data + b"\0" * (len(data) % 2)
+
+
+def sidecar(profile: Profile) -> bytes:
+    """The .aux.xml with the class names, for which GeoTIFF has no place that QGIS reads."""
+    root = Element("PAMDataset")
+    band = SubElement(root, "PAMRasterBand", band="1")
+    names = {entry.value: entry.name for entry in profile.classes}
+    if min(names) >= 0 and max(names) < 2**16:
+        categories = SubElement(band, "CategoryNames")
+        for value in range(max(names) + 1):
+            SubElement(categories, "Category").text = names.get(value)
+    table = SubElement(band, "GDALRasterAttributeTable", tableType="thematic")
+    # A column's name, then its GDALRATFieldType and GDALRATFieldUsage.
+    columns = [("Value", 0, 5), ("Class", 2, 2), ("Red", 0, 6), ("Green", 0, 7), ("Blue", 0, 8)]
+    for index, column in enumerate(columns):
+        definition = SubElement(table, "FieldDefn", index=str(index))
+        for key, text in zip(("Name", "Type", "Usage"), column, strict=True):
+            SubElement(definition, key).text = str(text)
+    for index, entry in enumerate(profile.classes):
+        row = SubElement(table, "Row", index=str(index))
+        for cell in (entry.value, entry.name, *rgb(entry.color or "")):
+            SubElement(row, "F").text = str(cell)
+    indent(root)
+    return tostring(root, encoding="utf-8")

@@ -1,0 +1,1 @@
+"""Files to files: one scene, a series, or a batch."""

@@ -1,0 +1,310 @@
+"""Map every date of a series from the labels of one."""
+
+import datetime
+import logging
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+import xarray as xr
+from dask.base import tokenize
+
+from rasterseg import __version__
+from rasterseg.api.fit import fit
+from rasterseg.api.segment import as_dataset
+from rasterseg.api.write import write
+from rasterseg.chunked.execute import progress_bar
+from rasterseg.chunked.plan import plan_chunks
+from rasterseg.chunked.windows import rechunked
+from rasterseg.errors import InputError
+from rasterseg.io.read.headers import bands_of
+from rasterseg.io.sources import is_remote
+from rasterseg.io.transaction import (
+    PathLike,
+    atomic_file,
+    check_targets,
+    claim,
+    discard,
+    publish,
+    work_folder,
+)
+from rasterseg.io.xarrays import grid_of
+from rasterseg.jobs.job import describe
+from rasterseg.labels.codes import Labels
+from rasterseg.labels.legends import LABEL_OPTIONS, recoded
+from rasterseg.labels.open import open_labels
+from rasterseg.mapping.matching import check_units, fingerprint, matched_scene
+from rasterseg.mapping.matrices import Table, loss_matrix
+from rasterseg.mapping.passes import map_scene
+from rasterseg.mapping.scene import MatchedScene
+from rasterseg.mapping.sequence import Procedure, remembered
+from rasterseg.model.file import encode_model
+from rasterseg.model.outputs import MEASURES
+from rasterseg.options import parse_inference_options
+from rasterseg.scenes.arrays import name_of, on_grid
+from rasterseg.scenes.dates import SCENE_OPTIONS, Dates, as_pairs, dates_of_arrays, dates_of_files
+from rasterseg.scenes.open import read_lazily
+
+log = logging.getLogger(__name__)
+
+# The paper's model: one Gaussian per class, and no prior but the earlier dates.
+_LEARNING: dict[str, Any] = {
+    "distribution": "gaussian",
+    "components": 1,
+    "shading": "none",
+    "prior_weight": 0,
+}
+MAX_ROUNDS = 20
+
+
+def series(
+    frames: Any,
+    labels: Any,
+    output: PathLike,
+    *,
+    label_date: str | datetime.date | int | None = None,
+    outputs: Sequence[str] = ("labels",),
+    rounds: int = 2,
+    persistence: float = 0.3,
+    pin_labels: bool = False,
+    pairwise: Table | None = None,
+    loss: Table | None = None,
+    overwrite: bool = False,
+    **options: Any,
+) -> dict[str, Path]:
+    """Map every date from the labels of one, as in section 3 of Pardo and Sapiro (1999).
+
+    Each date needs the whole of the one before, so this computes and writes at once.
+
+    Parameters
+    ----------
+    frames
+        Files or sensors' products, each of one date; or {name: file} with one band per date; or an
+        xarray object with the dimension "time"; or a list of arrays. Frames are sorted by date, and
+        those of one day merged. Without dates they keep their order, as 0001, 0002 and so on.
+    labels
+        Whatever `open_labels` takes.
+    output
+        The folder for `DATE.tif`, made if need be. No map appears until all are complete.
+    label_date
+        The date or frame number that the labels show, or "last". By default the first.
+    outputs
+        Beside "labels", any of "probabilities", "confidence", "margin" and "entropy". They are
+        written as `probabilities/DATE.tif` and so on.
+    rounds
+        Per date, how often the classes are re-estimated and a pass with uniform priors is made.
+    persistence
+        The earlier dates' share of the priors, from 0 to 1. That pass has the rest.
+    pin_labels
+        Whether the labelled date's map must obey the labels.
+    pairwise, loss
+        As for `segment`.
+    overwrite
+        Whether to replace existing maps.
+    **options
+        Those of `open_scene` (for files), of `open_labels` and of inference.
+
+    Returns
+    -------
+    dict
+        The path of each date's map, in order of time. `open_map` reads one.
+
+    Examples
+    --------
+    >>> series({"vv": "vv.tif", "vh": "vh.tif"}, "training.gpkg", "maps")  # doctest: +SKIP
+    """
+    reading, labelling = (
+        {name: options.pop(name) for name in group if name in options}
+        for group in (SCENE_OPTIONS, LABEL_OPTIONS)
+    )
+    parse_inference_options(options)
+    names = _checked(outputs, rounds, persistence)
+    dates = open_dates(frames, reading)
+    start = _labelled_date(list(dates), label_date)
+    inputs = [source for open_date in dates.values() for source in open_date().attrs["sources"]]
+    others = (labels, pairwise, loss, *reading.values(), labelling.get("label_extent"))
+    inputs += [path for path in others if isinstance(path, str | os.PathLike)]
+    if is_remote(os.fspath(output)):
+        raise InputError("an output cannot be a URL; write to a local folder and upload it")
+    folder = Path(output)
+    targets = {
+        (date, name): folder / ("" if name == "labels" else name) / f"{date}.tif"
+        for date in dates
+        for name in names
+    }
+    with _folders([folder, *(folder / name for name in names[1:])]), claim(folder / "series"):
+        check_targets(targets.values(), inputs, overwrite)
+        log.info("%d dates, from %s to %s; labels of %s", len(dates), min(dates), max(dates), start)
+        scene = dates[start]()
+        opened = open_labels(labels, scene, **labelling)
+        if loss is not None:
+            loss_matrix(loss, opened.legend)
+        options = _LEARNING | {"method": options.pop("method", None) or "diffusion"} | options
+        model = fit(scene, opened, pairwise=pairwise, **options).replace(scenes={})
+        for line in describe(model):
+            log.info("%s", line)
+        procedure = Procedure(model, rounds, float(persistence))
+        pins = recoded(opened, model.classes) if pin_labels else None
+        costs = None if loss is None else loss_matrix(loss, model.classes)
+        run = _Run(procedure, dates, names, pins, costs, work_folder(folder / "series"))
+        staged = run.all_dates(start)
+        # Once its maps begin to leave, the folder is no place to continue from.
+        staged = staged.rename(staged.with_name("dates-complete"))
+        publish({path: staged / f"{date}-{name}.tif" for (date, name), path in targets.items()})
+    log.info("Wrote %d maps to %s", len(dates), folder)
+    return {date: targets[date, "labels"] for date in dates}
+
+
+@dataclass(frozen=True)
+class _Run:
+    """All that passes from date to date lies in files: no graph grows, and a rerun continues."""
+
+    procedure: Procedure
+    dates: Dates
+    names: list[str]
+    pins: Labels | None
+    loss: np.ndarray | None
+    work: Path
+
+    def all_dates(self, start: str) -> Path:
+        """Map outwards from the labelled date, and return the folder where the rasters wait."""
+        folder, order = self._folder(start), list(self.dates)
+        middle = order.index(start)
+        chains = order[middle:], order[middle::-1]
+        steps = [(None, start), *(pair for c in chains for pair in zip(c, c[1:], strict=False))]
+        with progress_bar("Mapping", len(steps), "date") as bar:
+            for previous, date in steps:
+                if not (folder / f"{date}.npz").exists():
+                    self._one_date(folder, previous, date)
+                if previous not in (None, start):
+                    discard(folder / f"{previous}-memory.tif")
+                bar.update()
+        return folder
+
+    def _folder(self, start: str) -> Path:
+        """Check every date's units, and drop what was left by a run with other inputs."""
+        model, graphs = self.procedure.labelled, []
+        for date, open_date in self.dates.items():
+            scene = open_date()
+            seen = fingerprint(matched_scene(model.bands, scene), scene)
+            check_units(model.bands, seen, f"{name_of(scene)}, {date}")
+            graphs.append((date, scene.data.name))
+        settings = self.procedure.rounds, self.procedure.persistence, self.names, self.loss
+        pins = self.pins and self.pins.codes.name
+        token = tokenize(encode_model(model), graphs, start, settings, pins, __version__)
+        folder = self.work / f"dates-{token}"
+        for entry in self.work.glob("dates-*"):
+            if entry != folder:
+                discard(entry)
+        folder.mkdir(exist_ok=True)
+        return folder
+
+    def _one_date(self, folder: Path, previous: str | None, date: str) -> None:
+        procedure, scene = self.procedure, self.dates[date]()
+        model, grid = procedure.labelled, grid_of(scene).north_up
+        ground = matched_scene(model.bands, scene, None if previous else self.pins)
+        # Two passes are in flight at once, each with its bands, priors and posteriors.
+        chunks = plan_chunks(grid.shape, 8 * (len(model.bands) + 2 * len(model.classes)))
+        bands, tiled = ground.bands, folder / f"{date}-bands.tif"
+        if bands.numblocks[1] > 1 and bands.chunksize[2] > bands.chunksize[1]:
+            # Flat chunks mean a file in strips, which every column of every pass would decode.
+            write(on_grid(bands, grid, band=[b.name for b in model.bands]), tiled, overwrite=True)
+            bands = read_lazily(bands_of(tiled, alpha=False), grid)[0]
+        bands, names = rechunked(bands, chunks), sorted({*self.names, "probabilities"})
+        q, memory = model.q, None
+        if previous is None:
+            arrays = map_scene(
+                model, None, MatchedScene(bands, labels=ground.labels), names, self.loss
+            )
+        else:
+            stored = bands_of(folder / f"{previous}-memory.tif", alpha=False)
+            memory = rechunked(read_lazily(stored, grid)[0], chunks)
+            with np.load(folder / f"{previous}.npz") as moments:
+                q = msgspec.structs.replace(q, **moments)
+            q, prior = procedure.follow(q, bands, memory, date)
+            arrays = procedure.classify(q, bands, prior, names, self.loss)
+        choices = {"rounds": procedure.rounds, "persistence": procedure.persistence}
+        report = msgspec.structs.replace(model.report, choices=model.report.choices | choices)
+        scene.attrs |= {} if date.isdecimal() else {"date": date}
+        result = as_dataset({n: arrays[n] for n in self.names}, model.replace(report=report), scene)
+        rasters: dict[PathLike, xr.DataArray] = {
+            folder / f"{date}-{name}.tif": result[name] for name in self.names
+        }
+        rasters[folder / f"{date}-memory.tif"] = on_grid(
+            remembered(arrays["probabilities"], memory), grid, band=[c.name for c in model.classes]
+        )
+        write(rasters, overwrite=True)
+        discard(tiled)
+        with atomic_file(folder / f"{date}.npz", overwrite=True) as temporary:
+            np.savez(temporary, means=q.means, covariances=q.covariances)
+
+
+def _checked(outputs: Sequence[str], rounds: int, persistence: float) -> list[str]:
+    """The names of the outputs, labels first."""
+    if not isinstance(rounds, int | np.integer) or not 0 <= rounds <= MAX_ROUNDS:
+        raise InputError(f"--rounds {rounds}: give a number from 0 to {MAX_ROUNDS}")
+    if not 0 <= persistence <= 1:
+        raise InputError(f"--persistence {persistence}: give a number from 0 to 1")
+    names = list(dict.fromkeys(["labels", *([outputs] if isinstance(outputs, str) else outputs)]))
+    if set(names[1:]) - MEASURES.keys():
+        raise InputError(f"outputs {names[1:]}: choose among {', '.join(MEASURES)}")
+    return names
+
+
+def open_dates(frames: Any, options: dict[str, Any]) -> Dates:
+    """What opens each date's scene. `options` are those of `open_scene`."""
+    if isinstance(frames, str | os.PathLike):
+        frames = [frames]
+    if not isinstance(frames, xr.DataArray | xr.Dataset):
+        variables = as_pairs(frames) if isinstance(frames, Mapping) else []
+        frames = [] if isinstance(frames, Mapping) else list(frames)
+        if not (frames or variables):
+            raise InputError("no frame was given; name a file per date, or --variable NAME=FILE")
+        if variables or isinstance(frames[0], str | os.PathLike):
+            return dates_of_files(frames, variables, options)
+    if options:
+        raise InputError(f"{next(iter(options))} applies to files, not to arrays")
+    return dates_of_arrays(frames)
+
+
+def _labelled_date(dates: list[str], given: str | datetime.date | int | None) -> str:
+    text = "first" if given is None else str(given).strip()
+    if text in ("first", "last"):
+        return dates[-(text == "last")]
+    if dates[0].isdecimal():
+        if text.zfill(len(dates[0])) in dates:
+            return text.zfill(len(dates[0]))
+        raise InputError(f"--label-date {text}: the frames have no dates; give 1 to {len(dates)}")
+    try:
+        day = datetime.datetime.fromisoformat(text).date()
+    except ValueError:
+        raise InputError(f"--label-date {text}: write it as YYYY-MM-DD, first or last") from None
+    if day.isoformat() not in dates:
+        near = sorted(dates, key=lambda date: abs(datetime.date.fromisoformat(date) - day))
+        raise InputError(
+            f"--label-date {text}: no frame is from that day; the nearest are "
+            f"{near[0]} and {near[1]}"
+        )
+    return day.isoformat()
+
+
+@contextmanager
+def _folders(paths: Sequence[Path]) -> Iterator[None]:
+    """Make the folders that are missing, and remove those again that stay empty."""
+    missing = [path for path in paths if not path.is_dir()]
+    try:
+        for path in missing:
+            try:
+                path.mkdir()
+            except OSError as error:
+                raise InputError(f"{path}: cannot be made a folder: {error.strerror}") from None
+        yield
+    finally:
+        for path in reversed(missing):
+            if path.is_dir() and not any(path.iterdir()):
+                path.rmdir()

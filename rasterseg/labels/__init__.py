@@ -1,0 +1,1 @@
+"""Open labels, references and class maps on a scene's grid."""

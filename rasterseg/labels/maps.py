@@ -1,0 +1,251 @@
+"""Class maps and class probabilities that rasterseg or another classifier has made."""
+
+import logging
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import dask.array as da
+import numpy as np
+import xarray as xr
+
+from rasterseg.chunked.execute import stream
+from rasterseg.chunked.halo import map_tiles
+from rasterseg.chunked.windows import map_pixels, read_windows
+from rasterseg.errors import InputError
+from rasterseg.io.read.categories import tagged_legend
+from rasterseg.io.read.headers import bands_of
+from rasterseg.io.sources import Source, redacted
+from rasterseg.io.xarrays import PACKING, grid_of, legend_of
+from rasterseg.labels.codes import MAX_CLASSES
+from rasterseg.labels.counts import too_many_classes
+from rasterseg.labels.rasters import values_on_grid
+from rasterseg.raster.class_names import name_key, tidy
+from rasterseg.raster.grid import sample_windows
+from rasterseg.raster.legend import Legend, MapClass
+from rasterseg.raster.window import Window
+from rasterseg.scenes.adapt import as_scene, scene_array
+from rasterseg.scenes.arrays import legend_attributes, on_grid
+from rasterseg.scenes.open import scene_from_bands
+
+log = logging.getLogger(__name__)
+
+_FULL_SCALES = (1, 100, 255, 1000, 10000, 65535)
+_INT32_NODATA = 2**31 - 1
+
+
+def open_map(path: Source) -> xr.DataArray:
+    """Open a class map as lazy (y, x) integers.
+
+    Missing pixels are `.rio.nodata`. If the file names its classes, so do the attributes
+    `class_values`, `class_names` and `class_colors`. A map stored as floats becomes int32.
+
+    Examples
+    --------
+    >>> labels = open_map("labels.tif")  # doctest: +SKIP
+    """
+    name = redacted(path)
+    values = values_on_grid(path, None, name)
+    data, nodata = values.data, values.nodata
+    if data.dtype.kind == "f":
+        data, nodata = map_pixels(_Integers(name), data, np.int32), _INT32_NODATA
+        _sample(data)  # to refuse an image now, and not in mid-run
+    result = on_grid(data, values.grid, nodata=nodata).rename("labels")
+    classes = [entry for value, entry in sorted(values.classes.items()) if value != values.nodata]
+    # A palette has an entry for every possible value, so there only a name marks a class.
+    legend = (
+        classes if len(classes) <= MAX_CLASSES else [c for c in classes if c.name != str(c.value)]
+    )
+    if legend:
+        result.attrs.update(legend_attributes(tuple(legend)))
+    result.attrs["sources"] = [name]
+    if date := bands_of(path)[0].date:
+        result.attrs["date"] = date
+    return result
+
+
+def open_probabilities(
+    source: Source | Sequence[Source] | xr.DataArray, *, class_names: Sequence[str] | None = None
+) -> xr.DataArray:
+    """Open class probabilities as a scene with one band per class, and a legend in attributes.
+
+    Integers stay as stored, so only a pixel's proportions have meaning. A missing pixel is NaN or
+    `.rio.nodata`, or is zero in every band. One band gives the probability of the second of two
+    classes, on the least of the scales 1, 100, 255, 1000, 10000 and 65535 that holds it.
+
+    Parameters
+    ----------
+    source
+        A raster, one raster per class, or a DataArray.
+    class_names
+        One name per class, in place of those that the source has.
+    """
+    if isinstance(source, xr.DataArray | xr.Dataset | np.ndarray):
+        name = "the probabilities"
+        scene, stated = as_scene(source), None
+        legend = legend_of(scene)
+    else:
+        paths = [source] if isinstance(source, str | os.PathLike) else list(source)
+        name = ", ".join(map(redacted, paths))
+        scene, legend, stated = _of_files(paths)
+    if scene.sizes["band"] > MAX_CLASSES:
+        raise too_many_classes(name)
+    data, nodata = scene.data, scene.rio.nodata
+    if nodata == 0 and (len(data) > 1 or _zeros_are_scattered(data, name)):
+        nodata = None  # A pixel that is 0 in a band is merely not of that class.
+    pairs = zip(scene["band"].values, scene["named"].values, strict=True)
+    names = [str(band) if real else None for band, real in pairs]
+    if len(names) == 1:
+        if legend is not None and data.dtype.kind != "f":
+            raise InputError(f"{name}: is a class map; give the probability of each class")
+        data, nodata = _two_classes(data, nodata, stated, name), None
+        names, legend = [names[0] and f"not {names[0]}", names[0]], None
+    else:
+        _check_sums(data, nodata, name)
+    legend = _legend(legend, names, class_names, name)
+    titles, count = [entry.name for entry in legend], len(legend)
+    result = scene_array(data, grid_of(scene), nodata, titles, [True] * count, [False] * count)
+    kept = {key: value for key, value in scene.attrs.items() if key not in PACKING}
+    return result.assign_attrs(kept | legend_attributes(legend))
+
+
+def _zeros_are_scattered(data: da.Array, name: str) -> bool:
+    """Whether the zeros of one band are probabilities. Fill has an edge or two in each row."""
+    parts = [part[0] == 0 for part in read_windows(data, sample_windows(data.shape, 128, 4))]
+    edges = np.concatenate([np.diff(part, axis=1).sum(axis=1) for part in parts])
+    scattered = bool(edges.any() and edges[edges > 0].mean() > 2.5)
+    meaning = "probability zero, as it is scattered" if scattered else "missing"
+    log.warning("%s: declares 0 as nodata; taking 0 as %s", name, meaning)
+    return scattered
+
+
+def _of_files(paths: list[Source]) -> tuple[xr.DataArray, Legend | None, int | None]:
+    """The scene, its legend, and the stored number that stands for 1 if the file tells."""
+    bands = [band for path in paths for band in bands_of(path, alpha=False)]
+    bands = [band for band in bands if band.variable == "probabilities"] or bands
+    first, stated = bands[0], None
+    if len(bands) > 1:
+        # Here already, because in floats the reader would turn these zeros into NaN.
+        bands = [replace(band, nodata=None) if band.nodata == 0 else band for band in bands]
+    if first.scale > 0 and all((band.scale, band.offset) == (first.scale, 0) for band in bands):
+        bands = [replace(band, scale=1.0) for band in bands]
+        stated = round(1 / first.scale) if first.scale < 1 else None
+    scene = scene_from_bands(bands, first.grid)
+    scene.attrs.update(
+        {"sources": list(map(redacted, paths))} | ({"date": first.date} if first.date else {})
+    )
+    return scene, tagged_legend(first), stated
+
+
+def _sample(data: da.Array, per_axis: int = 3) -> np.ndarray:
+    """A few windows' pixels, as (band, pixel)."""
+    parts = read_windows(data, sample_windows(data.shape, 128, per_axis))
+    return np.concatenate(
+        [part.reshape(-1, part.shape[-2] * part.shape[-1]) for part in parts], axis=1
+    )
+
+
+def _valid_sample(data: da.Array, nodata: float | None, name: str, per_axis: int = 3) -> np.ndarray:
+    sample = _sample(data, per_axis).astype(np.float64)
+    sample = sample[:, (np.isfinite(sample) & (sample != nodata)).all(axis=0)]
+    # Resampling and rounding leave values a little below zero.
+    if sample.size and sample.min() < -1e-3 * np.abs(sample).max():
+        raise InputError(
+            f"{name}: holds negative values such as {sample.min():g}, so not probabilities; "
+            "apply softmax to logits, or declare the nodata value"
+        )
+    return sample
+
+
+def _check_sums(data: da.Array, nodata: float | None, name: str) -> None:
+    sample = _valid_sample(data, nodata, name)
+    sums = sample.sum(axis=0)
+    if not sums.any():
+        return
+    low, middle, high = np.percentile(sums[sums > 0], [5, 50, 95])
+    # One-against-the-rest classifiers give values within 0 to 1 whose sums are only near 1.
+    independent = sample.max() <= 1 and 0.8 < middle < 1.25
+    if high - low > 0.1 * middle and not independent:
+        raise InputError(
+            f"{name}: its bands add up to anything from {low:g} to {high:g}, so they are not class "
+            "probabilities; classify an image with `rasterseg segment`"
+        )
+
+
+def _two_classes(data: da.Array, nodata: float | None, stated: int | None, name: str) -> da.Array:
+    sample = _valid_sample(data, nodata, name, per_axis=4)
+    whole = bool((sample % 1 == 0).all())
+    scale = stated
+    if scale is None:
+        # The second class may be rare, so only the whole raster shows the scale.
+        maxima: list[float] = []
+        tiles = map_tiles(partial(_largest, nodata), [data], name="largest")
+        stream(tiles, lambda _, largest: maxima.append(largest), title="Scale")
+        largest = max(maxima)
+        # Resampling and rounding leave floats a little above their scale.
+        slack = 1.001 if data.dtype.kind == "f" else 1
+        scale = next((full for full in _FULL_SCALES if largest <= full * slack), None)
+        if scale is None or (not whole and scale > 255):
+            raise InputError(f"{name}: holds {largest:g}, not a probability; scale it from 0 to 1")
+        if scale > 1 and largest < 50:
+            raise InputError(
+                f"{name}: holds numbers up to {largest:g}, like a class map; "
+                "give the probability of each class, or one from 0 to 1"
+            )
+        log.info("%s: taking %d as probability 1", name, scale)
+    dtype = data.dtype
+    if dtype.kind != "f" and np.iinfo(dtype).max < scale:
+        dtype = np.min_scalar_type(scale)
+    return map_pixels(_Complement(scale, nodata, dtype.name), data, dtype, 2)
+
+
+def _largest(nodata: float | None, _core: Window, _tile: Window, block: np.ndarray) -> float:
+    return float(block.max(initial=0, where=(block == block) & (block != nodata)))
+
+
+@dataclass(frozen=True)
+class _Complement:
+    """Adds the first class's band. A missing integer becomes 0 in both bands."""
+
+    scale: int
+    nodata: float | None
+    dtype: str
+
+    def __call__(self, block: np.ndarray) -> np.ndarray:
+        second = block.astype(self.dtype).clip(0, self.scale)
+        both = np.concatenate([self.scale - second, second])
+        if self.nodata is not None:
+            both[:, block[0] == self.nodata] = 0
+        return both
+
+
+@dataclass(frozen=True)
+class _Integers:
+    source: str
+
+    def __call__(self, block: np.ndarray) -> np.ndarray:
+        missing = np.isnan(block)
+        odd = ~missing & ((block != np.floor(block)) | (np.abs(block) >= _INT32_NODATA))
+        if odd.any():
+            raise InputError(
+                f"{self.source}: holds {block[odd][0]:g}, but a class map holds whole numbers; "
+                "check the file"
+            )
+        return np.where(missing, np.float64(_INT32_NODATA), block).astype(np.int32)
+
+
+def _legend(
+    stored: Legend | None, found: list[str | None], given: Sequence[str] | None, source: str
+) -> Legend:
+    if stored is None or len(stored) != len(found):
+        stored = tuple(MapClass(i, name or str(i)) for i, name in enumerate(found, 1))
+    if given is None:
+        return stored
+    names = [tidy(name) for name in (given.split(",") if isinstance(given, str) else given)]
+    if len(names) != len(stored) or len({name_key(name) for name in names} - {""}) < len(names):
+        raise InputError(
+            f"{source}: has {len(stored)} classes, but --class-names gives {names}; "
+            "give each class a name of its own"
+        )
+    return tuple(MapClass(c.value, name, c.color) for c, name in zip(stored, names, strict=True))

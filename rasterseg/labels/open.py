@@ -1,0 +1,264 @@
+"""Labels and references, from rasters or vectors, on a scene's grid."""
+
+import logging
+import os
+from dataclasses import dataclass
+from functools import partial
+
+import dask.array as da
+import numpy as np
+import xarray as xr
+from dask.base import tokenize
+from msgspec.structs import replace
+
+from rasterseg.chunked.plan import plan_chunks
+from rasterseg.chunked.windows import map_pixels, rechunked
+from rasterseg.errors import InputError
+from rasterseg.io.read.headers import holds_raster
+from rasterseg.io.sources import Source, redacted
+from rasterseg.io.xarrays import band_first, grid_of
+from rasterseg.labels.codes import BLOCK, MAX_CLASSES, Labels
+from rasterseg.labels.counts import count_values, too_many_classes
+from rasterseg.labels.rasters import Values, values_on_grid
+from rasterseg.raster.class_names import classes_by_name, members, name_key, tidy
+from rasterseg.raster.grid import Grid
+from rasterseg.raster.legend import MapClass
+from rasterseg.scenes.open import number_or_none
+
+log = logging.getLogger(__name__)
+
+LabelSource = Source | xr.DataArray | np.ndarray
+Meanings = dict[float, tuple[MapClass, ...]]
+_USUAL_FILL = (-99999, -32768, -32767, -9999, -999, 255, 65535)
+
+
+def open_labels(
+    source: LabelSource | Labels,
+    like: xr.DataArray,
+    *,
+    label_field: str | None = None,
+    background: str | None = None,
+    foreground: str | None = None,
+    unlabelled: float | str | None = None,
+    label_extent: LabelSource | None = None,
+    label_layer: str | None = None,
+) -> Labels:
+    """Put labels on the grid of a scene or map, and count them.
+
+    Parameters
+    ----------
+    source
+        A raster or vector file in any CRS, a DataArray, or a NumPy array of the scene's shape.
+    like
+        The raster whose grid and chunks to use.
+    label_field
+        The field of a vector file that holds the classes. A label such as "glacier|lake"
+        permits several.
+    background
+        The name of a class, with value 0, for the ground outside the vectors or a raster's zeros.
+    foreground
+        The name of the one class that the vectors, or a mask's other value, stand for.
+    unlabelled
+        The value that means no label, beside nodata, or "none". In a raster that declares no
+        nodata and is not a mask of 0 and one other value, it is a fill such as -9999, or else 0.
+    label_extent
+        Polygons, or a raster that is not zero, where the labels hold. All else is unlabelled.
+    label_layer
+        The layer of a vector file that has several.
+
+    Examples
+    --------
+    >>> labels = open_labels("training.gpkg", scene, label_field="cover")  # doctest: +SKIP
+    """
+    like = band_first(like, "the scene")
+    grid = grid_of(like)
+    if isinstance(source, Labels):
+        if source.codes.shape != grid.shape:
+            raise InputError(f"{source.source}: was opened for another scene; open it for this one")
+        return source
+    name = redacted(source) if isinstance(source, str | os.PathLike) else "the labels"
+    _check_names(background, foreground)
+    if holds_raster(source):
+        if label_field or label_layer:
+            raise InputError(
+                f"{name}: is a raster; --label-field and --label-layer are for vectors"
+            )
+        raster = values_on_grid(source, grid, name, keep_zero=background is not None)
+        values = _within(raster.data, raster.blank, label_extent, grid)
+        counts = count_values(values, name)
+        pixels = {v: int(count.sum()) for v, count in counts.items() if v != raster.nodata}
+        if unlabelled is None:
+            ignored = _usual_unlabelled(raster, pixels, name, background is not None)
+        else:
+            ignored = number_or_none(unlabelled, "--unlabelled")
+        present = [value for value in pixels if value != ignored]
+        meanings = _raster_meanings(raster, present, name, background, foreground)
+    else:
+        from rasterseg.labels.vectors import burn_labels
+
+        values, meanings = burn_labels(
+            source,  # type: ignore[arg-type]
+            grid,
+            field=label_field,
+            layer=label_layer,
+            background=background,
+            foreground=foreground,
+            unlabelled=None if unlabelled is None else str(unlabelled),
+        )
+        values = _within(values, 0, label_extent, grid)
+        counts = count_values(values, name)
+        meanings = _without_absent(meanings, counts, name, background is not None)
+    chunks = like.chunks[-2:] if like.chunks else plan_chunks(grid.shape, 1)
+    return _coded(rechunked(values, chunks), counts, meanings, name)
+
+
+def _check_names(background: str | None, foreground: str | None) -> None:
+    keys = [name_key(name) for name in (background, foreground) if name is not None]
+    if "" in keys or len(set(keys)) < len(keys) or "|" in "".join(keys):
+        raise InputError("--background and --foreground each need a name of its own, without |")
+
+
+def _within(values: da.Array, blank: float, extent: LabelSource | None, grid: Grid) -> da.Array:
+    """The values, but `blank` outside the extent."""
+    if extent is None:
+        return values
+    if holds_raster(extent):
+        raster = values_on_grid(extent, grid, "the label extent")
+        area, nodata = raster.data, raster.nodata
+    else:
+        from rasterseg.scenes.vectors import burn_area
+
+        area, nodata = burn_area(extent, grid), None  # type: ignore[arg-type]
+    dtype = np.dtype(np.float64) if np.isnan(blank) else values.dtype
+    return da.map_blocks(
+        partial(_blanked, dtype.type(blank), nodata),
+        values,
+        rechunked(area, values.chunks),
+        name=f"within-{tokenize(values.name, area.name)}",
+        meta=np.empty((0, 0), dtype),
+    )
+
+
+def _blanked(
+    blank: float, nodata: float | None, values: np.ndarray, area: np.ndarray
+) -> np.ndarray:
+    inside = (area != 0) & (area == area)
+    return np.where(inside if nodata is None else inside & (area != nodata), values, blank)
+
+
+def _usual_unlabelled(
+    raster: Values, pixels: dict[float, int], source: str, has_background: bool
+) -> float | None:
+    """The value that means no label, where neither the user nor the file says so."""
+    if raster.zero_is_class or (len(pixels) == 2 and 0 in pixels):
+        return None
+    for fill in _USUAL_FILL:
+        # Beside 128, 255 is one more grey in which a class was painted.
+        apart = fill != 255 or sum(value > MAX_CLASSES for value in pixels) == 1
+        named = fill in raster.classes and raster.classes[fill].name != str(fill)
+        if fill in pixels and len(pixels) > 2 and apart and not named:
+            log.warning("%s: taking %d as unlabelled; --unlabelled sets another", source, fill)
+            return fill
+    if has_background:
+        return None
+    # Labels that someone drew leave more of a scene blank than any one class covers.
+    if 0 < pixels.get(0, 0) < sum(pixels.values()) / 2:
+        log.warning("%s: taking 0 as unlabelled; --unlabelled none makes it a class", source)
+    return 0
+
+
+def _raster_meanings(
+    raster: Values,
+    present: list[float],
+    source: str,
+    background: str | None,
+    foreground: str | None,
+) -> Meanings:
+    if len(present) > MAX_CLASSES:
+        raise too_many_classes(source)
+    if odd := [value for value in present if not abs(value) < 2**31 - 1 or value % 1]:
+        raise InputError(
+            f"{source}: holds {odd[0]:g}, but classes are small whole numbers; "
+            "resample labels with the nearest neighbour, and declare their nodata"
+        )
+    classes = {v: raster.classes.get(v, MapClass(v, str(v))) for v in map(int, present)}
+    others = [value for value in classes if value]
+    if foreground is not None:
+        if len(others) != 1:
+            raise InputError(
+                f"{source}: has {len(others)} classes, but --foreground names just one"
+            )
+        classes[others[0]] = replace(classes[others[0]], name=tidy(foreground))
+    if background is not None and 0 in classes:
+        classes[0] = replace(classes[0], name=tidy(background))
+    # Values that share a name are one class, and a name such as "glacier|lake" is a set.
+    singles = [entry for entry in reversed(classes.values()) if "|" not in entry.name]
+    names = [name for entry in classes.values() for name in members(entry.name)]
+    by_name = classes_by_name(names, singles, taken=classes)
+    return {
+        value: tuple({by_name[name_key(name)] for name in members(entry.name)})
+        for value, entry in classes.items()
+    }
+
+
+def _without_absent(
+    meanings: Meanings, counts: dict[float, np.ndarray], source: str, has_background: bool
+) -> Meanings:
+    present = {value: meaning for value, meaning in meanings.items() if value in counts}
+    seen = {entry for meaning in present.values() for entry in meaning}
+    if all(has_background and entry.value == 0 for entry in seen):
+        raise InputError(
+            f"{source}: labels no pixel of the scene; a polygon must cover a pixel's centre and "
+            "not be overlapped by another class, so draw larger ones, or points"
+        )
+    absent = {entry.name for meaning in meanings.values() for entry in meaning if entry not in seen}
+    if absent:
+        log.warning("%s: no pixel belongs to %s alone", source, ", ".join(sorted(absent)))
+    return present
+
+
+def _coded(
+    values: da.Array, counts: dict[float, np.ndarray], meanings: Meanings, source: str
+) -> Labels:
+    legend = tuple(
+        sorted({c for meaning in meanings.values() for c in meaning}, key=lambda c: c.value)
+    )
+    if not legend:
+        raise InputError(
+            f"{source}: labels no pixel of the scene; check its CRS, its nodata and --unlabelled"
+        )
+    if len(legend) > MAX_CLASSES:
+        raise too_many_classes(source)
+    rows = {v: tuple(entry in meaning for entry in legend) for v, meaning in meanings.items()}
+    singles = [tuple(entry is other for other in legend) for entry in legend]
+    sets = sorted({row for row in rows.values() if sum(row) > 1}, reverse=True)
+    codes = {value: [*singles, *sets].index(row) + 1 for value, row in sorted(rows.items())}
+    permits = np.array([[True] * len(legend), *singles, *sets])
+    heights, widths = (np.diff([*range(0, length, BLOCK), length]) for length in values.shape)
+    per_code = np.zeros((len(heights), len(widths), len(permits)), np.int64)
+    for value, code in codes.items():
+        per_code[..., code] += counts[value]
+    per_code[..., 0] = np.outer(heights, widths) - per_code.sum(axis=-1)
+    recode = _Recode(tuple(codes), tuple(codes.values()), np.min_scalar_type(len(permits)).name)
+    named = any(entry.name != str(entry.value) for entry in legend)
+    return Labels(
+        legend, permits, map_pixels(recode, values, recode.dtype), per_code, source, named
+    )
+
+
+@dataclass(frozen=True)
+class _Recode:
+    values: tuple[float, ...]  # sorted
+    codes: tuple[int, ...]
+    dtype: str
+
+    def __call__(self, block: np.ndarray) -> np.ndarray:
+        values, codes = np.array(self.values, block.dtype), np.array(self.codes, self.dtype)
+        if block.itemsize == 1 and codes.itemsize == 1:
+            table = np.zeros(256, np.uint8)
+            table[values.view(np.uint8)] = codes
+            # Several times faster than indexing, which first widens every pixel to eight bytes.
+            recoded = bytearray(np.ascontiguousarray(block)).translate(table.tobytes())
+            return np.frombuffer(recoded, np.uint8).reshape(block.shape)
+        nearest = np.searchsorted(values, block).clip(max=len(values) - 1)
+        return codes[nearest] * (values[nearest] == block)

@@ -1,0 +1,177 @@
+"""Labels from polygons, lines and points: which field holds the classes, and their values."""
+
+import logging
+from collections.abc import Callable
+
+import dask.array as da
+import numpy as np
+import pandas as pd
+
+from rasterseg.errors import InputError
+from rasterseg.io.sources import Source
+from rasterseg.io.vectors import VectorLayer, read_features
+from rasterseg.labels.codes import MAX_CLASSES
+from rasterseg.labels.counts import MAX_VALUES, too_many_classes
+from rasterseg.raster.class_names import classes_by_name, members, name_key, tidy, whole_number
+from rasterseg.raster.grid import Grid
+from rasterseg.raster.legend import MapClass
+from rasterseg.scenes.vectors import off_scene, rasterized
+
+log = logging.getLogger(__name__)
+
+Meaning = tuple[MapClass, ...]
+# Programs add these to number the features, so they never give a class its value.
+_ROW_NUMBERS = ("fid", "objectid", "ogc_fid", "field_1")
+# How R, pandas, spreadsheets and databases write an empty cell.
+_NO_LABEL = ("NA", "NaN", "nan", "#N/A", "NULL")
+# This many features with a label each may be dissolved classes, but are more often numbered.
+_SUSPECT_ROWS = 10
+
+
+def burn_labels(
+    source: Source,
+    grid: Grid,
+    *,
+    field: str | None,
+    layer: str | None,
+    background: str | None,
+    foreground: str | None,
+    unlabelled: str | None,
+) -> tuple[da.Array, dict[float, Meaning]]:
+    """A lazy (y, x) raster of values, and the classes that each value permits."""
+    features = read_features(source, grid, layer=layer)
+    if not len(features.rows):
+        raise InputError(f"{features.source}: no feature {off_scene(features, grid)}")
+    ground = [] if background is None else [MapClass(0, tidy(background))]
+    if field is None and (ground or foreground or not features.table):
+        only = MapClass(1, tidy(foreground or "foreground"))
+        meanings: list[Meaning] = [(only,)] * len(features.rows)
+    elif foreground:
+        raise InputError(f"{features.source}: give --label-field or --foreground, not both")
+    else:
+        chosen = _field(features, field)
+        meanings = _meanings(features, chosen, ground, unlabelled)
+        _check_repeats(features, chosen, asked=field is not None)
+    if not any(meanings):
+        raise InputError(f"{features.source}: no feature on the scene has a label; check the field")
+    distinct = sorted({*meanings, tuple(ground)} - {()}, key=lambda m: [c.value for c in m])
+    if len(distinct) > MAX_VALUES or len({c for m in distinct for c in m}) > MAX_CLASSES:
+        raise too_many_classes(features.source)
+    # A feature without a label gets a value with no meaning: it is not background either.
+    values = {meaning: value for value, meaning in enumerate([*distinct, ()], 1)}
+    codes = np.array([values[meaning] for meaning in meanings], np.uint8)
+    if blank := meanings.count(()):
+        log.warning("%s: %d features have no label", features.source, blank)
+    kept = (codes != values[()]) | bool(ground)
+    elsewhere = values[tuple(ground)] if ground else 0
+    burnt = rasterized(features.geometries[kept], codes[kept], grid, elsewhere)
+    return burnt, {values[meaning]: meaning for meaning in distinct}
+
+
+def _check_repeats(features: VectorLayer, field: str, asked: bool) -> None:
+    """Catch a field that tells features apart, and not classes."""
+    texts = [text for text in _texts(features.table[field]) if text]
+    if _SUSPECT_ROWS <= len(texts) == len(set(texts)) <= MAX_CLASSES:  # More are refused anyway.
+        problem = f"{features.source}: every feature has its own {field!r}, like an id"
+        if not asked:
+            raise InputError(
+                f"{problem}; add a field of classes, make them one class with --background NAME, "
+                "or confirm the field with --label-field"
+            )
+        log.warning("%s; taking each as a class", problem)
+
+
+def _field(features: VectorLayer, wanted: str | None) -> str:
+    names = list(features.table)
+    if wanted in names:
+        return str(wanted)
+    if wanted is None:
+        filled = [name for name in names if any(_texts(features.table[name]))]
+        found = [name for name in filled if name.lower() not in _ROW_NUMBERS] or filled or names[:1]
+        problem = "it is not clear which field holds the classes"
+    else:
+        found = [name for name in names if name_key(name) == name_key(wanted)]
+        problem = f"has no field {wanted!r}"
+    if len(found) != 1:
+        raise InputError(
+            f"{features.source}: {problem}; give --label-field, one of: {tidy(', '.join(names))}; "
+            "or --background NAME to make all features one class"
+        )
+    return found[0]
+
+
+def _texts(column: np.ndarray) -> list[str]:
+    """Each cell as tidy text, empty where it is null."""
+    cells = zip(map(tidy, column.tolist()), pd.isna(column), strict=True)
+    return ["" if null or text in _NO_LABEL else text for text, null in cells]
+
+
+def _meanings(
+    features: VectorLayer, field: str, ground: list[MapClass], unlabelled: str | None
+) -> list[Meaning]:
+    """The classes that each feature on the scene permits. Values follow from the whole file."""
+    texts = _texts(features.table[field])
+    if unlabelled is not None:
+        key = _comparable(unlabelled)
+        texts = ["" if _comparable(text) == key else text for text in texts]
+    names = {name for text in set(texts) for name in members(text)}
+    find = _numbered(names, ground, features.source, field)
+    if find is None:
+        known = _paired(features, field, texts)
+        if ground:
+            known = [c for c in known if name_key(c.name) != name_key(ground[0].name)]
+            known = ground + ([] if any(c.value == 0 for c in known) else known)
+        classes = classes_by_name(names, known)
+
+        def find(name: str) -> MapClass:
+            return classes[name_key(name)]
+
+    meanings = {
+        text: tuple(sorted(set(map(find, members(text))), key=lambda entry: entry.value))
+        for text in set(texts)
+    }
+    return [meanings[texts[row]] for row in features.rows]
+
+
+def _comparable(text: str) -> int | str:
+    number = whole_number(text)
+    return name_key(text) if number is None else number
+
+
+def _numbered(
+    names: set[str], ground: list[MapClass], source: str, field: str
+) -> Callable[[str], MapClass] | None:
+    """The class of each label, if all are numbers."""
+    if pd.to_numeric(pd.Series(list(names), dtype=object), errors="coerce").isna().any():
+        return None
+    classes = {}
+    for name in sorted(names):
+        value = whole_number(name)
+        if value is None or abs(value) >= 2**31 - 1:
+            raise InputError(
+                f"{source}: the field {field!r} holds {name}; "
+                "classes are names or small whole numbers"
+            )
+        classes[name] = ground[0] if ground and value == 0 else MapClass(value, str(value))
+    return classes.__getitem__
+
+
+def _paired(features: VectorLayer, field: str, texts: list[str]) -> list[MapClass]:
+    """Classes with their values from a field of integers that pairs one to one with the names."""
+    rows = [row for row, text in enumerate(texts) if len(members(text)) == 1]
+    keys = [name_key(texts[row]) for row in rows]
+    spelling = {
+        key: entry.name for key, entry in classes_by_name([texts[r] for r in rows], ()).items()
+    }
+    for name, column in features.table.items():
+        if name == field or name.lower() in _ROW_NUMBERS:
+            continue
+        values: dict[str, int] = {}
+        for key, cell in zip(keys, column[rows], strict=True):
+            value = whole_number(str(cell).strip())
+            if value is None or abs(value) >= 2**16 - 1 or values.setdefault(key, value) != value:
+                break
+        else:
+            if len(set(values.values())) == len(values):
+                return [MapClass(value, spelling[key]) for key, value in values.items()]
+    return []

@@ -1,0 +1,158 @@
+"""The shading's step of EM: from one scene's statistics to its next lattice.
+
+With Gaussian or Student q, a node's cost is quadratic in its shading, and under the smooth prior
+the step is linear. Histograms and the bounded prior work over discrete levels instead.
+
+For the posterior mean, the joint posterior is approximated by Q(segments) Q(shading). This module
+finds Q(shading) given Q(segments), and keeps each node's mean and covariance for the tiles.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+
+import numpy as np
+
+from rasterseg.classifiers.histogram import Histograms
+from rasterseg.model.model import Model
+from rasterseg.shading.lattice import CHANGES, Lattice, Levels
+from rasterseg.shading.levels import Ties, best_levels, level_marginals, within_reach
+from rasterseg.shading.multigrid import covariances, laplacian, solve
+
+_LEVELS_PER_NOISE, _LEVELS_PER_SIGMA = 8, 4
+# Small lattices can afford a long chain.
+_PROPOSALS, _FEWEST_SWEEPS, _MOST_SWEEPS = 4_000_000, 400, 40_000
+
+Mapper = Callable[[Callable[[int], None], Iterable[int]], Iterable[None]]
+
+
+def channel_noise(model: Model, segments: slice = slice(None)) -> np.ndarray:
+    """Per channel, the deviation of a pixel about its segment's mean."""
+    assert model.shading is not None
+    q = model.q.as_gaussians() if isinstance(model.q, Histograms) else model.q
+    basis, (start, stop, _) = model.shading.basis, segments.indices(model.segments)
+    precisions = np.linalg.inv(q.covariances[q.first[start] : q.first[stop]])
+    return np.sqrt(len(precisions) / np.einsum("bi,cbd,di->i", basis, precisions, basis))
+
+
+def ready_for_expectation(model: Model, lattice: Lattice) -> Lattice:
+    """The lattice, with the levels whose costs the tiles must add up, if they must."""
+    if isinstance(model.q, Histograms):
+        return replace(lattice, levels=choose_levels(model, lattice)[0])
+    return lattice
+
+
+def choose_levels(model: Model, lattice: Lattice) -> tuple[Levels, list[list[Ties]]]:
+    """Levels centred on each node's present value, and the prior per field and channel."""
+    shading = model.shading
+    assert shading is not None and shading.levels is not None
+    bounded = shading.prior == "bounded"
+    change = shading.bound * lattice.step if bounded else shading.sigma
+    change = change.clip(*CHANGES)
+    widest = np.array([channel_noise(model, field) for field in model.fields]) / _LEVELS_PER_NOISE
+    reach = np.ceil(change / widest)
+    if not bounded and shading.estimate == "map":
+        # The rim of a region that moves by a whole σ costs more than a few pixels per node gain.
+        reach = np.maximum(reach, _LEVELS_PER_SIGMA / lattice.step)
+    spacing = change / reach
+    values = lattice.values.astype(float)
+    heights = (values - values[:, :, :1, :1]) / spacing[:, :, None, None]
+    base = heights.copy()
+    ties: list[list[Ties]] = [[] for _ in values]
+    for f, c in np.ndindex(spacing.shape):
+        if bounded:
+            base[f, c] = np.floor(within_reach(np.floor(heights[f, c] + 0.5), reach[f, c]))
+            ties[f].append(Ties(base[f, c], reach=reach[f, c]))
+        else:
+            ties[f].append(Ties(base[f, c], stiffness=reach[f, c] ** -2))
+    lowest = (base - heights - shading.levels // 2) * spacing[:, :, None, None]
+    return Levels(shading.levels, spacing, lowest), ties
+
+
+def node_weights(model: Model, terms: np.ndarray) -> np.ndarray:
+    """How much the data say about each of (field, channel, y, x), up to a factor."""
+    if isinstance(model.q, Histograms):
+        return np.moveaxis(terms[..., 0], -1, 1)
+    return np.einsum("fyxii->fiyx", terms[..., 1:])
+
+
+def next_shading(
+    model: Model, lattice: Lattice, terms: np.ndarray, damped: bool = False, mapper: Mapper = map
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """The change of the lattice's values, and its new spread.
+
+    `terms` is `Statistics.lattice` as floats, and `mapper` may work on the fields in parallel.
+    """
+    assert model.shading is not None
+    if (
+        damped
+        and model.shading.per_segment
+        and model.shading.estimate == "map"
+        and not isinstance(model.q, Histograms)
+    ):
+        terms = _held_where_empty(terms)
+    if model.shading.prior == "smooth" and not isinstance(model.q, Histograms):
+        return _linear(model, lattice, terms)
+    return _over_levels(model, lattice, terms, mapper)
+
+
+def _held_where_empty(terms: np.ndarray) -> np.ndarray:
+    """Slow a field down where its segment is absent. EM's fixed points stay the same.
+
+    Both priors flatten a field beyond its region. Done at once, that can lay it exactly on
+    another segment's ground, which it then takes over.
+    """
+    weights = np.einsum("fyxii->fyxi", terms[..., 1:])
+    lacking = (0.1 * weights.max((1, 2), keepdims=True) - weights).clip(0)
+    held = terms.copy()
+    held[..., 1:] += lacking[..., None] * np.eye(terms.shape[-2])
+    return held
+
+
+def _linear(
+    model: Model, lattice: Lattice, terms: np.ndarray
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """Q(shading) is Gaussian, so its mean and its mode solve the same equations."""
+    assert model.shading is not None
+    stiffness, changes, spreads = 1 / model.shading.sigma**2, [], []
+    for field, own in zip(lattice.values, terms.transpose(0, 3, 4, 1, 2), strict=True):
+        blocks = np.ascontiguousarray(own[:, 1:])
+        right = own[:, 0] - stiffness[:, None, None] * laplacian(field.astype(float))
+        changes.append(solve(blocks, stiffness, right)[0])
+        if model.shading.estimate == "mean":
+            roots = np.linalg.cholesky(covariances(blocks, stiffness, seed=model.inference.seed))
+            spreads.append(roots.transpose(3, 2, 0, 1))
+    return np.array(changes), np.stack(spreads, 1) if spreads else None
+
+
+def _over_levels(
+    model: Model, lattice: Lattice, terms: np.ndarray, mapper: Mapper
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """Channel by channel, each given the others. With channelwise q they are independent."""
+    assert model.shading is not None
+    levels, ties = choose_levels(model, lattice)
+    channelwise, mean = isinstance(model.q, Histograms), model.shading.estimate == "mean"
+    changes, deviations = np.zeros((2, *lattice.values.shape))
+    sweeps = int(np.clip(_PROPOSALS // changes[0, 0].size, _FEWEST_SWEEPS, _MOST_SWEEPS))
+
+    def improve(field: int) -> None:
+        for channel, own in enumerate(np.moveaxis(terms[field], 2, 0)):
+            offsets = levels.offsets(field, channel)
+            costs = own[..., 1:]
+            if not channelwise:
+                pull = own[..., 0] - np.einsum("yxi,iyx->yx", own[..., 1:], changes[field])
+                costs = offsets * (own[..., 1 + channel, None] * offsets / 2 - pull[..., None])
+            if mean:
+                shares = level_marginals(costs, ties[field][channel], sweeps, model.inference.seed)
+            else:
+                shares = np.eye(levels.count)[best_levels(costs, ties[field][channel])]
+            changes[field, channel] = centre = (shares * offsets).sum(2)
+            squares = (offsets - centre[..., None]) ** 2
+            deviations[field, channel] = np.sqrt((shares * squares).sum(2))
+
+    # One graph at a time: it is the largest thing in memory.
+    list((mapper if mean else map)(improve, range(len(changes))))
+    if not mean:
+        return changes, None
+    # A sum over bands does not care whether its channels vary together, which saves directions.
+    directions = np.ones((1, 1)) if channelwise else np.eye(changes.shape[1])
+    return changes, directions[:, None, :, None, None] * deviations

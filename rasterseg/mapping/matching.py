@@ -1,0 +1,144 @@
+"""Meeting a scene with a model: the same bands, the same units, perhaps the same scene."""
+
+import hashlib
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from rasterseg.chunked.windows import read_windows, select_bands
+from rasterseg.errors import InputError
+from rasterseg.io.xarrays import grid_of
+from rasterseg.labels.codes import Labels
+from rasterseg.labels.counts import count_values
+from rasterseg.mapping.scene import MatchedScene
+from rasterseg.model.model import ModelBand
+from rasterseg.raster.grid import sample_windows
+from rasterseg.raster.nodata import as_floats
+from rasterseg.scenes.arrays import name_of, nodata_of
+from rasterseg.scenes.orientation import flipped
+
+log = logging.getLogger(__name__)
+
+# Two scenes of one sensor can differ several times over in brightness; units differ by more.
+_OTHER_UNITS = 30
+# In a band's standard deviations.
+_FAR = 5
+
+
+class Fingerprint(NamedTuple):
+    """What a few small windows show of a scene."""
+
+    digest: str  # the same for the same ground and values, whatever the files or chunks
+    magnitudes: np.ndarray  # each band's root mean square; NaN if it had no value there
+
+
+_glimpses: dict[tuple, Fingerprint] = {}
+
+
+def bands_of_scene(scene: xr.DataArray) -> tuple[ModelBand, ...]:
+    columns = (scene[name].values.tolist() for name in ("band", "derived", "named"))
+    return tuple(ModelBand(n, derived=d, named=real) for n, d, real in zip(*columns, strict=True))
+
+
+def matched_scene(
+    bands: Sequence[ModelBand], scene: xr.DataArray, labels: Labels | None = None
+) -> MatchedScene:
+    """The scene's data, north-up, with the given bands in their order."""
+    data, flips = select_bands(scene.data, _positions(bands, scene)), grid_of(scene).flips
+    if flips and labels is not None:
+        codes, counts = flipped(labels.codes, flips), np.zeros_like(labels.counts)
+        for code, pixels in count_values(codes, labels.source).items():
+            counts[..., int(code)] = pixels
+        labels = replace(labels, codes=codes, counts=counts)
+    return MatchedScene(flipped(data, flips), nodata_of(scene), labels)
+
+
+def fingerprint(ground: MatchedScene, scene: xr.DataArray) -> Fingerprint:
+    grid = grid_of(scene).north_up
+    place = (grid.shape, *(f"{number:.9g}" for number in grid.transform[:6]))
+    key = (ground.bands.name, repr(ground.nodata), place)
+    if key not in _glimpses:
+        blocks = read_windows(ground.bands, sample_windows(grid.shape, 64, 3))
+        values = np.hstack([as_floats(b, ground.nodata).reshape(len(b), -1) for b in blocks])
+        seen = np.isfinite(values)
+        values = np.where(seen, values, np.float32(0))
+        # Windows of nothing but fill would not tell two scenes apart.
+        name = "" if values.any(1).all() else ground.bands.name
+        digest = hashlib.sha256(repr((place, name)).encode() + values.tobytes()).hexdigest()[:32]
+        squares = (values.astype(float) ** 2).sum(1) / np.where(seen.any(1), seen.sum(1), np.nan)
+        _glimpses.clear()  # Only the last is kept: `segment` usually follows `fit`.
+        _glimpses[key] = Fingerprint(digest, np.sqrt(squares))
+    return _glimpses[key]
+
+
+def check_units(bands: Sequence[ModelBand], seen: Fingerprint, source: str) -> None:
+    """Refuse reflectance in 0 to 1 where the model learned counts, and the like."""
+    for band, magnitude in zip(bands, seen.magnitudes, strict=True):
+        expected = np.hypot(band.centre, band.scale)
+        ratio = magnitude / expected
+        if not band.derived and (ratio > _OTHER_UNITS or 0 < ratio < 1 / _OTHER_UNITS):
+            raise InputError(
+                f"{source}: band {band.name} has values around {magnitude:.3g}, but the model "
+                f"learned it around {expected:.3g}; convert it to the model's units"
+            )
+
+
+def warn_if_unlike(bands: Sequence[ModelBand], seen: Fingerprint, source: str) -> None:
+    """Point out what may be another season, but is more often other units or another order."""
+    kept = [i for i, b in enumerate(bands) if not b.derived and np.isfinite(seen.magnitudes[i])]
+    if not kept:
+        return
+    found, scales = seen.magnitudes[kept], np.array([bands[i].scale for i in kept])
+    expected = np.hypot([bands[i].centre for i in kept], scales)
+    misses = np.abs(found - expected) / scales
+    reordered = np.abs(np.sort(found)[expected.argsort().argsort()] - expected) / scales
+    if reordered.max() < misses.max() / 3 and misses.max() > 0.4:
+        doubt = "the order of the bands"
+    elif misses.max() > _FAR:
+        doubt = "its units"
+    else:
+        return
+    worst = misses.argmax()
+    log.warning(
+        "%s: band %s has values around %.3g, but the model learned it around %.3g; check %s",
+        *(source, bands[kept[worst]].name, found[worst], expected[worst], doubt),
+    )
+
+
+def _positions(bands: Sequence[ModelBand], scene: xr.DataArray) -> list[int]:
+    """Real names are matched first. The bands that remain are matched in order, if they can be."""
+    present = bands_of_scene(scene)
+    by_name = {band.name.casefold(): i for i, band in enumerate(present) if band.named}
+    found = [by_name.get(band.name.casefold()) if band.named else None for band in bands]
+    lacking = [band for band, position in zip(bands, found, strict=True) if position is None]
+    spare = [i for i, band in enumerate(present) if i not in found and not band.derived]
+    if not lacking:
+        return [position for position in found if position is not None]
+    renamed = len(spare) == len(lacking) and any(
+        band.named and present[i].named for band, i in zip(lacking, spare, strict=True)
+    )
+    # Where other image bands do share their names, a different name is a different band.
+    names_agree = any(p is not None and not b.derived for b, p in zip(bands, found, strict=True))
+    derived = any(band.derived for band in lacking)
+    if len(spare) != len(lacking) or derived or (renamed and names_agree):
+        remedy = "add --dem" if derived else "give the bands that it was fitted on"
+        if any(band.radius for band in lacking):
+            remedy = "a model with features goes with `glaciers map --model`"
+        raise InputError(
+            f"{name_of(scene)}: has the bands {_names(present)}, but the model needs "
+            f"{_names(bands)}; {remedy}"
+        )
+    if renamed:
+        theirs = _names([present[i] for i in spare])
+        log.warning("taking the bands %s as the model's %s, in that order", theirs, _names(lacking))
+    rest = iter(spare)
+    return [next(rest) if position is None else position for position in found]
+
+
+def _names(bands: Sequence[ModelBand]) -> str:
+    names = [band.name for band in bands]
+    return ", ".join(names) if len(names) <= 16 else f"{names[0]} to {names[-1]} ({len(names)})"

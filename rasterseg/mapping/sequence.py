@@ -1,0 +1,145 @@
+"""One date of a sequence, from the date before: section 3 of Pardo and Sapiro (1999).
+
+Scenes here are float32, with NaN where a value is missing. A *memory* is what earlier dates say
+about each pixel: (class, y, x) probabilities in 255ths, all 0 where nothing was ever observed.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+
+import dask.array as da
+import msgspec
+import numpy as np
+
+from rasterseg.chunked.execute import stream
+from rasterseg.chunked.halo import map_tiles
+from rasterseg.classifiers.mixture import Mixture
+from rasterseg.mapping.passes import map_scene
+from rasterseg.mapping.scene import MatchedScene, make_tile
+from rasterseg.model.model import Model, ModelBand
+from rasterseg.model.statistics import fixed, floating
+from rasterseg.model.tile import padded
+from rasterseg.raster.window import CELL, Window
+
+# The share of every prior that is spread evenly. A prior of 0 would keep a class out for ever.
+_EVEN_SHARE = 0.05
+# A prior is smooth already. Diffusing it for as long again would erase the detail that (b) found.
+_STEPS_WITH_PRIOR = 0.75
+_LEAST_PIXELS = 30
+# How much closer to itself than to any other class a class must stay, as a ratio of divergences.
+_RESEMBLANCE = 0.25
+
+
+@dataclass(frozen=True)
+class Procedure:
+    """What holds for every date."""
+
+    labelled: Model  # as fitted on the labelled date, with one Gaussian per class
+    rounds: int  # of (a) and (b), before the last (a)
+    persistence: float  # the earlier dates' share of a prior, beside that of (b)
+
+    def follow(
+        self, q: Mixture, bands: da.Array, memory: da.Array, title: str
+    ) -> tuple[Mixture, da.Array]:
+        """This date's distributions, and the lazy priors of its last pass."""
+        prior = earlier = memory.astype(np.float32) / np.float32(255)
+        for _ in range(self.rounds):
+            labels = self.classify(q, bands, prior, ["labels"])["labels"]
+            q = self._reestimated(q, bands, labels, title)
+            fresh = self.classify(q, bands, None, ["probabilities"])["probabilities"]
+            # A sum, not a product: where the two disagree, either class stays possible.
+            prior = self.persistence * earlier + (1 - self.persistence) * da.nan_to_num(fresh)
+        return q, prior
+
+    def classify(
+        self,
+        q: Mixture,
+        bands: da.Array,
+        prior: da.Array | None,
+        names: list[str],
+        loss: np.ndarray | None = None,
+    ) -> dict[str, da.Array]:
+        """Lazy outputs from smoothed posteriors: step (a), or without a prior step (b)."""
+        model = self.labelled.replace(q=q)
+        if prior is not None:
+            more = tuple(ModelBand(entry.name, derived=True) for entry in model.classes)
+            model = model.replace(q=_WithPrior(q, model.inference.power), bands=model.bands + more)
+            bands = da.concatenate([bands, prior])
+            if model.inference.method == "diffusion":
+                steps = round(_STEPS_WITH_PRIOR * model.inference.iterations)
+                inference = msgspec.structs.replace(model.inference, iterations=steps)
+                model = model.replace(inference=inference)
+        return map_scene(model, None, MatchedScene(bands), names, loss)
+
+    def _reestimated(self, q: Mixture, bands: da.Array, labels: da.Array, title: str) -> Mixture:
+        """Means and covariances from the map. Soft weights would not do: diffusion conserves
+        each class's mass, so a rare class would be estimated from the noise of a common one.
+        """
+        total = fixed(q.no_statistics())
+        task = partial(_moments, self.labelled.replace(q=q))
+        tiled = map_tiles(task, [bands, labels], name="moments")
+        stream(tiled, lambda _, part: np.add(total, part, out=total), title=title)
+        moments = floating(total)
+        counts = moments[:, 0, -1]
+        if counts.max() < _LEAST_PIXELS:
+            return q
+        return _recognisable(q.maximise(moments), counts, self.labelled.q)
+
+
+def remembered(probabilities: da.Array, memory: da.Array | None) -> da.Array:
+    """The memory after a date. Where that date saw nothing, it stays as it was."""
+    earlier = 0 if memory is None else memory
+    return da.where(da.isnan(probabilities), earlier, da.rint(255 * probabilities)).astype(np.uint8)
+
+
+class _WithPrior(msgspec.Struct, frozen=True):
+    """q times each pixel's own prior, which rides along as one more band per class."""
+
+    q: Mixture
+    power: float  # inference raises the product to it, but it is meant for the likelihood alone
+
+    def log_likelihood(
+        self, pixels: np.ndarray, segments: slice, partial: np.ndarray, out: np.ndarray
+    ) -> None:
+        classes = len(out)
+        self.q.log_likelihood(pixels[:-classes], segments, partial, out)
+        prior = pixels[-classes:] * np.float32(1 - _EVEN_SHARE) + np.float32(_EVEN_SHARE / classes)
+        out += np.log(prior) / np.float32(self.power)
+
+
+def _moments(
+    model: Model, core: Window, _: Window, block: np.ndarray, labels: np.ndarray
+) -> np.ndarray:
+    tile = make_tile(np.nan, None, core, block)
+    values = np.array([entry.value for entry in model.classes])[:, None, None]
+    total = fixed(model.q.no_statistics())
+    for cell in core.cells(CELL):
+        weights = padded(labels[cell.within(core)] == values).reshape(len(values), -1)
+        if weights.any():
+            pixels, moments = tile.pixels(model, cell), model.q.no_statistics()
+            pixels.zero_padding()
+            model.q.add_statistics(pixels.flat, model.fields[0], weights, pixels.observed, moments)
+            total += fixed(moments)
+    return total
+
+
+def _recognisable(new: Mixture, counts: np.ndarray, labelled: Mixture) -> Mixture:
+    """Keep the estimates that still resemble their class as it was labelled.
+
+    A class that has left the scene would otherwise settle on another's pixels. It goes back to
+    its labelled distribution, moved by the shift in level that the whole scene shows.
+    """
+    shifted = labelled.means + counts @ (new.means - labelled.means) / counts.sum()
+    precisions = np.linalg.inv(labelled.covariances)
+    gaps = new.means[:, None] - shifted
+    # Twice the Kullback-Leibler divergence of each estimate (row) from each labelled class.
+    ratios = precisions @ new.covariances[:, None]
+    divergence = np.einsum("kji,jil,kjl->kj", gaps, precisions, gaps)
+    divergence += np.einsum("kjii->kj", ratios) - np.linalg.slogdet(ratios)[1] - gaps.shape[-1]
+    others = np.where(np.eye(len(counts), dtype=bool), np.inf, divergence).min(1)
+    kept = (counts >= _LEAST_PIXELS) & (np.diag(divergence) < _RESEMBLANCE * others)
+    return msgspec.structs.replace(
+        labelled,
+        means=np.where(kept[:, None], new.means, shifted),
+        covariances=np.where(kept[:, None, None], new.covariances, labelled.covariances),
+    )

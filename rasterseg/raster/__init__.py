@@ -1,0 +1,1 @@
+"""Plain values about rasters: windows, grids, metres on the ground, legends and nodata."""

@@ -1,0 +1,81 @@
+"""Positions, directions, areas and shapes on the ellipsoid, whatever a grid's CRS."""
+
+import numpy as np
+import shapely
+from affine import Affine
+from pyproj import CRS as ProjCRS
+from pyproj import Geod, Transformer
+from rasterio.crs import CRS
+
+from rasterseg.raster.grid import Grid
+
+# UTM and national grids are well within this of true area, and their users expect 900 m² of
+# a 30 m pixel. Web Mercator is not.
+_TOLERATED_DISTORTION = 0.005
+LON_LAT = Grid((0, 0), Affine.identity(), CRS.from_epsg(4326))
+_ELLIPSOID = Geod(ellps="WGS84")
+# A straight edge bends in another CRS: by centimetres over this length.
+_STRAIGHT_METRES = 1000
+
+
+def uniform_area(grid: Grid) -> float | None:
+    """The square metres of every pixel, if the grid is projected and nearly true to area."""
+    if grid.crs is None or not grid.crs.is_projected:
+        return None
+    nominal = grid.pixel_metres**2
+    samples = np.meshgrid(*(np.linspace(0.5, length - 0.5, 5) for length in grid.shape))
+    distortion = np.abs(true_areas(grid, *samples) / nominal - 1).max()
+    return nominal if distortion <= _TOLERATED_DISTORTION else None
+
+
+def true_areas(grid: Grid, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """Square metres on the ellipsoid of pixels centred at these positions; 0 off the globe."""
+    crs = ProjCRS.from_user_input(grid.crs)
+    geodetic, ellipsoid = crs.geodetic_crs, crs.ellipsoid
+    assert geodetic is not None and ellipsoid is not None
+    to_angles = Transformer.from_crs(crs, geodetic, always_xy=True).transform
+    radians = geodetic.axis_info[0].unit_conversion_factor
+    squashing = (ellipsoid.semi_minor_metre / ellipsoid.semi_major_metre) ** 2
+
+    def in_space(down: float, across: float) -> np.ndarray:
+        position = grid.coordinates(rows + down, columns + across)
+        longitude, latitude = np.array(to_angles(*position)) * radians
+        cosine, sine = np.cos(latitude), np.sin(latitude)
+        normal = ellipsoid.semi_major_metre / np.sqrt(cosine**2 + squashing * sine**2)
+        axes = (cosine * np.cos(longitude), cosine * np.sin(longitude), squashing * sine)
+        return normal * np.stack(axes)
+
+    with np.errstate(invalid="ignore"):
+        sides = in_space(0.5, 0) - in_space(-0.5, 0), in_space(0, 0.5) - in_space(0, -0.5)
+        return np.nan_to_num(np.linalg.norm(np.cross(*sides, axis=0), axis=0))
+
+
+def lon_lat(grid: Grid, rows: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """WGS 84 degrees of positions on a grid."""
+    return LON_LAT.project(*grid.coordinates(rows, columns), grid.crs)
+
+
+def pixel_steps(grid: Grid, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """Metres (east, north) of a step by one (column, row), as (position, 2, 2)."""
+    here, steps = lon_lat(grid, rows, columns), []
+    for there in (lon_lat(grid, rows, columns + 1), lon_lat(grid, rows + 1, columns)):
+        # As lists, because pyproj takes an array of one number for a scalar, and NumPy objects.
+        azimuth, _, metres = np.array(_ELLIPSOID.inv(*(a.tolist() for a in (*here, *there))))
+        steps.append([metres * np.sin(np.radians(azimuth)), metres * np.cos(np.radians(azimuth))])
+    return np.transpose(steps)
+
+
+def transformed(geometries: np.ndarray, transform: Affine) -> np.ndarray:
+    return shapely.transform(geometries, lambda x, y: transform @ (x, y), interleaved=False)
+
+
+def reprojected(geometries: np.ndarray, crs: CRS, target: Grid) -> np.ndarray:
+    """Valid polygons in the CRS of `target`."""
+    if crs == target.crs or not len(geometries):
+        return geometries
+    step = _STRAIGHT_METRES / crs.units_factor[1] / (6.4e6 if crs.is_geographic else 1)
+    dense = shapely.segmentize(geometries, step)
+    moved = shapely.transform(dense, lambda x, y: target.project(x, y, crs), interleaved=False)
+    broken = ~shapely.is_valid(moved)
+    moved[broken] = shapely.make_valid(moved[broken], method="structure", keep_collapsed=False)
+    return moved

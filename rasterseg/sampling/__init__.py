@@ -1,0 +1,1 @@
+"""The bounded sample of a scene that a model is tuned on."""

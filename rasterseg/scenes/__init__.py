@@ -1,0 +1,1 @@
+"""Open the bands of an acquisition lazily, on one grid."""

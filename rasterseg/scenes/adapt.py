@@ -1,0 +1,133 @@
+"""Bring any xarray raster to the conventions of a scene."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import dask
+import dask.array as da
+import numpy as np
+import xarray as xr
+
+from rasterseg.chunked.plan import Chunks, chunk_side, plan_chunks
+from rasterseg.chunked.windows import (
+    map_pixels,
+    reader_layer,
+    reads_margins,
+    reads_windows,
+    rechunked,
+)
+from rasterseg.errors import InputError
+from rasterseg.io.band import check_size
+from rasterseg.io.naming import unique_names
+from rasterseg.io.xarrays import PACKING, band_names, date_of, grid_of, packing, raster_variables
+from rasterseg.raster.grid import Grid
+from rasterseg.raster.nodata import decode, is_narrow
+from rasterseg.raster.window import CELL
+from rasterseg.scenes.arrays import on_grid
+
+_KEPT_ATTRIBUTES = ("sources", "sensor", "class_values", "class_names", "class_colors")
+
+
+def as_scene(array: xr.DataArray | xr.Dataset | np.ndarray) -> xr.DataArray:
+    """Any raster in xarray as a lazy scene: (band, y, x), named, decoded and chunked by the plan.
+
+    The variables of a Dataset become bands. A scene is returned with the same values and, unless
+    other chunks are called for, the same graph.
+    """
+    if isinstance(array, np.ndarray):
+        array = xr.DataArray(array)
+    if not isinstance(array, xr.DataArray | xr.Dataset):
+        raise InputError(
+            f"expected an xarray DataArray, not {type(array).__name__}; open files with open_scene"
+        )
+    rasters = raster_variables(array, "the array")
+    first = rasters[0]
+    if any(raster.shape[-2:] != first.shape[-2:] for raster in rasters):
+        raise InputError("the Dataset's variables lie on different grids; select those of one")
+    names, named = unique_names([name for raster in rasters for name in band_names(raster)])
+    check_size("the array", len(names), first.shape[-2:])
+    packings = tuple(entry for raster in rasters for entry in packing(raster))
+    nodata = packings[0][0]
+    as_stored = set(packings) == {(nodata, 1, 0)} and len({r.dtype for r in rasters}) == 1
+    narrow = as_stored and is_narrow(first.dtype) and first.dtype.isnative
+    chunks = _chunks(first, len(names) * (first.dtype.itemsize if narrow else 4))
+    parts = [_lazy(raster, chunks) for raster in rasters]
+    if not narrow:
+        parts = [_as_floats(part, raster) for part, raster in zip(parts, rasters, strict=True)]
+    data = parts[0] if len(parts) == 1 else rechunked(da.concatenate(parts), chunks)
+    named = (np.array(named) & _flags(rasters, "named", True)).tolist()
+    derived = _flags(rasters, "derived", False).tolist()
+    scene = scene_array(data, grid_of(first), nodata if narrow else None, names, named, derived)
+    # Only our own arrays keep all attributes: others' may describe numbers that are now decoded.
+    kept = first.attrs.keys() - PACKING if "derived" in first.coords else _KEPT_ATTRIBUTES
+    scene.attrs.update({key: value for key, value in first.attrs.items() if key in kept})
+    if date := date_of(first):
+        scene.attrs["date"] = date
+    return scene
+
+
+def scene_array(
+    data: da.Array,
+    grid: Grid,
+    nodata: float | None,
+    names: Sequence[str],
+    named: Sequence[bool],
+    derived: Sequence[bool],
+) -> xr.DataArray:
+    """Wrap (band, y, x) data that already follows the conventions."""
+    scene = on_grid(data, grid, nodata=nodata, band=list(names))
+    scene.name = None  # xarray would take the graph's
+    return scene.assign_coords(derived=("band", list(derived)), named=("band", list(named)))
+
+
+@dataclass(frozen=True)
+class _Decode:
+    packings: tuple[tuple[float | None, float, float], ...]
+
+    def __call__(self, block: np.ndarray) -> np.ndarray:
+        out = np.empty(block.shape, np.float32)
+        for stored, plane, entry in zip(block, out, self.packings, strict=True):
+            decode(stored, plane, *entry)
+        return out
+
+
+def _as_floats(data: da.Array, raster: xr.DataArray) -> da.Array:
+    packings = tuple(packing(raster))
+    decoded = reads_windows(data) or data.name.startswith("decoded-")
+    if decoded and data.dtype == np.float32 and set(packings) == {(None, 1, 0)}:
+        return data
+    return map_pixels(_Decode(packings), data, np.float32, len(packings), name="decoded")
+
+
+def _chunks(raster: xr.DataArray, bytes_per_pixel: int) -> Chunks:
+    """The plan's chunks, or the array's own if they are as good, such as wide ones for strips."""
+    shape = raster.sizes["y"], raster.sizes["x"]
+    if raster.chunks and not dask.config.get("rasterseg.chunk", None):
+        own, area = raster.chunks[-2:], chunk_side(bytes_per_pixel) ** 2
+        whole = not any(length % CELL for axis in own for length in axis[:-1])
+        if whole and own[0][0] < own[1][0] and area // 2 <= own[0][0] * own[1][0] <= 2 * area:
+            return own
+    layer = reader_layer(raster.data) if raster.chunks else None
+    return plan_chunks(shape, bytes_per_pixel, not (layer and reads_margins(layer.reader)))
+
+
+def _lazy(raster: xr.DataArray, chunks: Chunks) -> da.Array:
+    variable = raster.variable
+    if variable.chunks is None:
+        data = raster.chunk({"y": chunks[0], "x": chunks[1]}).data
+    else:
+        data = rechunked(variable.data, chunks)
+    return data if data.ndim == 3 else map_pixels(_one_band, data, data.dtype, 1)
+
+
+def _one_band(block: np.ndarray) -> np.ndarray:
+    return block[None]
+
+
+def _flags(rasters: list[xr.DataArray], name: str, default: bool) -> np.ndarray:
+    return np.concatenate(
+        [
+            np.broadcast_to(raster.coords.get(name, default), raster.sizes.get("band", 1))
+            for raster in rasters
+        ]
+    ).astype(bool)

@@ -1,0 +1,339 @@
+"""Scenes: the bands of one acquisition, lazily on one grid."""
+
+import datetime
+import logging
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from math import prod
+from typing import Any
+
+import dask.array as da
+import numpy as np
+import xarray as xr
+from dask.base import tokenize
+from numpy.typing import DTypeLike
+
+from rasterseg.chunked.windows import from_reader, plan_reading
+from rasterseg.errors import InputError
+from rasterseg.io.band import Band, check_size
+from rasterseg.io.naming import unique_names
+from rasterseg.io.read.fill import with_fill_declared
+from rasterseg.io.read.headers import bands_of
+from rasterseg.io.read.reader import band_reader
+from rasterseg.io.sensors.clouds import Screen, screen_for, screened_reader
+from rasterseg.io.sensors.find import find_products
+from rasterseg.io.sensors.product import Product
+from rasterseg.io.sources import Source, redacted
+from rasterseg.io.xarrays import grid_of
+from rasterseg.raster.grid import Grid
+from rasterseg.raster.nodata import storable
+from rasterseg.raster.sun import sun_over
+from rasterseg.scenes.adapt import as_scene, scene_array
+from rasterseg.scenes.masks import Mask, open_mask, without_area
+from rasterseg.scenes.orientation import flipped
+
+log = logging.getLogger(__name__)
+
+Bounds = tuple[float, float, float, float]
+_FOOT = 0.3048
+# In metres. A DEM's numbers beyond these are voids that it does not declare, such as -9999.
+_LAND_HEIGHTS = (-990, 9900)
+# MODIS on Landsat's grid is 278 times its own pixels. Below the floor, a mistake costs little.
+_MOST_GROWTH, _SMALL_GRID = 1000, 10**7
+
+
+def open_scene(
+    images: Source | Sequence[Source],
+    *,
+    dem: Source | None = None,
+    bands: Sequence[int | str] | None = None,
+    nodata: float | str | None = None,
+    mask: Source | None = None,
+    grid: Source | xr.DataArray | Grid | None = None,
+    bounds: Bounds | None = None,
+    date: str | datetime.date | None = None,
+    stack: bool = False,
+    sensor: str | None = None,
+    keep_clouds: bool = False,
+) -> xr.DataArray:
+    """Open the bands of one acquisition as a lazy (band, y, x) array.
+
+    Parameters
+    ----------
+    images
+        Paths or URLs of rasters, in any CRS and resolution; or the folder, archive or files of
+        an ASTER, Landsat or Sentinel-2 product, which is calibrated and screened for cloud.
+    dem
+        Heights, added as the bands "elevation" (metres) and "slope" (degrees).
+    bands
+        The image bands to keep, by name or by number from 1, counted across the files.
+    nodata
+        The stored number that marks missing pixels, in place of what the images declare or show.
+        "none" says that there is no such number.
+    mask
+        The ground to leave out: polygons, or a raster that is not zero there.
+    grid
+        A raster whose grid to use. By default, that of the finest image.
+    bounds
+        (left, bottom, right, top) in the grid's CRS: the part to keep.
+    date
+        The ISO date of the acquisition, in place of what metadata and file names show. With a
+        time, as in "2000-10-30T04:25", it also gives the sun's position.
+    stack
+        Whether to accept files of different dates.
+    sensor
+        "aster", "landsat" or "sentinel2" if the files' names do not tell; "none" to read a
+        product's files as plain rasters.
+    keep_clouds
+        Whether to leave a product's cloud in.
+
+    Returns
+    -------
+    xarray.DataArray
+        The files' own integers, with `.rio.nodata`, if all bands share both and need no
+        resampling, mask or scale. Otherwise float32, with NaN where a value is missing.
+        Where known, the attributes hold `sensor`, `date`, `sun_azimuth`, `sun_elevation`, the
+        `sources` and `dem_metres`, the side of the DEM's own pixels.
+
+    Examples
+    --------
+    >>> scene = open_scene(["vnir.tif", "tir.tif"], dem="dem.tif")  # doctest: +SKIP
+    """
+    paths = [images] if isinstance(images, str | os.PathLike) else list(images)
+    if not paths:
+        raise InputError("no image was given; name at least one raster")
+    moment = _moment(date)
+    given_day = moment.date().isoformat() if moment else None
+    products, plain = find_products(paths, sensor, given_day)
+    found = [band for product in products for band in product.bands]
+    found = with_nodata(found + [band for path in plain for band in bands_of(path)], nodata)
+    if stack:
+        found = _named_by_date(found)
+    names, named = unique_names([band.name for band in found])
+    kept = selected_bands(names, bands)
+    chosen = [found[i] for i in kept]
+    shown_day = _date(chosen, stack)
+    terrain = [] if dem is None else terrain_bands(dem)
+    sources = [redacted(path) for path in (*paths, dem, mask) if path is not None]
+    # The DEM keeps its names if an image has the same.
+    names = unique_names([*(band.name for band in terrain), *(names[i] for i in kept)])[0]
+    target = target_grid(chosen, grid, bounds)
+    scene = scene_from_bands(
+        [*chosen, *terrain],
+        target,
+        screens=[] if keep_clouds else cloud_screens(products, terrain, mask is not None),
+        mask=None if mask is None else open_mask(mask, target),
+        names=names[len(terrain) :] + names[: len(terrain)],
+        named=[named[i] for i in kept] + [True] * len(terrain),
+    )
+    sun = products[0].sun if len(products) == 1 else None
+    timed = moment and moment.time() != datetime.time()
+    sun = sun or sun_over(target, moment if timed else None)
+    attributes = {
+        "sources": sources,
+        "date": given_day or shown_day,
+        "sensor": "+".join(dict.fromkeys(product.sensor for product in products)) or None,
+        "sun_azimuth": sun and sun.azimuth,
+        "sun_elevation": sun and sun.elevation,
+        "dem_metres": terrain[0].grid.pixel_metres if terrain else None,
+    }
+    scene.attrs.update({key: value for key, value in attributes.items() if value is not None})
+    return scene
+
+
+def scene_from_bands(
+    bands: Sequence[Band],
+    grid: Grid,
+    *,
+    mask: Mask | None = None,
+    screens: Sequence[Screen] = (),
+    names: Sequence[str] | None = None,
+    named: Sequence[bool] | None = None,
+) -> xr.DataArray:
+    """A scene from band records. Where the mask is not zero, the bands not derived are missing."""
+    masks = [mask] if isinstance(mask, Band) else []
+    data, nodata = read_lazily(bands, grid, masks, screens=screens)
+    if isinstance(mask, da.Array):
+        hidden = [i for i, band in enumerate(bands) if not band.derived]
+        data, nodata = without_area(data, nodata, mask, hidden), None
+    if names is None or named is None:
+        names, named = unique_names([band.name for band in bands])
+    return scene_array(data, grid, nodata, names, named, [band.derived for band in bands])
+
+
+def read_lazily(
+    bands: Sequence[Band],
+    grid: Grid,
+    masks: Sequence[Band] = (),
+    floats: DTypeLike = np.float32,
+    screens: Sequence[Screen] = (),
+) -> tuple[da.Array, float | None]:
+    """Bands on a grid as (band, y, x), and the integer that marks missing pixels, if one does."""
+    check_size(redacted(bands[0].path), len(bands), grid.shape)
+    # Resampling is done north-up too. A file without georeferencing has only its stored order.
+    flips = grid.flips if all(band.grid.georeferenced for band in (*bands, *masks)) else ()
+    grid = grid.flipped(flips)
+    reader = (
+        screened_reader(bands, grid, masks, screens)
+        if screens
+        else band_reader(bands, grid, masks, floats)
+    )
+    striped = 2 * sum(band.striped and not band.derived for band in bands) >= len(bands)
+    chunks = plan_reading(grid.shape, len(bands) * reader.dtype.itemsize, striped=striped)
+    token = tokenize(
+        [_identity(band) for band in (*bands, *masks)],
+        _describe(grid),
+        len(masks),
+        reader.dtype.name,
+        *((list(map(_identity, s.inputs)), s.is_cloud, s.spared) for s in screens),
+    )
+    data = from_reader(reader, ((len(bands),), *chunks), reader.dtype, token=token)
+    return flipped(data, flips), reader.nodata
+
+
+def terrain_bands(dem: Source) -> list[Band]:
+    """Elevation in metres and slope in degrees, from the first band of a DEM."""
+    band = bands_of(dem)[0]
+    crs = band.grid.crs
+    if (band.unit or "").lower().endswith(("ft", "foot", "feet")):
+        band = replace(band, scale=band.scale * _FOOT, offset=band.offset * _FOOT)
+    elif band.unit is None and crs is not None and "foot" in crs.units_factor[0].lower():
+        log.warning("%s: its grid is in feet, but heights are taken as metres", redacted(dem))
+    low, high = sorted((height - band.offset) / band.scale for height in _LAND_HEIGHTS)
+    # Only the lower end: heights in undeclared feet or centimetres still separate classes.
+    valid = (low, np.inf) if band.scale > 0 else (-np.inf, high)
+    elevation = replace(band, name="elevation", derived=True, valid=valid, date=None)
+    return [elevation, replace(elevation, name="slope", slope=True)]
+
+
+def target_grid(
+    bands: Sequence[Band], like: Source | xr.DataArray | Grid | None, bounds: Bounds | None
+) -> Grid:
+    """The grid of `like` or else of the finest band, cut to `bounds`."""
+    if like is None:
+        grids = [band.grid for band in bands]
+        grids = [grid for grid in grids if grid.georeferenced] or grids
+        finest = min(grid.pixel_metres for grid in grids)
+        # Sizes in different CRSs are never quite equal, and the first file should win a tie.
+        grid = next(grid for grid in grids if grid.pixel_metres <= 1.02 * finest)
+    elif isinstance(like, xr.DataArray):
+        grid = grid_of(as_scene(like))
+    else:
+        grid = like if isinstance(like, Grid) else bands_of(like)[0].grid
+    grid = grid if bounds is None else _bounded(grid, bounds)
+    largest = max((band.grid.shape for band in bands), key=prod)
+    if prod(grid.shape) > max(_MOST_GROWTH * prod(largest), _SMALL_GRID):
+        raise InputError(
+            f"--grid: has {grid.shape[0]:,} x {grid.shape[1]:,} pixels, but the largest image only "
+            f"{largest[0]:,} x {largest[1]:,}; give a coarser grid, or a part of it with --bounds"
+        )
+    return grid
+
+
+def _bounded(grid: Grid, bounds: Bounds) -> Grid:
+    if not grid.georeferenced:
+        raise InputError(
+            "--bounds: the scene has no georeferencing; give it some, or crop the file"
+        )
+    ordered = len(bounds) == 4 and bounds[0] < bounds[2] and bounds[1] < bounds[3]
+    if not (ordered and np.isfinite(bounds).all()):
+        raise InputError(f"bounds {tuple(bounds)}: give left, bottom, right and top, in that order")
+    window = grid.window_of(bounds)
+    if 0 in window.shape:
+        raise InputError(
+            f"bounds {tuple(bounds)}: lie off the scene, whose centre is "
+            f"{grid.centre[0]:.7g}, {grid.centre[1]:.7g}; give them in the scene's CRS"
+        )
+    return grid.part(window)
+
+
+def number_or_none(value: float | str, option: str) -> float | None:
+    """The value of an option that takes a number or "none"."""
+    if str(value).strip().lower() == "none":
+        return None
+    try:
+        return float(value)
+    except ValueError:
+        raise InputError(f"{option} {value!r}: give a number, or none") from None
+
+
+def cloud_screens(products: list[Product], terrain: list[Band], masked: bool) -> list[Screen]:
+    """Each product's screen, which leaves the bands of other products alone."""
+    screens = []
+    for product in products:
+        if screen := screen_for(product, terrain[0] if terrain else None, masked):
+            others = (b.path for other in products if other is not product for b in other.bands)
+            screens.append(replace(screen, spared=tuple(others)))
+    return screens
+
+
+def with_nodata(bands: list[Band], nodata: float | str | None) -> list[Band]:
+    """The bands with the user's nodata, or else with the fill that they show."""
+    if nodata is None:
+        return with_fill_declared(bands)
+    value = number_or_none(nodata, "--nodata")
+    result = [replace(band, nodata=storable(value, band.dtype)) for band in bands]
+    if value is not None and np.isfinite(value) and all(band.nodata is None for band in result):
+        log.warning("no %s pixel can hold the nodata value %g", bands[0].dtype, value)
+    return result
+
+
+def _named_by_date(bands: list[Band]) -> list[Band]:
+    names = [band.name for band in bands]
+    return [
+        replace(band, name=f"{band.name}_{band.date}")
+        if band.name and band.date and names.count(band.name) > 1
+        else band
+        for band in bands
+    ]
+
+
+def selected_bands(names: list[str], wanted: Sequence[int | str] | None) -> list[int]:
+    """The positions of the bands that the user names or numbers."""
+    if wanted is None:
+        return list(range(len(names)))
+    if isinstance(wanted, str | int):
+        wanted = str(wanted).split(",")
+    known = {str(i + 1): i for i in range(len(names))}
+    known |= {name.casefold(): i for i, name in enumerate(names)}
+    known |= {name: i for i, name in enumerate(names)}
+    positions = []
+    for text in (str(item).strip() for item in wanted):
+        position = known.get(text, known.get(text.casefold()))
+        if position is None:
+            listed = ", ".join(names[:20]) + (", ..." if len(names) > 20 else "")
+            raise InputError(
+                f"there is no band {text!r}; give 1 to {len(names)}, or one of {listed}"
+            )
+        positions.append(position)
+    if not positions or len(set(positions)) < len(positions):
+        raise InputError(f"bands {list(wanted)}: name at least one band, and each only once")
+    return positions
+
+
+def _date(bands: list[Band], stack: bool) -> str | None:
+    shown = {band.date: redacted(band.path) for band in bands if band.date}
+    if len(shown) > 1 and not stack:
+        (first, first_path), (second, second_path), *_ = shown.items()
+        raise InputError(
+            f"{second_path}: is from {second}, but {first_path} is from {first}; "
+            "give the bands of one acquisition, or use --stack to classify them together"
+        )
+    return next(iter(shown)) if len(shown) == 1 else None
+
+
+def _moment(given: str | datetime.date | None) -> datetime.datetime | None:
+    try:
+        return None if given is None else datetime.datetime.fromisoformat(str(given))
+    except ValueError:
+        raise InputError(f"date {given!r}: write it as YYYY-MM-DD") from None
+
+
+def _identity(band: Band) -> dict[str, Any]:
+    """What decides a band's values, in a form that hashes alike in every process."""
+    return vars(band) | {"grid": _describe(band.grid)}
+
+
+def _describe(grid: Grid) -> str:
+    return f"{grid.shape} {grid.transform[:6]} {grid.crs and grid.crs.to_wkt()}"

@@ -1,0 +1,1 @@
+"""The shading's lattice, and solvers on it."""

@@ -1,0 +1,1 @@
+"""Choose a model's settings from held-out labels."""

@@ -1,0 +1,1 @@
+"""Regions of a raster: their runs, polygons and statistics."""
