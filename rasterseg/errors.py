@@ -2,8 +2,34 @@
 
 
 class InputError(ValueError):
-    """A file or option cannot be used. The message is one line: the input, cause and remedy."""
+    """A file or option cannot be used. It reads as one line, "source: problem; remedy".
+
+    Options are named as keywords in backticks, which the command line rewrites as flags.
+
+    Attributes
+    ----------
+    source
+        The file, array or option at fault, if it is one alone.
+    problem, remedy
+        What is wrong, and what to do about it. Either may be empty where the other implies it.
+    """
+
+    def __init__(self, source: object, problem: str, remedy: str = "") -> None:
+        self.source = None if source is None else str(source)
+        self.problem, self.remedy = problem, remedy
+        super().__init__(self.source, problem, remedy)
+
+    def __str__(self) -> str:
+        advice = "; ".join(filter(None, [self.problem, self.remedy]))
+        return ": ".join(filter(None, [self.source, advice]))
 
 
 class Unfinished(InputError):
     """The run stopped for a reason that may pass, so its work is kept."""
+
+
+def option(keyword: str, value: object = None) -> str:
+    """An option as messages name it, with its value if that matters."""
+    if value is None:
+        return f"`{keyword}`"
+    return f"`{keyword}={value!r}`" if isinstance(value, str) else f"`{keyword}={value}`"

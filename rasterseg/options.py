@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, get_args
 import msgspec
 from msgspec import Meta
 
-from rasterseg.errors import InputError
+from rasterseg.errors import InputError, option
 
 MAX_SEGMENTS = 64
 MAX_LEVELS = 256
@@ -128,8 +128,8 @@ def parse_options(given: dict[str, Any]) -> Options:
         return msgspec.convert(plain, Options)
     except msgspec.ValidationError as error:
         problem, _, name = str(error).rstrip("`").partition(" - at `$.")
-        flag = f"--{name.replace('_', '-')} {plain[name]}: " if name else ""
-        raise InputError(f"{flag}{problem.replace('`', '').replace(' | null', '')}") from None
+        problem = problem.replace("`", "").replace(" | null", "")
+        raise InputError(option(name, plain[name]) if name else None, problem) from None
 
 
 def option_group(group: str) -> dict[str, tuple[Any, Meta]]:
@@ -146,9 +146,7 @@ def parse_inference_options(given: dict[str, Any]) -> Options:
     """As `parse_options`, where a model is already fitted."""
     for name in option_group("learning"):
         if given.get(name) is not None:
-            raise InputError(
-                f"--{name.replace('_', '-')} applies to fitting, not to a fitted model"
-            )
+            raise InputError(None, f"{option(name)} applies to fitting, not to a fitted model")
     return parse_options(given)
 
 
@@ -156,20 +154,18 @@ def warn_of_idle_options(options: Options, method: Method) -> None:
     """Name each option that another one leaves without effect."""
     histogram = options.distribution == "histogram"
     idle = {
-        f"--method {method}": [
+        option("method", method): [
             *("flow", "beta", "time_step") * ("diffusion" not in method),
             *("diffusion_steps",) * (method != "bp+diffusion"),
             *("potts",) * (method in ("diffusion", "none")),
         ],
-        f"--distribution {options.distribution or 'other than histogram'}": (
+        option("distribution", options.distribution or "auto"): (
             ["components", "shrinkage", "ridge", "slack", "refinements"] if histogram else ["blur"]
         ),
-        "--shading none": ["shading_step", "shading_form", "shading_sigma"]
+        "`shading='none'`": ["shading_step", "shading_form", "shading_sigma"]
         * (options.shading == "none"),
     }
     for cause, names in idle.items():
         for name in names:
             if getattr(options, name) is not None:
-                logging.getLogger(__name__).warning(
-                    "--%s has no effect with %s", name.replace("_", "-"), cause
-                )
+                logging.getLogger(__name__).warning("%s has no effect with %s", option(name), cause)

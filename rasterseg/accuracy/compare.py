@@ -65,8 +65,9 @@ def evaluate(
     partners = _partners(truth.legend, legend, matched_by)
     if matched_by == "name" and max(partners) < 0:
         raise InputError(
-            f"{truth.source}: none of its classes ({_names(truth.legend)}) is among the map's "
-            f"({_names(legend)}); rename them, or choose a numeric --label-field"
+            truth.source,
+            f"none of its classes ({_names(truth.legend)}) is among the map's ({_names(legend)})",
+            "rename them, or choose a numeric `label_field`",
         )
     arrays, planes, missing = [mapped.data, truth.codes], np.empty(0, int), np.nan
     if probabilities is not None:
@@ -91,7 +92,7 @@ def evaluate(
 
     stream(map_tiles(counter, arrays, BOUNDARY_REACH, name="evaluate"), add, title="Evaluating")
     if not totals["table"][1 : len(truth.legend) + 1, :-1].any():
-        raise InputError(f"{truth.source}: gives no single class to any pixel that the map has")
+        raise InputError(truth.source, "gives no single class to any pixel that the map has")
     pixels = totals.pop("area") if varies else totals["table"].sum(axis=0)
     totals["mapped"] = pixels[:-1] * (unit / 1e6 if unit else 1.0)
     return summarise(Totals(**totals), _pairs(legend, truth, partners), matched_by, bool(unit))
@@ -109,7 +110,7 @@ def _open(labels: PathLike | xr.DataArray) -> tuple[xr.DataArray, Legend]:
     classes = {value: entry for value, entry in values.classes.items() if _named((entry,))}
     for value in count_values(values.data, name).keys() - {values.nodata}:
         if not float(value).is_integer():
-            raise InputError(f"{name}: holds {value:g}, but a class map holds whole numbers")
+            raise InputError(name, f"holds {value:g}, but a class map holds whole numbers")
         classes.setdefault(int(value), MapClass(int(value), str(int(value))))
     if len(classes) > MAX_CLASSES:
         raise too_many_classes(name)
@@ -165,7 +166,7 @@ def _planes(stack: xr.DataArray, legend: Legend, grid: Grid) -> list[int]:
     source = next(iter(stack.attrs.get("sources", ())), "the probabilities")
     own, classes = grid_of(stack), legend_of(stack) or ()
     if own.shape != grid.shape or own.offset_in(grid) != (0, 0):
-        raise InputError(f"{source}: not on the map's grid; give the ones saved with the map")
+        raise InputError(source, "not on the map's grid", "give the ones saved with the map")
     by_name = _named(legend) and _named(classes)
     if not by_name and len(classes) == len(legend):
         # Bands are numbered from 1 if their file gives no values, so only the order is known.
@@ -173,8 +174,9 @@ def _planes(stack: xr.DataArray, legend: Legend, grid: Grid) -> list[int]:
     planes = _partners(legend, classes, "name" if by_name else "value")
     if min(planes) < 0:
         raise InputError(
-            f"{source}: its classes ({_names(classes)}) are not the map's ({_names(legend)}); "
-            "give the probabilities saved with the map"
+            source,
+            f"its classes ({_names(classes)}) are not the map's ({_names(legend)})",
+            "give the probabilities saved with the map",
         )
     return planes
 
@@ -242,8 +244,9 @@ class _Counter:
         stray = (indices == len(self.values)) & (labels != self.nodata) & (labels == labels)
         if stray.any():
             raise InputError(
-                f"the map has the value {labels[stray].min()}, which its legend lacks; "
-                "add the class, or set those pixels to nodata"
+                None,
+                f"the map has the value {labels[stray].min()}, which its legend lacks",
+                "add the class, or set those pixels to nodata",
             )
         return indices
 

@@ -12,7 +12,7 @@ import numpy as np
 import xarray as xr
 
 from rasterseg.chunked.cache import caching
-from rasterseg.errors import InputError
+from rasterseg.errors import InputError, option
 from rasterseg.labels.codes import Labels
 from rasterseg.labels.legends import LABEL_OPTIONS, merged_legend, recoded
 from rasterseg.labels.open import open_labels
@@ -76,19 +76,21 @@ def fit(
     chosen = parse_options(options)
     warn_of_idle_options(chosen, chosen.method or "bp")
     if (labels is None) == (classes is None):
-        raise InputError("give either --labels or --classes, the number of classes to find")
+        raise InputError(
+            None, "", "give either `labels` or `classes`, the number of classes to find"
+        )
     if chosen.is_committee:
         chosen = _for_committee(chosen, classes)
     if classes is not None:
         _check_without_labels(chosen)
     given: Any = scene if isinstance(scene, list | tuple) else [scene]
     if not given:
-        raise InputError("the list of scenes is empty; give at least one")
+        raise InputError(None, "the list of scenes is empty", "give at least one")
     arrays = [as_scene(one) for one in given]
     bands = bands_of_scene(arrays[0])
     image_bands = np.flatnonzero([not band.derived for band in bands])
     if not len(image_bands):
-        raise InputError(f"{name_of(arrays[0])}: has no image band, only derived ones")
+        raise InputError(name_of(arrays[0]), "has no image band, only derived ones")
     for array in arrays:
         check_reach(smoothing_levels(chosen, None, 1.0)[NEUTRAL], array.shape)
     if classes is None:
@@ -112,8 +114,9 @@ def fit(
             sample = draw_sample(scenes, image_bands, chosen.seed or 0, chosen.is_committee)
     elif (pixels := sum(observed(tile, image_bands).sum() for _, tile in sample.areas)) < classes:
         raise InputError(
-            f"{name_of(arrays[0])}: has fewer observed pixels ({pixels}) than classes to find; "
-            "check its size, its nodata and any mask"
+            name_of(arrays[0]),
+            f"has fewer observed pixels ({pixels}) than classes to find",
+            "check its size, its nodata and any mask",
         )
     _check_varies(sample, name_of(arrays[0]))
 
@@ -131,13 +134,14 @@ def fit(
 def _for_committee(chosen: Options, classes: int | None) -> Options:
     """A committee has no density, which EM and shading would need."""
     if classes is not None:
-        raise InputError("--distribution committee learns from labels; give --labels")
+        raise InputError(None, "`distribution='committee'` learns from labels", "give `labels`")
     fixed = {"shading": "none", "em_rounds": 0, "unlabelled_weight": 0.0, "fit_on": "sample"}
     for name, value in (fixed | {"slack": 0.0, "refinements": 0}).items():
         if getattr(chosen, name) not in (None, "auto", value):
             raise InputError(
-                f"--{name.replace('_', '-')} {getattr(chosen, name)} does not apply to a "
-                "committee; leave it out, or use --distribution student"
+                option(name, getattr(chosen, name)),
+                "does not apply to a committee",
+                "leave it out, or use `distribution='student'`",
             )
     return msgspec.structs.replace(chosen, **fixed)
 
@@ -145,7 +149,7 @@ def _for_committee(chosen: Options, classes: int | None) -> Options:
 def _check_without_labels(chosen: Options) -> None:
     for name in ("prior_weight", "unlabelled_weight", "slack", "refinements"):
         if getattr(chosen, name) is not None:
-            raise InputError(f"--{name.replace('_', '-')} needs --labels; leave it out")
+            raise InputError(None, f"{option(name)} needs `labels`", "leave it out")
 
 
 def _learn_with_report(job: FitInputs) -> State:
@@ -183,14 +187,18 @@ def _untrained(
     bands: tuple[ModelBand, ...], legend: Legend, segments: Mapping[str | int, int] | None
 ) -> Model:
     if not isinstance(segments, Mapping | None):
-        raise InputError(f"segments={segments}: give them by class, as in {{'rock': 3}}")
+        raise InputError(option("segments", segments), "", "give them by class, as in {'rock': 3}")
     counts = np.ones(len(legend), int)
     for name, count in (segments or {}).items():
         if not isinstance(count, int | np.integer) or not 1 <= count <= MAX_SEGMENTS:
-            raise InputError(f"--segments {name}={count}: give a number from 1 to {MAX_SEGMENTS}")
-        counts[class_index(legend, name, "--segments")] = count
+            raise InputError(
+                option("segments"), f"gives {name} {count}", f"give 1 to {MAX_SEGMENTS}"
+            )
+        counts[class_index(legend, name, "`segments`")] = count
     if counts.sum() > MAX_SEGMENTS:
-        raise InputError(f"--segments: {counts.sum()} in all, but the limit is {MAX_SEGMENTS}")
+        raise InputError(
+            option("segments"), f"{counts.sum()} in all, but the limit is {MAX_SEGMENTS}"
+        )
     return Model(
         bands=bands,
         classes=legend,
@@ -203,7 +211,7 @@ def _untrained(
 
 def _numbered_legend(classes: int) -> Legend:
     if not isinstance(classes, int | np.integer) or not 2 <= classes <= MAX_SEGMENTS:
-        raise InputError(f"--classes {classes}: give a number from 2 to {MAX_SEGMENTS}")
+        raise InputError(option("classes", classes), "", f"give a number from 2 to {MAX_SEGMENTS}")
     return tuple(MapClass(value, str(value)) for value in range(1, classes + 1))
 
 
@@ -212,14 +220,16 @@ def _open_all(
 ) -> list[Labels | None]:
     sources = labels if isinstance(labels, list | tuple) else [labels] * len(arrays)
     if len(sources) != len(arrays) or all(source is None for source in sources):
-        raise InputError(f"there are {len(arrays)} scenes; give one source of labels, or one each")
+        raise InputError(
+            None, f"there are {len(arrays)} scenes", "give one source of labels, or one each"
+        )
     pairs = zip(sources, arrays, strict=True)
     opened = [None if one is None else open_labels(one, array, **options) for one, array in pairs]
     for one, array in zip(opened, arrays, strict=True):
         inputs = map(os.path.abspath, array.attrs.get("sources", []))
         if one is not None and os.path.abspath(one.source) in inputs:
             # As by *.tif. The model would learn to read the answer.
-            raise InputError(f"{one.source}: holds the labels; leave it out of the scene's files")
+            raise InputError(one.source, "holds the labels", "leave it out of the scene's files")
     return opened
 
 
@@ -232,8 +242,9 @@ def _check_varies(sample: Sample, source: str) -> None:
         if (low < high).any():
             return
     raise InputError(
-        f"{source}: every pixel sampled has the same value, so no classes can be told apart; "
-        "check the file and --bands"
+        source,
+        "every pixel sampled has the same value, so no classes can be told apart",
+        "check the file and `bands`",
     )
 
 
@@ -244,16 +255,18 @@ def _label_source(scenes: Sequence[MatchedScene]) -> str:
 def _check_classes(legend: Legend, scenes: Sequence[MatchedScene]) -> None:
     if len(legend) < 2:
         raise InputError(
-            f"{_label_source(scenes)}: has only the class {legend[0].name}; label another, or "
-            "make the rest a class with --background NAME"
+            _label_source(scenes),
+            f"has only the class {legend[0].name}",
+            "label another, or make the rest a class with `background=NAME`",
         )
     labelled = [scene.labels for scene in scenes if scene.labels is not None]
     used = [row for one in labelled for row in one.permits[1:][one.counts.sum((0, 1))[1:] > 0]]
     for (first, a), (second, b) in combinations(zip(legend, np.array(used).T, strict=False), 2):
         if a.any() and (a == b).all():
             raise InputError(
-                f"{_label_source(scenes)}: no label tells {first.name} from {second.name}; label "
-                "some ground as one of them alone, or make them one class"
+                _label_source(scenes),
+                f"no label tells {first.name} from {second.name}",
+                "label some ground as one of them alone, or make them one class",
             )
 
 
@@ -262,8 +275,9 @@ def _without_unseen(legend: Legend, usable: np.ndarray, scenes: Sequence[Matched
     unseen = ", ".join(entry.name for entry, n in zip(legend, usable, strict=True) if not n)
     if np.count_nonzero(usable) < 2:
         raise InputError(
-            f"{source}: the labels of {unseen} lie only on nodata or masked ground; "
-            "label at least two classes where the image has data"
+            source,
+            f"the labels of {unseen} lie only on nodata or masked ground",
+            "label at least two classes where the image has data",
         )
     log.warning("%s: leaving out %s, which has no label on observed ground", source, unseen)
     return tuple(entry for entry, count in zip(legend, usable, strict=True) if count)

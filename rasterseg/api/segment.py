@@ -138,9 +138,9 @@ def configured(model: Model, pairwise: Table | None, options: dict[str, Any]) ->
 def checked_outputs(outputs: Sequence[str], model: Model) -> list[str]:
     names = [outputs] if isinstance(outputs, str) else list(outputs)
     if not names or set(names) - set(OUTPUTS):
-        raise InputError(f"outputs {names}: choose among {', '.join(OUTPUTS)}")
+        raise InputError(f"outputs {names}", "", f"choose among {', '.join(OUTPUTS)}")
     if "shading" in names and model.shading is None:
-        raise InputError("the model has no shading to save; fit it with --shading shared")
+        raise InputError(None, "the model has no shading to save", "fit it with `shading='shared'`")
     return names
 
 
@@ -180,7 +180,9 @@ def settings(model: Model) -> dict[str, Any]:
 def around_probabilities(q: Any, scene: xr.DataArray, legend: Sequence[MapClass]) -> Model:
     """A model with one segment per class, around something that gives their probabilities."""
     if not 2 <= len(legend) <= MAX_SEGMENTS:
-        raise InputError(f"there are {len(legend)} classes; 2 to {MAX_SEGMENTS} can be mapped")
+        raise InputError(
+            None, f"there are {len(legend)} classes", f"2 to {MAX_SEGMENTS} can be mapped"
+        )
     return Model(
         bands=bands_of_scene(scene),
         classes=tuple(legend),
@@ -194,13 +196,14 @@ def around_probabilities(q: Any, scene: xr.DataArray, legend: Sequence[MapClass]
 def _around_estimator(estimator: Any, scene: xr.DataArray) -> Model:
     if not (hasattr(estimator, "predict_proba") and hasattr(estimator, "classes_")):
         raise InputError(
-            f"{type(estimator).__name__} is not a model; give the result of fit or load_model, "
-            "or a fitted estimator with predict_proba"
+            None,
+            f"{type(estimator).__name__} is not a model",
+            "give the result of fit or load_model, or a fitted estimator with predict_proba",
         )
     if getattr(estimator, "n_features_in_", len(scene)) != len(scene):
         raise InputError(
-            f"{name_of(scene)}: has {len(scene)} bands, but the estimator was fitted on "
-            f"{estimator.n_features_in_}"
+            name_of(scene),
+            f"has {len(scene)} bands, but the estimator was fitted on {estimator.n_features_in_}",
         )
     found = np.asarray(estimator.classes_)
     if found.dtype.kind in "biuf" and (found == found.astype(int)).all():
@@ -218,9 +221,7 @@ def _as_pins(labels: Labels, model: Model) -> Labels:
     )
     unknown = [entry.name for entry in legend if name_key(entry.name) not in names]
     if len(unknown) == len(legend):
-        raise InputError(
-            f"{labels.source}: the model has none of its classes, {', '.join(unknown)}"
-        )
+        raise InputError(labels.source, f"the model has none of its classes, {', '.join(unknown)}")
     if unknown:
         log.warning("%s: the model has no class %s to pin", labels.source, ", ".join(unknown))
     return recoded(replace(labels, legend=legend), model.classes)

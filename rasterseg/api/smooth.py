@@ -67,7 +67,7 @@ def smooth(
     edges = None
     if guide is not None:
         if model.inference.method == "gibbs":
-            raise InputError("--guide works with bp and diffusion, not with --method gibbs")
+            raise InputError(None, "`guide` works with bp and diffusion, not with `method='gibbs'`")
         image = _on_grid_of(guide, stack)
         stack.attrs["sources"] = [*stack.attrs.get("sources", []), *image.attrs.get("sources", [])]
         nodata, windows = nodata_of(image), sample_windows(image.shape, 128, 3)
@@ -86,6 +86,8 @@ def _on_grid_of(guide: Any, stack: xr.DataArray) -> xr.DataArray:
     own = grid_of(image)
     if own.shape != grid.shape or (own.crs and not own.transform.almost_equals(grid.transform)):
         raise InputError(
-            f"the guide is not on the grid of {name_of(stack)}; give its file, which is then warped"
+            None,
+            f"the guide is not on the grid of {name_of(stack)}",
+            "give its file, which is then warped",
         )
     return image

@@ -77,7 +77,7 @@ def write(
     elif path is None and isinstance(array, Mapping) and not isinstance(array, xr.Dataset):
         given = array
     else:
-        raise InputError("write takes a DataArray and a path, or {path: DataArray, ...}")
+        raise InputError(None, "write takes a DataArray and a path, or {path: DataArray, ...}")
     inputs = [source for raster in given.values() for source in _sources(raster)]
     check_targets(given, inputs, overwrite)
     rasters = {Path(name): _standard(raster, Path(name)) for name, raster in given.items()}
@@ -92,7 +92,7 @@ def write(
 def _sources(raster: xr.DataArray) -> list[str]:
     """The files that a raster is made from, as noted by us or by xarray's readers."""
     if not isinstance(raster, xr.DataArray):
-        raise InputError(f"write takes DataArrays, not {type(raster).__name__}")
+        raise InputError(None, f"write takes DataArrays, not {type(raster).__name__}")
     sources = raster.attrs.get("sources", [])
     opened = [raster.encoding["source"]] if "source" in raster.encoding else []
     return [*([sources] if isinstance(sources, str) else sources), *opened]
@@ -104,13 +104,14 @@ def _standard(raster: xr.DataArray, path: Path) -> xr.DataArray:
         require_zarr(path)
     if raster.ndim not in (2, 3) or not raster.size or raster.dtype.kind not in "biuf":
         raise InputError(
-            f"{path}: cannot hold {raster.dtype} of shape {dict(raster.sizes)}; "
-            "give numbers as (y, x) or (layer, y, x)"
+            path,
+            f"cannot hold {raster.dtype} of shape {dict(raster.sizes)}",
+            "give numbers as (y, x) or (layer, y, x)",
         )
     try:
         spatial = {raster.rio.y_dim: "y", raster.rio.x_dim: "x"}
     except MissingSpatialDimensionError:
-        raise InputError(f"{path}: the dimensions {raster.dims} must include y and x") from None
+        raise InputError(path, f"the dimensions {raster.dims} must include y and x") from None
     raster = raster.rename({old: new for old, new in spatial.items() if old != new})
     raster = raster.transpose(..., "y", "x")
     legend = with_colors(legend_of(raster) or ())
@@ -126,7 +127,7 @@ def _standard(raster: xr.DataArray, path: Path) -> xr.DataArray:
         data = data.astype(np.uint8 if data.dtype.kind == "b" else data.dtype.newbyteorder("="))
         limits = np.iinfo(data.dtype)
         if raster.ndim == 2 and not all(limits.min <= c.value <= limits.max for c in legend):
-            raise InputError(f"{path}: the legend has values that {data.dtype} cannot hold")
+            raise InputError(path, f"the legend has values that {data.dtype} cannot hold")
         if nodata is None and legend and limits.max not in (entry.value for entry in legend):
             nodata = limits.max
     layers = {str(dim): raster[dim].values.tolist() for dim in raster.dims[:-2]}

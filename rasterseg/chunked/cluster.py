@@ -23,7 +23,7 @@ from distributed.comm import get_address_host
 
 from rasterseg import __version__
 from rasterseg.cli.allocator import keep_freed_memory
-from rasterseg.errors import InputError, Unfinished
+from rasterseg.errors import InputError, Unfinished, option
 
 log = logging.getLogger(__name__)
 
@@ -57,15 +57,15 @@ def connect(scheduler: str) -> Client:
         except OSError, msgspec.DecodeError:
             address = ""
     if ":" not in address:  # Without an address, Dask would start a cluster of its own.
-        raise InputError(f"--scheduler {scheduler}: is no address or scheduler file; {remedy}")
+        raise InputError(option("scheduler", scheduler), "is no address or scheduler file", remedy)
     logging.getLogger("distributed.client").addFilter(_is_news)
     try:
         get_address_host(address)  # A Client would fail too, but stay the active one.
         return Client(address, timeout=_CONNECT_SECONDS)
     except OSError:
-        raise InputError(f"--scheduler {scheduler}: nothing answers; {remedy}") from None
+        raise InputError(option("scheduler", scheduler), "nothing answers", remedy) from None
     except (ValueError, TypeError, RuntimeError) as error:
-        raise InputError(f"--scheduler {scheduler}: {error}; {remedy}") from None
+        raise InputError(option("scheduler", scheduler), str(error), remedy) from None
 
 
 def _is_news(record: logging.LogRecord) -> bool:
@@ -100,7 +100,8 @@ def checked_workers(client: Client, checks: Mapping[str, Check] | None = None) -
     for name, check in known.checks.items():
         for worker, complaint in ask(name, _complaint, check).items():
             if complaint is not None:
-                raise InputError(f"the worker {worker} cannot read an input: {complaint}")
+                problem = f"the worker {worker} cannot read it: {complaint.problem}"
+                raise InputError(complaint.source, problem, "every worker needs it by this name")
             known.passed.add((worker, name))
     return workers
 
@@ -115,15 +116,17 @@ def _scheduler_version(client: Client) -> object:
 def _check_version(who: str, found: object) -> None:
     if found != __version__:
         has = f"rasterseg {found}" if isinstance(found, str) else "no rasterseg"
-        raise InputError(f"{who} has {has}, but this is {__version__}; install the same on all")
+        raise InputError(
+            None, f"{who} has {has}, but this is {__version__}", "install the same on all"
+        )
 
 
-def _complaint(check: Check) -> str | None:
+def _complaint(check: Check) -> InputError | None:
     """Returned and not raised, since a worker would log the arguments, with any URL's secrets."""
     try:
         check()
     except InputError as error:
-        return f"{str(error).rpartition('; ')[0]}; every worker needs it under the same name"
+        return InputError(*error.args)  # without its traceback
     return None
 
 
@@ -197,7 +200,9 @@ def outcome(future: Future) -> Any:
         return future.result()
     except KilledWorker:
         raise Unfinished(
-            f"several workers died on one task, perhaps out of memory; lower --memory and {_AGAIN}"
+            None,
+            "several workers died on one task, perhaps out of memory",
+            f"lower `memory` and {_AGAIN}",
         ) from None
     except CancelledError:
-        raise Unfinished(f"the cluster was lost; start it and {_AGAIN}") from None
+        raise Unfinished(None, "the cluster was lost", f"start it and {_AGAIN}") from None

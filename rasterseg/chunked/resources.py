@@ -16,7 +16,7 @@ from dask.system import CPU_COUNT
 from dask.threaded import ContextAwareThreadPoolExecutor
 from dask.utils import parse_bytes
 
-from rasterseg.errors import InputError
+from rasterseg.errors import InputError, option
 
 # Python, the libraries, the compiled kernels and the sample, before any chunk is read.
 PROGRAM_BYTES = 400_000_000
@@ -61,10 +61,10 @@ def running(
     ...     write(segment(scene, model).labels, "labels.tif")
     """
     given = {
-        "num_workers": _count(workers, "--workers"),
-        "rasterseg.chunk": _count(chunk, "--chunk"),
-        "rasterseg.memory": _size(memory, "--memory"),
-        "rasterseg.cache": 0 if cache in (0, "0") else _size(cache, "--cache"),
+        "num_workers": _count(workers, "workers"),
+        "rasterseg.chunk": _count(chunk, "chunk"),
+        "rasterseg.memory": _size(memory, "memory"),
+        "rasterseg.cache": 0 if cache in (0, "0") else _size(cache, "cache"),
         "rasterseg.progress": progress,
     }
     with ExitStack() as stack:
@@ -76,19 +76,21 @@ def running(
         yield
 
 
-def _count(value: Any, option: str) -> int | None:
+def _count(value: Any, keyword: str) -> int | None:
     if value is not None and not (isinstance(value, Integral) and int(value) > 0):
-        raise InputError(f"{option} {value}: give a whole number of at least 1")
+        raise InputError(option(keyword, value), "", "give a whole number of at least 1")
     return None if value is None else int(value)
 
 
-def _size(value: str | int | None, option: str) -> int | None:
+def _size(value: str | int | None, keyword: str) -> int | None:
     if value is None:
         return None
     with suppress(ValueError, OverflowError):
         if str(value).strip()[:1].isdecimal() and parse_bytes(str(value)) >= _LEAST_MEMORY:
             return parse_bytes(str(value))
-    raise InputError(f"{option} {value}: give a size of at least 10MB with its unit, such as 2GB")
+    raise InputError(
+        option(keyword, value), "", "give a size of at least 10MB with its unit, such as 2GB"
+    )
 
 
 def setting(name: str) -> Any:

@@ -3,6 +3,7 @@
 import gc
 import logging
 import os
+import re
 import signal
 import sys
 from collections.abc import Sequence
@@ -44,10 +45,20 @@ def rasterseg() -> None:
     """Spatially coherent class maps with probabilities, from satellite rasters of any size."""
 
 
+def with_flags(message: str) -> str:
+    """Rewrite the options that a message names, such as `shading='none'`, as flags."""
+
+    def flag(found: re.Match[str]) -> str:
+        name, value = found[1].replace("_", "-"), (found[2] or "").strip("'")
+        return f"--{name}" if value in ("", "True") else f"--{name} {value}"
+
+    return re.sub(r"`([a-z_]+)(?:=([^`]*))?`", flag, message)
+
+
 class _Notes(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "Warning: " if record.levelno >= logging.WARNING else ""
-        click.echo(prefix + record.getMessage(), err=True)
+        click.echo(prefix + with_flags(record.getMessage()), err=True)
 
 
 def run(arguments: Sequence[str] | None = None) -> int:
@@ -62,7 +73,7 @@ def run(arguments: Sequence[str] | None = None) -> int:
     except click.ClickException as error:
         return _fail(error.format_message(), 2)
     except InputError as error:
-        return _fail(str(error), 1)
+        return _fail(with_flags(str(error)), 1)
     except MemoryError:
         return _fail("out of memory; lower --memory, --chunk or --workers", 1)
     except click.Abort:

@@ -57,10 +57,12 @@ class Features(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     def __post_init__(self) -> None:
         if unknown := [group for group in self.groups if group not in get_args(Group)]:
             known = ", ".join(get_args(Group))
-            raise InputError(f"there is no group of features {unknown[0]!r}; choose from {known}")
+            raise InputError(
+                None, f"there is no group of features {unknown[0]!r}", f"choose from {known}"
+            )
         for scales in (self.terrain_scales, self.texture_scales):
             if len(set(scales)) < len(scales) or not all(scale > 0 for scale in scales):
-                raise InputError(f"scales {list(scales)}: give distinct radii above 0 metres")
+                raise InputError(f"scales {list(scales)}", "", "give distinct radii above 0 metres")
 
 
 def available_features(scene: xr.DataArray, features: Features | None = None) -> Features:
@@ -109,7 +111,9 @@ def add_features(scene: xr.DataArray, *, features: Features | None = None) -> xr
     recipe = _recipe(features, scene, sun)
     added = list(_names(features))
     if taken := set(added) & set(names):
-        raise InputError(f"the scene already has the band {min(taken)}; rename it or leave it out")
+        raise InputError(
+            None, f"the scene already has the band {min(taken)}", "rename it or leave it out"
+        )
     check_size("the scene with its features", len(names) + len(added), grid.shape)
     identity = (features, names, recipe.nodata, sun, scene.attrs.get("dem_metres"), grid.transform)
     data = _lazily(recipe, scene.data, tokenize(repr(identity), grid.crs and grid.crs.to_wkt()))
@@ -222,11 +226,15 @@ def _recipe(features: Features, scene: xr.DataArray, sun: Sun | None) -> _Recipe
 
 def _scale(metres: float, grid: Grid) -> Scale:
     if not grid.georeferenced:
-        raise InputError("the scene has no georeferencing, and features need metres; give it a CRS")
+        raise InputError(
+            None, "the scene has no georeferencing, and features need metres", "give it a CRS"
+        )
     if metres > MAX_RADIUS_PIXELS * grid.pixel_metres:
         raise InputError(
+            None,
             f"a scale of {metres:g} m is over {MAX_RADIUS_PIXELS} of the scene's pixels of "
-            f"{grid.pixel_metres:.3g} m; use a coarser --grid, or smaller scales"
+            f"{grid.pixel_metres:.3g} m",
+            "use a coarser `grid`, or smaller scales",
         )
     return Scale.of(metres, grid)
 

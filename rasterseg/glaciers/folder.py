@@ -47,13 +47,14 @@ def read_record(folder: Path) -> InventoryRecord:
     missing = [name for name in COMPARED_FILES if not (folder / name).is_file()]
     if missing:
         raise InputError(
-            f"{folder}: {f'has no {missing[0]}' if folder.is_dir() else 'is not a folder'}; "
-            "give the folders that `glaciers map` or `glaciers inventory` wrote"
+            folder,
+            f"has no {missing[0]}" if folder.is_dir() else "is not a folder",
+            "give the folders that `glaciers map` or `glaciers inventory` wrote",
         )
     try:
         return msgspec.json.decode((folder / RECORD).read_bytes(), type=InventoryRecord)
     except (msgspec.DecodeError, OSError) as error:
-        raise InputError(f"{folder / RECORD}: cannot be read ({error}); make it again") from None
+        raise InputError(folder / RECORD, f"cannot be read ({error})", "make it again") from None
 
 
 def old_ids(path: Path, layer: str) -> set[str]:
@@ -62,7 +63,7 @@ def old_ids(path: Path, layer: str) -> set[str]:
         query = {"columns": ["rgi_id", "is_new"], "read_geometry": False}
         ids, new = pyogrio.raw.read(path, layer=layer, **query)[3]
     except DataSourceError, DataLayerError, ValueError:
-        raise InputError(f"{path}: is not as the inventory wrote it; make it again") from None
+        raise InputError(path, "is not as the inventory wrote it", "make it again") from None
     return set(ids[new == 0])
 
 
@@ -72,13 +73,13 @@ def writing_folder(
 ) -> Iterator[dict[str, Path]]:
     """Yield a temporary path for each name. All appear in `folder` if the block succeeds."""
     if "://" in str(folder):
-        raise InputError("an output cannot be a URL; write a local folder and upload it")
+        raise InputError(None, "an output cannot be a URL", "write a local folder and upload it")
     folder, inputs = Path(folder), list(inputs)
     paths, existed = [folder / name for name in names], folder.exists()
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
-        raise InputError(f"{folder}: cannot be made a folder: {error.strerror}") from None
+        raise InputError(folder, f"cannot be made a folder: {error.strerror}") from None
     try:
         check_targets((), inputs, overwrite, others=paths)
         with claim(*paths):

@@ -14,7 +14,7 @@ import shapely
 
 from rasterseg.chunked.plan import Chunks
 from rasterseg.chunked.windows import from_reader
-from rasterseg.errors import InputError
+from rasterseg.errors import InputError, option
 from rasterseg.io.rasterize import Burner
 from rasterseg.io.sources import Source
 from rasterseg.io.vectors import VectorLayer, read_features
@@ -78,17 +78,20 @@ def read_outlines(
     Rows that share an id are one glacier; if their dates differ, the latest stands.
     """
     if date is not None and np.isnan(days(date)[0]):
-        raise InputError(f"--outline-date {date!r}: write it as YYYY, YYYY-MM or YYYY-MM-DD")
+        raise InputError(
+            option("outline_date", date), "", "write it as YYYY, YYYY-MM or YYYY-MM-DD"
+        )
     features = _features(source, grid, layer)
     fields = {name.lower(): column for name, column in features.fields.items()}
     if id_field is not None and id_field.lower() not in fields:
         raise InputError(
-            f"{features.source}: has no field {id_field!r}; "
-            f"choose --id-field from: {', '.join(features.table)}"
+            features.source,
+            f"has no field {id_field!r}",
+            f"choose `id_field` from: {', '.join(features.table)}",
         )
     shapes = multipolygons(features.geometries)
     if len(shapes) and shapely.is_empty(shapes).all():
-        raise InputError(f"{features.source}: has no polygons; give outlines as areas, not lines")
+        raise InputError(features.source, "has no polygons", "give outlines as areas, not lines")
     table = _table(fields, _ids(features, id_field))
     if date is not None:
         table.loc[table["earliest"].isna(), ["earliest", "latest"]] = days(date)
@@ -166,7 +169,7 @@ def disjoint(outlines: Outlines) -> Outlines:
 
 def _features(source: Source, grid: Grid, layer: str | None) -> VectorLayer:
     # An earlier inventory of ours serves as it is.
-    choice = "choose with --outline-layer from"
+    choice = "choose with `outline_layer` from"
     return read_features(source, grid, layer=layer, choice=choice, preferred=GLACIER_LAYER)
 
 
@@ -181,7 +184,7 @@ def _ids(features: VectorLayer, id_field: str | None) -> np.ndarray:
         ids[:] = ""
     if (missing := ids == "").any():
         log.warning(
-            "%s: %d outlines have no id of their own, and are numbered by row; see --id-field",
+            "%s: %d outlines have no id of their own, and are numbered by row; see `id_field`",
             features.source,
             missing.sum(),
         )

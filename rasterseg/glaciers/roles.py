@@ -65,11 +65,11 @@ def choose_classes(labels: xr.DataArray, source: str, **given: Chosen) -> ClassR
     roles: dict[int, str] = {}
     for role, items in wanted.items():
         for item in items:
-            value = _value(item, known, f"{source}: has no class {item!r} for --{role}-class")
+            value = _value(item, known, source, f"has no class {item!r} for `{role}_class`")
             # Debris is glacier too, so naming it as both is no contradiction.
             both = {roles.get(value, role), role}
             if len(both) > 1 and both != {"glacier", "debris"}:
-                raise InputError(f"class {item!r}: is given as {' and '.join(sorted(both))}")
+                raise InputError(f"class {item!r}", f"is given as {' and '.join(sorted(both))}")
             roles[value] = min(both)
     for value, name in names.items():
         if (meaning := _meaning(name)) and not wanted.get(meaning):
@@ -78,8 +78,9 @@ def choose_classes(labels: xr.DataArray, source: str, **given: Chosen) -> ClassR
         rest = sorted(known.keys() - roles.keys() - {0})
         if names or rest not in ([], [1], [255]) and (len(rest) > 1 or 0 not in known):
             raise InputError(
-                f"{source}: cannot tell which class is glacier; "
-                f"give --glacier-class, from: {_listed(known)}"
+                source,
+                "cannot tell which class is glacier",
+                f"give `glacier_class`, from: {_listed(known)}",
             )
         roles |= dict.fromkeys(rest, "glacier")
     if nodata is not None:
@@ -109,15 +110,15 @@ def _meaning(name: str) -> str | None:
     return next((role for pattern, role in _MEANINGS if re.search(pattern, words)), None)
 
 
-def _value(item: str, known: dict[int, str], problem: str) -> int:
+def _value(item: str, known: dict[int, str], source: str, problem: str) -> int:
     value = next((v for v, name in known.items() if name_key(name) == name_key(item)), None)
     if value is None:
         value = whole_number(item.strip())
     if value is None:
-        raise InputError(f"{problem}; choose from: {_listed(known)}")
+        raise InputError(source, problem, f"choose from: {_listed(known)}")
     if value not in known:
         # Not an error: in a series of maps, one may hold no lake.
-        log.warning("%s; it has: %s", problem, _listed(known))
+        log.warning("%s: %s; it has: %s", source, problem, _listed(known))
     return value
 
 

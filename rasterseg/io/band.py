@@ -51,19 +51,21 @@ class Band:
 def check_size(source: str, bands: int, shape: tuple[int, ...]) -> None:
     """Refuse a raster that is empty or past the limits."""
     if bands > MAX_BANDS:
-        raise InputError(f"{source}: {bands} bands, above the limit of {MAX_BANDS}; use fewer")
+        raise InputError(source, f"{bands} bands, above the limit of {MAX_BANDS}", "use fewer")
     if not bands or not min(shape):
-        raise InputError(f"{source}: is empty; give at least one band and one pixel")
+        raise InputError(source, "is empty", "give at least one band and one pixel")
     if max(shape) > MAX_SIDE or shape[0] * shape[1] > MAX_PIXELS:
         raise InputError(
-            f"{source}: {shape[0]:,} x {shape[1]:,} pixels, above the limit of {MAX_SIDE:,} a side "
-            f"and {MAX_PIXELS:,} in all; check its pixel size, or cut it into parts"
+            source,
+            f"{shape[0]:,} x {shape[1]:,} pixels, above the limit of {MAX_SIDE:,} a side and "
+            f"{MAX_PIXELS:,} in all",
+            "check its pixel size, or cut it into parts",
         )
 
 
 def check_dtype(source: str, dtype: object) -> None:
     """Refuse values that are not real numbers."""
     if "complex" in str(dtype):
-        raise InputError(f"{source}: holds complex numbers; convert them to amplitude or decibels")
+        raise InputError(source, "holds complex numbers", "convert them to amplitude or decibels")
     if np.dtype(str(dtype)).kind not in "buif":
-        raise InputError(f"{source}: holds {dtype} values; give numbers")
+        raise InputError(source, f"holds {dtype} values", "give numbers")

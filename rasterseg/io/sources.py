@@ -47,7 +47,7 @@ def is_remote(path: str) -> bool:
 def locate(source: Source) -> str:
     """The name by which any process can open an input."""
     if not isinstance(source, str | os.PathLike):
-        raise InputError(f"expected a path or a URL, not {type(source).__name__}")
+        raise InputError(None, f"expected a path or a URL, not {type(source).__name__}")
     path = os.fspath(source)
     local = Path(path).expanduser()
     if os.path.exists(local):
@@ -58,13 +58,13 @@ def locate(source: Source) -> str:
         return path
     if parts := _SUBDATASET.match(path):
         return f'{parts[1]}"{locate(parts[2])}"{parts[3]}'
-    raise InputError(f"{path}: no such file; check the path")
+    raise InputError(path, "no such file", "check the path")
 
 
 def beside(folder: Path, source: str) -> str:
     """A path that is relative to `folder` as an absolute one. URLs and the like stay."""
     if "\0" in source:
-        raise InputError(f"{redacted(source)!r}: a path cannot hold a NUL character; remove it")
+        raise InputError(f"{redacted(source)!r}", "a path cannot hold a NUL character", "remove it")
     if is_remote(source) or source.startswith(("/vsi", "zip://", "tar://", "file://")):
         return source
     if parts := _SUBDATASET.match(source):
@@ -151,7 +151,7 @@ def opened(path: str, *, georeferenced: bool = False, version: tuple = ()) -> It
     except (RasterioError, CPLE_BaseError) as error:
         failed = failure(path, *problem, error)
         # A server that has answered before may come back, so the work until now is worth keeping.
-        raise (Unfinished(str(failed)) if georeferenced and is_remote(path) else failed) from None
+        raise (Unfinished(*failed.args) if georeferenced and is_remote(path) else failed) from None
 
 
 def _redact_record(record: logging.LogRecord) -> bool:
@@ -171,4 +171,4 @@ def failure(path: str, problem: str, remedy: str, error: BaseException) -> Input
     cause = cause.rstrip(".")
     if is_remote(path) and "?" in path:
         cause = cause.replace(path[path.index("?") :], "")
-    return InputError(f"{redacted(path)}: {problem} ({cause[:200]}); {remedy}")
+    return InputError(redacted(path), f"{problem} ({cause[:200]})", remedy)

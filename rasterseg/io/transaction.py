@@ -73,12 +73,12 @@ def check_targets(
     seen = set()
     for given in (*rasters, *others):
         if "://" in str(given) or str(given).startswith("/vsi"):
-            raise InputError("an output cannot be a URL; write a local file and upload it")
+            raise InputError(None, "an output cannot be a URL", "write a local file and upload it")
         path = Path(given)
         if given in rasters and path.suffix.lower() not in RASTER_SUFFIXES:
-            raise InputError(f"{path}: a raster's name must end in .tif, .tiff or .zarr")
+            raise InputError(path, "a raster's name must end in .tif, .tiff or .zarr")
         if (real := os.path.realpath(path)) in seen:
-            raise InputError(f"{path}: is named for two outputs; give each its own name")
+            raise InputError(path, "is named for two outputs", "give each its own name")
         seen.add(real)
         with _reporting(path):
             _check_inputs(path, sources)
@@ -89,28 +89,28 @@ def _check_inputs(path: Path, sources: list[Path]) -> None:
     real = Path(os.path.realpath(path))
     for source in sources:
         if exists(path) and path.samefile(source):
-            raise InputError(f"{path}: is an input, which is never overwritten; use another name")
+            raise InputError(path, "is an input, which is never overwritten", "use another name")
         if source.is_relative_to(real) or source.is_relative_to(work_folder(path)):
-            raise InputError(f"{path}: writing it would remove the input {source}; rename it")
+            raise InputError(path, f"writing it would remove the input {source}", "rename it")
         if real.is_relative_to(source) and _is_store(source):
-            raise InputError(f"{path}: lies inside the input {source}; write it elsewhere")
+            raise InputError(path, f"lies inside the input {source}", "write it elsewhere")
 
 
 def _check_place(path: Path, overwrite: bool) -> None:
     if not (exists(path.parent) and path.parent.is_dir()):
-        raise InputError(f"{path}: the folder {path.parent} does not exist; create it first")
+        raise InputError(path, f"the folder {path.parent} does not exist", "create it first")
     if not os.access(path.parent, os.W_OK | os.X_OK):
-        raise InputError(f"{path}: the folder {path.parent} is not writable; write elsewhere")
+        raise InputError(path, f"the folder {path.parent} is not writable", "write elsewhere")
     if exists(path):
         if is_zarr(path) and not _is_store(path):
-            raise InputError(f"{path}: exists and is not just a Zarr store; use another name")
+            raise InputError(path, "exists and is not just a Zarr store", "use another name")
         if not is_zarr(path) and not path.is_file():
-            raise InputError(f"{path}: is a folder or a device; give the name of a file")
+            raise InputError(path, "is a folder or a device", "give the name of a file")
         if not overwrite:
-            raise InputError(f"{path}: already exists; use --overwrite to replace it")
+            raise InputError(path, "already exists", "use `overwrite=True` to replace it")
     folder = work_folder(path)
     if exists(folder) and not exists(folder / _NOTE) and not _is_empty(folder):
-        raise InputError(f"{folder}: is in the way and was not made by rasterseg; move it")
+        raise InputError(folder, "is in the way and was not made by rasterseg", "move it")
 
 
 def _is_empty(folder: Path) -> bool:
@@ -151,7 +151,7 @@ def _holding(path: Path) -> Iterator[None]:
         try:
             lock.acquire()
         except Timeout:
-            raise Unfinished(f"{path}: another run is writing it; wait for it to end") from None
+            raise Unfinished(path, "another run is writing it", "wait for it to end") from None
     token = _claimed.set(_claimed.get() | {folder})
     keep, inherited = False, bool(_work_in(folder))
     try:
@@ -214,8 +214,8 @@ def _reporting(*paths: PathLike, only: tuple[int, ...] | None = None) -> Iterato
         names = ", ".join(map(str, paths))
         if error.errno in _NO_ROOM:
             remedy = "make room and run the same command again to continue"
-            raise Unfinished(f"{names}: {os.strerror(error.errno)}; {remedy}") from error
-        raise Unfinished(f"{names}: cannot be written: {error.strerror or error}") from error
+            raise Unfinished(names, os.strerror(error.errno), remedy) from error
+        raise Unfinished(names, f"cannot be written: {error.strerror or error}") from error
 
 
 def staging_path(path: PathLike) -> Path:

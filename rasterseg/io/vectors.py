@@ -50,7 +50,7 @@ def read_features(
     grid: Grid,
     *,
     layer: str | None = None,
-    choice: str = "choose with --label-layer from",
+    choice: str = "choose with `label_layer` from",
     preferred: str | None = None,
 ) -> VectorLayer:
     """Read the features whose bounding boxes meet a grid's. They are not clipped to it.
@@ -78,7 +78,7 @@ def read_features(
     table = {key: np.concatenate([part[1][key] for part in parts]) for key in shared}
     rows = np.flatnonzero(np.isfinite(shapely.bounds(geometries)).all(axis=1))
     if not len(rows):
-        raise InputError(f"{name}: has no features with a geometry; check the file and the layer")
+        raise InputError(name, "has no features with a geometry", "check the file and the layer")
     if len(rows) < len(geometries):
         log.warning("%s: %d features have no usable geometry", name, len(geometries) - len(rows))
     boxes = shapely.bounds(geometries[rows])
@@ -112,7 +112,7 @@ def _layers(path: str, wanted: str | None, choice: str, preferred: str | None) -
     elif len(names) == 1 or (names and _suffix(path) in (".kml", ".kmz")):
         return names
     problem = f"has {len(names)} layers" if wanted is None else f"has no layer {wanted!r}"
-    raise InputError(f"{redacted(path)}: {problem}; {choice}: {', '.join(names)}")
+    raise InputError(redacted(path), problem, f"{choice}: {', '.join(names)}")
 
 
 def _suffix(path: str) -> str:
@@ -140,8 +140,9 @@ def _table_points(name: str, table: dict[str, np.ndarray]) -> tuple[np.ndarray, 
     pairs = [(x, y) for x, y in zip(_X_COLUMNS, _Y_COLUMNS, strict=True) if {x, y} <= keys.keys()]
     if not pairs:
         raise InputError(
-            f"{name}: has no coordinates among its columns ({', '.join(table)[:200]!r}); "
-            "the first line must name x and y, lon and lat, or WKT"
+            name,
+            f"has no coordinates among its columns ({', '.join(table)[:200]!r})",
+            "the first line must name x and y, lon and lat, or WKT",
         )
     x, y = pairs[-1]
     cells = np.array([[str(cell or "").strip() for cell in table[keys[key]]] for key in (x, y)]).T
@@ -151,8 +152,9 @@ def _table_points(name: str, table: dict[str, np.ndarray]) -> tuple[np.ndarray, 
             points[row] = shapely.Point([float(cell.replace(",", ".")) for cell in cells[row]])
         except ValueError:
             raise InputError(
-                f"{name}: record {row + 1} has the coordinates {cells[row].tolist()}; "
-                "write them as plain numbers"
+                name,
+                f"record {row + 1} has the coordinates {cells[row].tolist()}",
+                "write them as plain numbers",
             ) from None
     used = {keys[key] for pair in pairs for key in pair}
     rest = {key: column for key, column in table.items() if key not in used}

@@ -92,7 +92,7 @@ def run_workflow(
         tasks = tasks_of(workflow, home)
         _check(workflow, tasks)
     except InputError as error:
-        raise InputError(f"{path}: {error}") from None
+        raise InputError(path, str(error)) from None
     folder = Path(beside(home, workflow.output.folder))
     outputs = {name: _outputs(workflow, folder, name) for name in tasks}
     check_no_input_is_written(tasks, outputs)
@@ -135,15 +135,19 @@ def _check(workflow: Workflow, tasks: Mapping[str, Job]) -> None:
     """Refuse what would fail for every scene alike."""
     model = workflow.model
     if workflow.glaciers is not None:
-        raise InputError("has a [glaciers] table; run it with rasterseg.glaciers.run_monitoring")
+        raise InputError(
+            None, "has a [glaciers] table", "run it with rasterseg.glaciers.run_monitoring"
+        )
     labelled = [task for task in tasks.values() if task.labels]
     if not (labelled or model.classes is not None or model.file):
-        raise InputError("[model] needs one of labels, classes and file")
+        raise InputError(None, "[model] needs one of labels, classes and file")
     if model.file and model.per_scene or model.learn_from and (model.file or model.per_scene):
-        raise InputError("[model] takes only one of file, per_scene and learn_from")
+        raise InputError(None, "[model] takes only one of file, per_scene and learn_from")
     if unknown := [name for name in model.learn_from or () if name not in tasks]:
         known = ", ".join(list(tasks)[:10])
-        raise InputError(f"model.learn_from: no scene is named {unknown[0]}; choose from {known}")
+        raise InputError(
+            "model.learn_from", f"no scene is named {unknown[0]}", f"choose from {known}"
+        )
     check_task((labelled or list(tasks.values()))[0])
     for file in {
         task.model for task in tasks.values() if task.model and "{name}" not in (model.file or "")
@@ -167,7 +171,7 @@ def check_no_input_is_written(
     inputs = {os.path.realpath(path) for task in tasks.values() for path in task.inputs}
     for path in (path for own in outputs.values() for path in own.values()):
         if os.path.realpath(path) in inputs:
-            raise InputError(f"{path}: is an input, and never overwritten; change output.folder")
+            raise InputError(path, "is an input, and never overwritten", "change output.folder")
 
 
 def _segment(task: Job, outputs: Mapping[str, Path], overwrite: bool) -> None:
@@ -194,7 +198,7 @@ def _fit_once(
     """Fit the shared model, and say whether that was due. Bad scenes are added to `failures`."""
     tasks = {name: task for name, task in tasks.items() if task.labels or task.classes is not None}
     if not tasks:
-        raise InputError("model.learn_from: none of these scenes has labels")
+        raise InputError("model.learn_from", "none of these scenes has labels")
     record = record_of([replace(task, loss=None, pin_labels=False) for task in tasks.values()])
     if (is_due := bool(due(output, record, overwrite))) and not dry_run:
         _make_folders(output)
@@ -246,7 +250,7 @@ def _fit(tasks: Mapping[str, Job], failures: dict[str, Outcome]) -> Model:
             if len(blamed) != 1 or len(names) == 1:
                 raise
             fail(blamed[0], error)
-    raise InputError(f"no scene can be learned from: {first_error}")
+    raise InputError(None, f"no scene can be learned from: {first_error}")
 
 
 def _prefixes(task: Job) -> tuple[str, ...]:
@@ -259,7 +263,7 @@ def _make_folders(outputs: Mapping[str, Path]) -> None:
         try:
             folder.mkdir(parents=True, exist_ok=True)
         except OSError as error:
-            raise InputError(f"{folder}: cannot be made a folder: {error.strerror}") from None
+            raise InputError(folder, f"cannot be made a folder: {error.strerror}") from None
 
 
 def _planned(name: str, step: Step, own: Job, refitting: bool) -> Outcome:
@@ -288,7 +292,9 @@ def run_all(steps: Mapping[str, Step], folder: Path) -> Iterator[Outcome]:
         return
     for name, step in waiting.items():
         if client and client.status != "running":
-            raise Unfinished("the cluster was lost; start it and run the same command again")
+            raise Unfinished(
+                None, "the cluster was lost", "start it and run the same command again"
+            )
         yield _attempt(name, step) or Outcome(name, "skipped")
 
 

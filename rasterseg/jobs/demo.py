@@ -38,7 +38,7 @@ def run_demo(folder: Path, overwrite: bool = False) -> Demo:
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
-        raise InputError(f"{folder}: cannot be made a folder: {error.strerror}") from None
+        raise InputError(folder, f"cannot be made a folder: {error.strerror}") from None
     paths = {name: str(folder / f"{name}.tif") for name in _RASTERS}
     model_path, picture = str(folder / "model.json"), folder / "demo.png"
     check_targets(paths.values(), overwrite=overwrite, others=[model_path, picture])

@@ -17,7 +17,7 @@ from rasterseg.api.write import write
 from rasterseg.chunked.cache import caching
 from rasterseg.chunked.resources import local_settings
 from rasterseg.chunked.windows import check_workers
-from rasterseg.errors import InputError
+from rasterseg.errors import InputError, option
 from rasterseg.io.sources import redacted
 from rasterseg.io.transaction import atomic_file, check_targets, claim, work_folder
 from rasterseg.labels.open import open_labels
@@ -71,7 +71,7 @@ def run_task(task: Job, targets: Targets) -> Model:
     """Fit or load a model, then write it and the maps. Nothing appears until all is done."""
     check_task(task)
     if "shading" in targets.rasters and task.options.get("shading") == "none":
-        raise InputError("--save-shading has nothing to save with --shading none")
+        raise InputError(None, "`save_shading` has nothing to save with `shading='none'`")
     with writing(targets, task.inputs), ExitStack() as pending:
         options = dict(task.options)
         scene = open_scene(list(task.images), **task.scene)
@@ -132,13 +132,13 @@ def check_task(task: Job) -> None:
     """Refuse options that do not go together."""
     learns_from_labels = task.labels is not None and not (task.model and task.pin_labels)
     if learns_from_labels + (task.classes is not None) + (task.model is not None) != 1:
-        raise InputError("give one of --labels, --classes and --model")
+        raise InputError(None, "", "give one of `labels`, `classes` and `model`")
     needing = [*task.labelling, *["pin_labels"] * task.pin_labels]
     if task.labels is None and needing:
-        raise InputError(f"--{needing[0].replace('_', '-')} needs --labels")
+        raise InputError(None, f"{option(needing[0])} needs `labels`")
     if task.model is not None:
         if "segments" in task.options:
-            raise InputError("--segments applies to fitting, not to a fitted model")
+            raise InputError(None, "`segments` applies to fitting, not to a fitted model")
         parse_inference_options({k: v for k, v in task.options.items() if k != "pairwise"})
 
 

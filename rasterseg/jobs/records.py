@@ -45,7 +45,7 @@ def due(outputs: Mapping[str, Path], record: RunRecord, overwrite: bool) -> dict
     for name, path in outputs.items():
         reason = _why_stale(path, record) if path.exists() else None
         if reason and not overwrite:
-            raise InputError(f"{path}: {reason}; use --overwrite to replace it")
+            raise InputError(path, reason, "use `overwrite=True` to replace it")
         if reason or not path.exists():
             wanted[name] = path
     return wanted

@@ -21,7 +21,7 @@ from rasterseg.api.write import write
 from rasterseg.chunked.execute import progress_bar
 from rasterseg.chunked.plan import plan_chunks
 from rasterseg.chunked.windows import rechunked
-from rasterseg.errors import InputError
+from rasterseg.errors import InputError, option
 from rasterseg.io.read.headers import bands_of
 from rasterseg.io.sources import is_remote
 from rasterseg.io.transaction import (
@@ -130,7 +130,7 @@ def series(
     others = (labels, pairwise, loss, *reading.values(), labelling.get("label_extent"))
     inputs += [path for path in others if isinstance(path, str | os.PathLike)]
     if is_remote(os.fspath(output)):
-        raise InputError("an output cannot be a URL; write to a local folder and upload it")
+        raise InputError(None, "an output cannot be a URL", "write to a local folder and upload it")
     folder = Path(output)
     targets = {
         (date, name): folder / ("" if name == "labels" else name) / f"{date}.tif"
@@ -247,12 +247,12 @@ class _Run:
 def _checked(outputs: Sequence[str], rounds: int, persistence: float) -> list[str]:
     """The names of the outputs, labels first."""
     if not isinstance(rounds, int | np.integer) or not 0 <= rounds <= MAX_ROUNDS:
-        raise InputError(f"--rounds {rounds}: give a number from 0 to {MAX_ROUNDS}")
+        raise InputError(option("rounds", rounds), "", f"give a number from 0 to {MAX_ROUNDS}")
     if not 0 <= persistence <= 1:
-        raise InputError(f"--persistence {persistence}: give a number from 0 to 1")
+        raise InputError(option("persistence", persistence), "", "give a number from 0 to 1")
     names = list(dict.fromkeys(["labels", *([outputs] if isinstance(outputs, str) else outputs)]))
     if set(names[1:]) - MEASURES.keys():
-        raise InputError(f"outputs {names[1:]}: choose among {', '.join(MEASURES)}")
+        raise InputError(f"outputs {names[1:]}", "", f"choose among {', '.join(MEASURES)}")
     return names
 
 
@@ -264,11 +264,13 @@ def open_dates(frames: Any, options: dict[str, Any]) -> Dates:
         variables = as_pairs(frames) if isinstance(frames, Mapping) else []
         frames = [] if isinstance(frames, Mapping) else list(frames)
         if not (frames or variables):
-            raise InputError("no frame was given; name a file per date, or --variable NAME=FILE")
+            raise InputError(
+                None, "no frame was given", "name a file per date, or one per variable"
+            )
         if variables or isinstance(frames[0], str | os.PathLike):
             return dates_of_files(frames, variables, options)
     if options:
-        raise InputError(f"{next(iter(options))} applies to files, not to arrays")
+        raise InputError(None, f"{next(iter(options))} applies to files, not to arrays")
     return dates_of_arrays(frames)
 
 
@@ -279,16 +281,21 @@ def _labelled_date(dates: list[str], given: str | datetime.date | int | None) ->
     if dates[0].isdecimal():
         if text.zfill(len(dates[0])) in dates:
             return text.zfill(len(dates[0]))
-        raise InputError(f"--label-date {text}: the frames have no dates; give 1 to {len(dates)}")
+        raise InputError(
+            option("label_date", text), "the frames have no dates", f"give 1 to {len(dates)}"
+        )
     try:
         day = datetime.datetime.fromisoformat(text).date()
     except ValueError:
-        raise InputError(f"--label-date {text}: write it as YYYY-MM-DD, first or last") from None
+        raise InputError(
+            option("label_date", text), "", "write it as YYYY-MM-DD, first or last"
+        ) from None
     if day.isoformat() not in dates:
         near = sorted(dates, key=lambda date: abs(datetime.date.fromisoformat(date) - day))
         raise InputError(
-            f"--label-date {text}: no frame is from that day; the nearest are "
-            f"{near[0]} and {near[1]}"
+            option("label_date", text),
+            "no frame is from that day",
+            f"the nearest are {near[0]} and {near[1]}",
         )
     return day.isoformat()
 
@@ -302,7 +309,7 @@ def _folders(paths: Sequence[Path]) -> Iterator[None]:
             try:
                 path.mkdir()
             except OSError as error:
-                raise InputError(f"{path}: cannot be made a folder: {error.strerror}") from None
+                raise InputError(path, f"cannot be made a folder: {error.strerror}") from None
         yield
     finally:
         for path in reversed(missing):

@@ -122,18 +122,18 @@ def load_workflow(path: PathLike) -> Workflow:
         # TOML's own dates become text, as those in quotes are.
         tables = msgspec.to_builtins(tomllib.loads(Path(path).read_text("utf-8-sig")))
     except OSError as error:
-        raise InputError(f"{path}: cannot be read: {error.strerror}") from None
+        raise InputError(path, f"cannot be read: {error.strerror}") from None
     except (tomllib.TOMLDecodeError, UnicodeError, RecursionError) as error:
-        raise InputError(f"{path}: is not TOML in UTF-8: {error}") from None
+        raise InputError(path, f"is not TOML in UTF-8: {error}") from None
     version = tables.get("version")
     if isinstance(version, int) and version > FORMAT_VERSION:
-        raise InputError(f"{path}: has workflow format {version}; upgrade rasterseg to read it")
+        raise InputError(path, f"has workflow format {version}", "upgrade rasterseg to read it")
     try:
         workflow = msgspec.convert({"version": 0} | tables, Workflow)
     except msgspec.ValidationError as error:
-        raise InputError(f"{path}: {_explained(str(error))}") from None
+        raise InputError(path, _explained(str(error))) from None
     if version != FORMAT_VERSION:
-        raise InputError(f"{path}: must begin with the line version = {FORMAT_VERSION}")
+        raise InputError(path, f"must begin with the line version = {FORMAT_VERSION}")
     return workflow
 
 
@@ -165,20 +165,26 @@ def given(table: Struct) -> dict[str, Any]:
 def tasks_of(workflow: Workflow, folder: Path) -> dict[str, Job]:
     """Each scene's inputs and options by its name, with paths taken from the file's folder."""
     if is_remote(workflow.output.folder):
-        raise InputError("output.folder cannot be a URL; write to a local folder and upload it")
+        raise InputError(
+            None, "output.folder cannot be a URL", "write to a local folder and upload it"
+        )
     tasks: dict[str, Job] = {}
     taken = set()
     output = Path(beside(folder, workflow.output.folder))
     for entry in _entries(workflow, folder, output):
         name = entry.name or ""
         if not re.fullmatch(r"[^./\\:\0][^/\\:\0]*", name):
-            raise InputError(f"the scene name {name!r} cannot name a file; give the scene another")
+            raise InputError(
+                None, f"the scene name {name!r} cannot name a file", "give the scene another"
+            )
         if name.casefold() in taken:
-            raise InputError(f"two scenes are named {name}; list each once, with a name of its own")
+            raise InputError(
+                None, f"two scenes are named {name}", "list each once, with a name of its own"
+            )
         taken.add(name.casefold())
         tasks[name] = _task(workflow, entry, folder)
     if not tasks:
-        raise InputError("scenes: is empty; list at least one")
+        raise InputError("scenes", "is empty", "list at least one")
     return tasks
 
 
@@ -194,7 +200,7 @@ def _entries(workflow: Workflow, folder: Path, output: Path) -> Iterator[Entry]:
         elif paths := _matches(item, folder, output):
             yield from (Entry(images=[path], name=_name(item, path)) for path in paths)
         else:
-            raise InputError(f"scenes: nothing matches {item} in {folder}; check the pattern")
+            raise InputError("scenes", f"nothing matches {item} in {folder}", "check the pattern")
 
 
 def _matches(pattern: str, folder: Path, output: Path) -> list[str]:

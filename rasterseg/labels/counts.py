@@ -18,8 +18,9 @@ MAX_VALUES = 250
 
 def too_many_classes(source: str) -> InputError:
     return InputError(
-        f"{source}: has more than {MAX_CLASSES} classes, the limit; "
-        "check that it holds classes and not measurements or ids"
+        source,
+        f"has more than {MAX_CLASSES} classes, the limit",
+        "check that it holds classes and not measurements or ids",
     )
 
 

@@ -98,7 +98,7 @@ def open_probabilities(
     names = [str(band) if real else None for band, real in pairs]
     if len(names) == 1:
         if legend is not None and data.dtype.kind != "f":
-            raise InputError(f"{name}: is a class map; give the probability of each class")
+            raise InputError(name, "is a class map", "give the probability of each class")
         data, nodata = _two_classes(data, nodata, stated, name), None
         names, legend = [names[0] and f"not {names[0]}", names[0]], None
     else:
@@ -152,8 +152,9 @@ def _valid_sample(data: da.Array, nodata: float | None, name: str, per_axis: int
     # Resampling and rounding leave values a little below zero.
     if sample.size and sample.min() < -1e-3 * np.abs(sample).max():
         raise InputError(
-            f"{name}: holds negative values such as {sample.min():g}, so not probabilities; "
-            "apply softmax to logits, or declare the nodata value"
+            name,
+            f"holds negative values such as {sample.min():g}, so not probabilities",
+            "apply softmax to logits, or declare the nodata value",
         )
     return sample
 
@@ -168,8 +169,10 @@ def _check_sums(data: da.Array, nodata: float | None, name: str) -> None:
     independent = sample.max() <= 1 and 0.8 < middle < 1.25
     if high - low > 0.1 * middle and not independent:
         raise InputError(
-            f"{name}: its bands add up to anything from {low:g} to {high:g}, so they are not class "
-            "probabilities; classify an image with `rasterseg segment`"
+            name,
+            f"its bands add up to anything from {low:g} to {high:g}, so they are not class "
+            "probabilities",
+            "classify an image with `rasterseg segment`",
         )
 
 
@@ -187,11 +190,12 @@ def _two_classes(data: da.Array, nodata: float | None, stated: int | None, name:
         slack = 1.001 if data.dtype.kind == "f" else 1
         scale = next((full for full in _FULL_SCALES if largest <= full * slack), None)
         if scale is None or (not whole and scale > 255):
-            raise InputError(f"{name}: holds {largest:g}, not a probability; scale it from 0 to 1")
+            raise InputError(name, f"holds {largest:g}, not a probability", "scale it from 0 to 1")
         if scale > 1 and largest < 50:
             raise InputError(
-                f"{name}: holds numbers up to {largest:g}, like a class map; "
-                "give the probability of each class, or one from 0 to 1"
+                name,
+                f"holds numbers up to {largest:g}, like a class map",
+                "give the probability of each class, or one from 0 to 1",
             )
         log.info("%s: taking %d as probability 1", name, scale)
     dtype = data.dtype
@@ -229,8 +233,9 @@ class _Integers:
         odd = ~missing & ((block != np.floor(block)) | (np.abs(block) >= _INT32_NODATA))
         if odd.any():
             raise InputError(
-                f"{self.source}: holds {block[odd][0]:g}, but a class map holds whole numbers; "
-                "check the file"
+                self.source,
+                f"holds {block[odd][0]:g}, but a class map holds whole numbers",
+                "check the file",
             )
         return np.where(missing, np.float64(_INT32_NODATA), block).astype(np.int32)
 
@@ -245,7 +250,8 @@ def _legend(
     names = [tidy(name) for name in (given.split(",") if isinstance(given, str) else given)]
     if len(names) != len(stored) or len({name_key(name) for name in names} - {""}) < len(names):
         raise InputError(
-            f"{source}: has {len(stored)} classes, but --class-names gives {names}; "
-            "give each class a name of its own"
+            source,
+            f"has {len(stored)} classes, but `class_names` gives {names}",
+            "give each class a name of its own",
         )
     return tuple(MapClass(c.value, name, c.color) for c, name in zip(stored, names, strict=True))

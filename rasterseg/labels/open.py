@@ -74,15 +74,13 @@ def open_labels(
     grid = grid_of(like)
     if isinstance(source, Labels):
         if source.codes.shape != grid.shape:
-            raise InputError(f"{source.source}: was opened for another scene; open it for this one")
+            raise InputError(source.source, "was opened for another scene", "open it for this one")
         return source
     name = redacted(source) if isinstance(source, str | os.PathLike) else "the labels"
     _check_names(background, foreground)
     if holds_raster(source):
         if label_field or label_layer:
-            raise InputError(
-                f"{name}: is a raster; --label-field and --label-layer are for vectors"
-            )
+            raise InputError(name, "is a raster", "`label_field` and `label_layer` are for vectors")
         raster = values_on_grid(source, grid, name, keep_zero=background is not None)
         values = _within(raster.data, raster.blank, label_extent, grid)
         counts = count_values(values, name)
@@ -90,7 +88,7 @@ def open_labels(
         if unlabelled is None:
             ignored = _usual_unlabelled(raster, pixels, name, background is not None)
         else:
-            ignored = number_or_none(unlabelled, "--unlabelled")
+            ignored = number_or_none(unlabelled, "unlabelled")
         present = [value for value in pixels if value != ignored]
         meanings = _raster_meanings(raster, present, name, background, foreground)
     else:
@@ -115,7 +113,9 @@ def open_labels(
 def _check_names(background: str | None, foreground: str | None) -> None:
     keys = [name_key(name) for name in (background, foreground) if name is not None]
     if "" in keys or len(set(keys)) < len(keys) or "|" in "".join(keys):
-        raise InputError("--background and --foreground each need a name of its own, without |")
+        raise InputError(
+            None, "`background` and `foreground` each need a name of its own, without |"
+        )
 
 
 def _within(values: da.Array, blank: float, extent: LabelSource | None, grid: Grid) -> da.Array:
@@ -157,13 +157,13 @@ def _usual_unlabelled(
         apart = fill != 255 or sum(value > MAX_CLASSES for value in pixels) == 1
         named = fill in raster.classes and raster.classes[fill].name != str(fill)
         if fill in pixels and len(pixels) > 2 and apart and not named:
-            log.warning("%s: taking %d as unlabelled; --unlabelled sets another", source, fill)
+            log.warning("%s: taking %d as unlabelled; `unlabelled` sets another", source, fill)
             return fill
     if has_background:
         return None
     # Labels that someone drew leave more of a scene blank than any one class covers.
     if 0 < pixels.get(0, 0) < sum(pixels.values()) / 2:
-        log.warning("%s: taking 0 as unlabelled; --unlabelled none makes it a class", source)
+        log.warning("%s: taking 0 as unlabelled; `unlabelled='none'` makes it a class", source)
     return 0
 
 
@@ -178,16 +178,15 @@ def _raster_meanings(
         raise too_many_classes(source)
     if odd := [value for value in present if not abs(value) < 2**31 - 1 or value % 1]:
         raise InputError(
-            f"{source}: holds {odd[0]:g}, but classes are small whole numbers; "
-            "resample labels with the nearest neighbour, and declare their nodata"
+            source,
+            f"holds {odd[0]:g}, but classes are small whole numbers",
+            "resample labels with the nearest neighbour, and declare their nodata",
         )
     classes = {v: raster.classes.get(v, MapClass(v, str(v))) for v in map(int, present)}
     others = [value for value in classes if value]
     if foreground is not None:
         if len(others) != 1:
-            raise InputError(
-                f"{source}: has {len(others)} classes, but --foreground names just one"
-            )
+            raise InputError(source, f"has {len(others)} classes, but `foreground` names just one")
         classes[others[0]] = replace(classes[others[0]], name=tidy(foreground))
     if background is not None and 0 in classes:
         classes[0] = replace(classes[0], name=tidy(background))
@@ -208,8 +207,10 @@ def _without_absent(
     seen = {entry for meaning in present.values() for entry in meaning}
     if all(has_background and entry.value == 0 for entry in seen):
         raise InputError(
-            f"{source}: labels no pixel of the scene; a polygon must cover a pixel's centre and "
-            "not be overlapped by another class, so draw larger ones, or points"
+            source,
+            "labels no pixel of the scene",
+            "a polygon must cover a pixel's centre and not be overlapped by another class, so "
+            "draw larger ones, or points",
         )
     absent = {entry.name for meaning in meanings.values() for entry in meaning if entry not in seen}
     if absent:
@@ -225,7 +226,7 @@ def _coded(
     )
     if not legend:
         raise InputError(
-            f"{source}: labels no pixel of the scene; check its CRS, its nodata and --unlabelled"
+            source, "labels no pixel of the scene", "check its CRS, its nodata and `unlabelled`"
         )
     if len(legend) > MAX_CLASSES:
         raise too_many_classes(source)

@@ -74,7 +74,7 @@ def _of_array(
     array = band_first(source if isinstance(source, xr.DataArray) else xr.DataArray(source), name)
     if array.sizes.get("band", 1) != 1:
         raise InputError(
-            f"{name}: has {array.sizes['band']} bands, but classes fill one; select it"
+            name, f"has {array.sizes['band']} bands, but classes fill one", "select it"
         )
     nodata = packing(array)[0][0]
     legend = legend_of(array) or ()
@@ -91,7 +91,7 @@ def _of_array(
     if data.dtype.kind == "b":
         data, declared = data.astype(np.uint8), True
     if own.shape != grid.shape and not (own.georeferenced and grid.georeferenced):
-        raise InputError(f"{name}: has the shape {own.shape}, but the scene has {grid.shape}")
+        raise InputError(name, f"has the shape {own.shape}, but the scene has {grid.shape}")
     where = placement(own, grid, name)
     if where != Window.of(own.shape):
         reader = _Regridded(

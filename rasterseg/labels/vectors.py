@@ -41,19 +41,19 @@ def burn_labels(
     """A lazy (y, x) raster of values, and the classes that each value permits."""
     features = read_features(source, grid, layer=layer)
     if not len(features.rows):
-        raise InputError(f"{features.source}: no feature {off_scene(features, grid)}")
+        raise off_scene(features, grid, "feature")
     ground = [] if background is None else [MapClass(0, tidy(background))]
     if field is None and (ground or foreground or not features.table):
         only = MapClass(1, tidy(foreground or "foreground"))
         meanings: list[Meaning] = [(only,)] * len(features.rows)
     elif foreground:
-        raise InputError(f"{features.source}: give --label-field or --foreground, not both")
+        raise InputError(features.source, "", "give `label_field` or `foreground`, not both")
     else:
         chosen = _field(features, field)
         meanings = _meanings(features, chosen, ground, unlabelled)
         _check_repeats(features, chosen, asked=field is not None)
     if not any(meanings):
-        raise InputError(f"{features.source}: no feature on the scene has a label; check the field")
+        raise InputError(features.source, "no feature on the scene has a label", "check the field")
     distinct = sorted({*meanings, tuple(ground)} - {()}, key=lambda m: [c.value for c in m])
     if len(distinct) > MAX_VALUES or len({c for m in distinct for c in m}) > MAX_CLASSES:
         raise too_many_classes(features.source)
@@ -72,13 +72,15 @@ def _check_repeats(features: VectorLayer, field: str, asked: bool) -> None:
     """Catch a field that tells features apart, and not classes."""
     texts = [text for text in _texts(features.table[field]) if text]
     if _SUSPECT_ROWS <= len(texts) == len(set(texts)) <= MAX_CLASSES:  # More are refused anyway.
-        problem = f"{features.source}: every feature has its own {field!r}, like an id"
+        problem = f"every feature has its own {field!r}, like an id"
         if not asked:
             raise InputError(
-                f"{problem}; add a field of classes, make them one class with --background NAME, "
-                "or confirm the field with --label-field"
+                features.source,
+                problem,
+                "add a field of classes, make them one class with `background=NAME`, or confirm "
+                "the field with `label_field`",
             )
-        log.warning("%s; taking each as a class", problem)
+        log.warning("%s: %s; taking each as a class", features.source, problem)
 
 
 def _field(features: VectorLayer, wanted: str | None) -> str:
@@ -94,8 +96,10 @@ def _field(features: VectorLayer, wanted: str | None) -> str:
         problem = f"has no field {wanted!r}"
     if len(found) != 1:
         raise InputError(
-            f"{features.source}: {problem}; give --label-field, one of: {tidy(', '.join(names))}; "
-            "or --background NAME to make all features one class"
+            features.source,
+            problem,
+            f"give `label_field`, one of: {tidy(', '.join(names))}; or `background=NAME` to make "
+            "all features one class",
         )
     return found[0]
 
@@ -149,8 +153,9 @@ def _numbered(
         value = whole_number(name)
         if value is None or abs(value) >= 2**31 - 1:
             raise InputError(
-                f"{source}: the field {field!r} holds {name}; "
-                "classes are names or small whole numbers"
+                source,
+                f"the field {field!r} holds {name}",
+                "classes are names or small whole numbers",
             )
         classes[name] = ground[0] if ground and value == 0 else MapClass(value, str(value))
     return classes.__getitem__

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from rasterseg.errors import InputError
+from rasterseg.errors import InputError, option
 from rasterseg.model.model import Model
 from rasterseg.options import Options
 from rasterseg.shading.lattice import CHANGES, Shading
@@ -22,8 +22,10 @@ def shading_for(model: Model, options: Options, per_segment: bool) -> Shading:
     form = options.shading_form or ("vector" if len(shaded) <= MAX_VECTOR_BANDS else "scalar")
     if form == "vector" and len(shaded) > MAX_VECTOR_BANDS:
         raise InputError(
-            f"--shading-form vector takes at most {MAX_VECTOR_BANDS} image bands, not "
-            f"{len(shaded)}; use scalar, or choose --bands"
+            None,
+            f"`shading_form='vector'` takes at most {MAX_VECTOR_BANDS} image bands, not "
+            f"{len(shaded)}",
+            "use scalar, or choose `bands`",
         )
     basis = np.eye(len(model.bands))[:, shaded]
     scales = np.array([model.bands[band].scale for band in shaded])
@@ -39,25 +41,31 @@ def shading_for(model: Model, options: Options, per_segment: bool) -> Shading:
 def check_shading(model: Model, options: Options, shapes: Sequence[tuple[int, int]]) -> None:
     """Refuse what cannot be done, before any long work."""
     if options.shading not in ("shared", "segment"):
-        for name in ("prior", "estimate", "delta", "levels"):
-            if getattr(options, f"shading_{name}") is not None:
-                raise InputError(f"--shading-{name} needs --shading shared or --shading segment")
+        for name in ("shading_prior", "shading_estimate", "shading_delta", "shading_levels"):
+            if getattr(options, name) is not None:
+                raise InputError(
+                    None, f"{option(name)} needs `shading='shared'` or `shading='segment'`"
+                )
         return
     bounded = options.shading_prior == "bounded"
     if bounded and options.shading_sigma is not None:
-        raise InputError("--shading-sigma is not for --shading-prior bounded; use --shading-delta")
+        raise InputError(
+            None, "`shading_sigma` is not for `shading_prior='bounded'`", "use `shading_delta`"
+        )
     if not bounded and options.shading_delta is not None:
-        raise InputError("--shading-delta needs --shading-prior bounded")
+        raise InputError(None, "`shading_delta` needs `shading_prior='bounded'`")
     if options.shading_levels is not None and not _over_levels(options):
         raise InputError(
-            "--shading-levels needs --shading-prior bounded or --distribution histogram; "
-            "other shading is continuous"
+            None,
+            "`shading_levels` needs `shading_prior='bounded'` or `distribution='histogram'`",
+            "other shading is continuous",
         )
     shading = shading_for(model, options, options.shading == "segment")
     if options.em_rounds == 0 and not shading.settles_at_once:
         raise InputError(
-            "--em-rounds 0 stops at the start, which has smooth MAP shading and Gaussian q; "
-            "give at least 1"
+            None,
+            "`em_rounds=0` stops at the start, which has smooth MAP shading and Gaussian q",
+            "give at least 1",
         )
     for shape in shapes:
         shading.flat_lattice(shape, model.segments)

@@ -82,8 +82,10 @@ def check_units(bands: Sequence[ModelBand], seen: Fingerprint, source: str) -> N
         ratio = magnitude / expected
         if not band.derived and (ratio > _OTHER_UNITS or 0 < ratio < 1 / _OTHER_UNITS):
             raise InputError(
-                f"{source}: band {band.name} has values around {magnitude:.3g}, but the model "
-                f"learned it around {expected:.3g}; convert it to the model's units"
+                source,
+                f"band {band.name} has values around {magnitude:.3g}, but the model learned it "
+                f"around {expected:.3g}",
+                "convert it to the model's units",
             )
 
 
@@ -125,12 +127,13 @@ def _positions(bands: Sequence[ModelBand], scene: xr.DataArray) -> list[int]:
     names_agree = any(p is not None and not b.derived for b, p in zip(bands, found, strict=True))
     derived = any(band.derived for band in lacking)
     if len(spare) != len(lacking) or derived or (renamed and names_agree):
-        remedy = "add --dem" if derived else "give the bands that it was fitted on"
+        remedy = "add `dem`" if derived else "give the bands that it was fitted on"
         if any(band.radius for band in lacking):
-            remedy = "a model with features goes with `glaciers map --model`"
+            remedy = "a model with features goes with `glaciers map`"
         raise InputError(
-            f"{name_of(scene)}: has the bands {_names(present)}, but the model needs "
-            f"{_names(bands)}; {remedy}"
+            name_of(scene),
+            f"has the bands {_names(present)}, but the model needs {_names(bands)}",
+            remedy,
         )
     if renamed:
         theirs = _names([present[i] for i in spare])

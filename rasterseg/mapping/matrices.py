@@ -24,7 +24,7 @@ def class_index(legend: Legend, name: object, source: str) -> int:
         if name_key(name) in keys:
             return keys.index(name_key(name))
     known = ", ".join(entry.name for entry in legend)
-    raise InputError(f"{source}: there is no class {str(name)!r}; the classes are {known}")
+    raise InputError(source, f"there is no class {str(name)!r}", f"the classes are {known}")
 
 
 def pairwise_weights(table: Table, model: Model, potts: float) -> np.ndarray:
@@ -43,7 +43,7 @@ def pairwise_weights(table: Table, model: Model, potts: float) -> np.ndarray:
         weights = by_class[owner[:, None], owner]
         weights[(owner[:, None] == owner) & ~np.eye(len(owner), dtype=bool)] = 1
     if (weights < 0).any() or not weights.any() or not np.allclose(weights, weights.T):
-        raise InputError(f"{source}: weights must be symmetric, not negative, and not all 0")
+        raise InputError(source, "weights must be symmetric, not negative, and not all 0")
     return bounded_pairwise(weights)
 
 
@@ -53,7 +53,7 @@ def loss_matrix(table: Table, legend: Legend) -> np.ndarray:
     given = _entries(table, legend, source)
     loss = np.where(np.isnan(given), 1 - np.eye(len(legend)), given)
     if not np.ptp(loss, axis=0).any():
-        raise InputError(f"{source}: every decision costs the same; rows are the decided classes")
+        raise InputError(source, "every decision costs the same", "rows are the decided classes")
     return loss
 
 
@@ -67,7 +67,7 @@ def _square(values: Any, size: int, source: str) -> np.ndarray:
     except TypeError, ValueError:
         matrix = np.empty(0)
     if matrix.shape != (size, size) or not np.isfinite(matrix).all():
-        raise InputError(f"{source}: must be {size} x {size} finite numbers, in class order")
+        raise InputError(source, f"must be {size} x {size} finite numbers, in class order")
     return matrix
 
 
@@ -79,11 +79,11 @@ def _entries(table: Table, legend: Legend, source: str) -> np.ndarray:
         return _square(table, len(legend), source)
     matrix = np.full((len(legend), len(legend)), np.nan)
     if not all(isinstance(pair, tuple) and len(pair) == 2 for pair in table):
-        raise InputError(f"{source}: give pairs of classes, as in {{('lake', 'snow'): 0.01}}")
+        raise InputError(source, "", "give pairs of classes, as in {('lake', 'snow'): 0.01}")
     for (row, column), value in table.items():
         place = class_index(legend, row, source), class_index(legend, column, source)
         if not np.isfinite(value):
-            raise InputError(f"{source}: the entry for {row} and {column} is not a finite number")
+            raise InputError(source, f"the entry for {row} and {column} is not a finite number")
         matrix[place] = value
     return matrix
 
@@ -93,27 +93,25 @@ def _read_csv(path: Path) -> dict[tuple[str, str], float]:
     try:
         lines = path.read_text("utf-8-sig").splitlines()
     except (OSError, UnicodeError) as error:
-        raise InputError(f"{path}: cannot be read as UTF-8 text: {error}") from None
+        raise InputError(path, f"cannot be read as UTF-8 text: {error}") from None
     delimiter = max(";\t,", key=next((line for line in lines if line.strip()), "").count)
     rows = [row for row in csv.reader(lines, delimiter=delimiter) if any(map(str.strip, row))]
     if len(rows) < 2 or not any(map(str.strip, rows[0][1:])):
-        raise InputError(
-            f"{path}: must name classes in its first row, and begin the others with one"
-        )
+        raise InputError(path, "must name classes in its first row, and begin the others with one")
     # Spreadsheets separate by semicolons where the comma is the decimal mark.
     decimal = "," if delimiter == ";" else "."
     entries: dict[tuple[str, str], float] = {}
     for row in rows[1:]:
         if any(map(str.strip, row[len(rows[0]) :])):
-            raise InputError(f"{path}: the row of {row[0]} is longer than the header")
+            raise InputError(path, f"the row of {row[0]} is longer than the header")
         for column, cell in zip(rows[0][1:], row[1:], strict=False):
             try:
                 if cell.strip():
                     entries[row[0], column] = float(cell.replace(decimal, "."))
             except ValueError:
                 raise InputError(
-                    f"{path}: {cell!r}, for {row[0]} and {column}, is not a number such as 0.5"
+                    path, f"{cell!r}, for {row[0]} and {column}, is not a number such as 0.5"
                 ) from None
     if not entries:
-        raise InputError(f"{path}: has no numbers; name the classes in the first row and column")
+        raise InputError(path, "has no numbers", "name the classes in the first row and column")
     return entries

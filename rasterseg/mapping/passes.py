@@ -38,8 +38,10 @@ class Guide:
 def check_reach(inference: Inference, shape: tuple[int, ...]) -> None:
     if min(inference.reach, max(shape[-2:])) > MAX_HALO:
         raise InputError(
-            f"--iterations {inference.iterations} needs a halo of {inference.reach} pixels, and "
-            f"the limit is {MAX_HALO}; use at most {(MAX_HALO - STEPS_PER_ROUND) // 2}"
+            None,
+            f"`iterations={inference.iterations}` needs a halo of {inference.reach} pixels, and "
+            f"the limit is {MAX_HALO}",
+            f"use at most {(MAX_HALO - STEPS_PER_ROUND) // 2}",
         )
 
 

@@ -71,18 +71,18 @@ def load_model(path: PathLike) -> Model:
         text = Path(path).read_text("utf-8-sig")
         version = msgspec.json.decode(text, type=_Header).version
     except OSError as error:
-        raise InputError(f"{path}: cannot be read: {error.strerror}") from None
+        raise InputError(path, f"cannot be read: {error.strerror}") from None
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-        raise InputError(f"{path}: is not a rasterseg model in UTF-8 JSON: {error}") from None
+        raise InputError(path, f"is not a rasterseg model in UTF-8 JSON: {error}") from None
     if version != FORMAT_VERSION:
-        raise InputError(f"{path}: has model format {version}; upgrade rasterseg to read it")
+        raise InputError(path, f"has model format {version}", "upgrade rasterseg to read it")
     try:
         stored = msgspec.json.decode(text, type=_Stored, dec_hook=_array)
         scenes = {key: _unpacked(part) if part else None for key, part in stored.scenes.items()}
         model = Model(scenes=scenes, **{name: getattr(stored, name) for name in _SHARED})
         _check(model)
     except (ValueError, msgspec.DecodeError) as error:
-        raise InputError(f"{path}: the model is damaged: {error}; fit it again") from None
+        raise InputError(path, f"the model is damaged: {error}", "fit it again") from None
     return model
 
 

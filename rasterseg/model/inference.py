@@ -38,8 +38,9 @@ class Inference(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         if self.rate > 0.25 * (1 + 1e-9):
             stable = self.beta / 4 if self.flow in ("tv", "scalar") else 0.25
             raise InputError(
-                f"--time-step {self.time_step:g} is unstable: the {self.flow} flow with "
-                f"--beta {self.beta:g} allows at most {stable:g}"
+                None,
+                f"`time_step={self.time_step:g}` is unstable: the {self.flow} flow with "
+                f"`beta={self.beta:g}` allows at most {stable:g}",
             )
 
     def overridden(self, options: Options) -> Inference:

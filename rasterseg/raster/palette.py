@@ -50,7 +50,7 @@ def with_colors(legend: Legend) -> Legend:
 def rgb(color: str) -> tuple[int, int, int]:
     """The red, green and blue of "#rrggbb"."""
     if not re.fullmatch("#[0-9a-fA-F]{6}", color):
-        raise InputError(f"the class colour {color!r} is not of the form #rrggbb")
+        raise InputError(None, f"the class colour {color!r} is not of the form #rrggbb")
     red, green, blue = bytes.fromhex(color[1:])
     return red, green, blue
 

@@ -38,12 +38,16 @@ def as_scene(array: xr.DataArray | xr.Dataset | np.ndarray) -> xr.DataArray:
         array = xr.DataArray(array)
     if not isinstance(array, xr.DataArray | xr.Dataset):
         raise InputError(
-            f"expected an xarray DataArray, not {type(array).__name__}; open files with open_scene"
+            None,
+            f"expected an xarray DataArray, not {type(array).__name__}",
+            "open files with open_scene",
         )
     rasters = raster_variables(array, "the array")
     first = rasters[0]
     if any(raster.shape[-2:] != first.shape[-2:] for raster in rasters):
-        raise InputError("the Dataset's variables lie on different grids; select those of one")
+        raise InputError(
+            None, "the Dataset's variables lie on different grids", "select those of one"
+        )
     names, named = unique_names([name for raster in rasters for name in band_names(raster)])
     check_size("the array", len(names), first.shape[-2:])
     packings = tuple(entry for raster in rasters for entry in packing(raster))

@@ -92,15 +92,18 @@ def dates_of_arrays(arrays: xr.DataArray | xr.Dataset | Sequence[Any]) -> Dates:
     """From an array with the dimension "time", or from one array per frame."""
     if isinstance(arrays, xr.DataArray | xr.Dataset):
         if "time" not in arrays.dims:
-            raise InputError("the array has no dimension named time; rename the one that is")
+            raise InputError(
+                None, "the array has no dimension named time", "rename the one that is"
+            )
         arrays = [arrays.isel(time=i) for i in range(arrays.sizes["time"])]
     first, found = as_scene(arrays[0]), []
     for position, scene in enumerate(map(as_scene, arrays)):
         same = scene.shape == first.shape and (scene.band == first.band.values).all()
         if not (same and grid_of(scene).transform.almost_equals(grid_of(first).transform)):
             raise InputError(
-                f"frame {position + 1}: its grid or bands are not the first frame's; "
-                "make them alike, or give files"
+                f"frame {position + 1}",
+                "its grid or bands are not the first frame's",
+                "make them alike, or give files",
             )
         found.append((scene.attrs.get("date"), position, f"frame {position + 1}"))
     names = _names(found)
@@ -131,8 +134,9 @@ def _of_image(path: Source, position: int, files: int) -> list[_Frame]:
         return _of_stack(1, bands, 0)
     if files == 1:
         raise InputError(
-            f"{redacted(path)}: is one date; give more files, or --variable NAME=FILE if its "
-            "bands are dates"
+            redacted(path),
+            "is one date",
+            "give more files, or name it as a variable if its bands are dates",
         )
     # A name that holds the date, such as a product's, would match no other date's band.
     names = [None if date else band.name for band, date in zip(bands, dates, strict=True)]
@@ -152,13 +156,14 @@ def _names(frames: Sequence[tuple[str | None, int, str]]) -> list[str]:
     if dated and len(dated) < len(frames):
         undated = next(source for date, _, source in frames if not date)
         raise InputError(
-            f"{undated}: has a frame without a date, but {dated[0]} has dates; put YYYY-MM-DD in "
-            "the file's name or the band's description"
+            undated,
+            f"has a frame without a date, but {dated[0]} has dates",
+            "put YYYY-MM-DD in the file's name or the band's description",
         )
     digits = max(4, len(str(len(frames))))
     names = [date or f"{position + 1:0{digits}}" for date, position, _ in frames]
     if len(set(names)) < 2:
-        raise InputError(f"{frames[0][2]}: a series needs two dates or more; use segment for one")
+        raise InputError(frames[0][2], "a series needs two dates or more", "use segment for one")
     return names
 
 
@@ -175,8 +180,9 @@ def _common_bands(days: Mapping[str, list[_Frame]]) -> list[str | int]:
         if own.keys() - keys or (len(own) < len(keys) and not certain):
             has, wanted = (", ".join(map(_band_name, some)) for some in (own, keys))
             raise InputError(
-                f"{days[name][0].source}: {name} has the bands {has}, but {fullest} has {wanted}; "
-                "give the same bands for every date"
+                days[name][0].source,
+                f"{name} has the bands {has}, but {fullest} has {wanted}",
+                "give the same bands for every date",
             )
     return list(keys)
 

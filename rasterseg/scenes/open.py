@@ -15,7 +15,7 @@ from dask.base import tokenize
 from numpy.typing import DTypeLike
 
 from rasterseg.chunked.windows import from_reader, plan_reading
-from rasterseg.errors import InputError
+from rasterseg.errors import InputError, option
 from rasterseg.io.band import Band, check_size
 from rasterseg.io.naming import unique_names
 from rasterseg.io.read.fill import with_fill_declared
@@ -102,7 +102,7 @@ def open_scene(
     """
     paths = [images] if isinstance(images, str | os.PathLike) else list(images)
     if not paths:
-        raise InputError("no image was given; name at least one raster")
+        raise InputError(None, "no image was given", "name at least one raster")
     moment = _moment(date)
     given_day = moment.date().isoformat() if moment else None
     products, plain = find_products(paths, sensor, given_day)
@@ -225,8 +225,10 @@ def target_grid(
     largest = max((band.grid.shape for band in bands), key=prod)
     if prod(grid.shape) > max(_MOST_GROWTH * prod(largest), _SMALL_GRID):
         raise InputError(
-            f"--grid: has {grid.shape[0]:,} x {grid.shape[1]:,} pixels, but the largest image only "
-            f"{largest[0]:,} x {largest[1]:,}; give a coarser grid, or a part of it with --bounds"
+            option("grid"),
+            f"has {grid.shape[0]:,} x {grid.shape[1]:,} pixels, but the largest image only "
+            f"{largest[0]:,} x {largest[1]:,}",
+            "give a coarser grid, or a part of it with `bounds`",
         )
     return grid
 
@@ -234,28 +236,31 @@ def target_grid(
 def _bounded(grid: Grid, bounds: Bounds) -> Grid:
     if not grid.georeferenced:
         raise InputError(
-            "--bounds: the scene has no georeferencing; give it some, or crop the file"
+            option("bounds"), "the scene has no georeferencing", "give it some, or crop the file"
         )
     ordered = len(bounds) == 4 and bounds[0] < bounds[2] and bounds[1] < bounds[3]
     if not (ordered and np.isfinite(bounds).all()):
-        raise InputError(f"bounds {tuple(bounds)}: give left, bottom, right and top, in that order")
+        raise InputError(
+            option("bounds", tuple(bounds)), "", "give left, bottom, right and top, in that order"
+        )
     window = grid.window_of(bounds)
     if 0 in window.shape:
         raise InputError(
-            f"bounds {tuple(bounds)}: lie off the scene, whose centre is "
-            f"{grid.centre[0]:.7g}, {grid.centre[1]:.7g}; give them in the scene's CRS"
+            option("bounds", tuple(bounds)),
+            f"lie off the scene, whose centre is {grid.centre[0]:.7g}, {grid.centre[1]:.7g}",
+            "give them in the scene's CRS",
         )
     return grid.part(window)
 
 
-def number_or_none(value: float | str, option: str) -> float | None:
+def number_or_none(value: float | str, keyword: str) -> float | None:
     """The value of an option that takes a number or "none"."""
     if str(value).strip().lower() == "none":
         return None
     try:
         return float(value)
     except ValueError:
-        raise InputError(f"{option} {value!r}: give a number, or none") from None
+        raise InputError(option(keyword, value), "", "give a number, or none") from None
 
 
 def cloud_screens(products: list[Product], terrain: list[Band], masked: bool) -> list[Screen]:
@@ -272,7 +277,7 @@ def with_nodata(bands: list[Band], nodata: float | str | None) -> list[Band]:
     """The bands with the user's nodata, or else with the fill that they show."""
     if nodata is None:
         return with_fill_declared(bands)
-    value = number_or_none(nodata, "--nodata")
+    value = number_or_none(nodata, "nodata")
     result = [replace(band, nodata=storable(value, band.dtype)) for band in bands]
     if value is not None and np.isfinite(value) and all(band.nodata is None for band in result):
         log.warning("no %s pixel can hold the nodata value %g", bands[0].dtype, value)
@@ -304,11 +309,11 @@ def selected_bands(names: list[str], wanted: Sequence[int | str] | None) -> list
         if position is None:
             listed = ", ".join(names[:20]) + (", ..." if len(names) > 20 else "")
             raise InputError(
-                f"there is no band {text!r}; give 1 to {len(names)}, or one of {listed}"
+                None, f"there is no band {text!r}", f"give 1 to {len(names)}, or one of {listed}"
             )
         positions.append(position)
     if not positions or len(set(positions)) < len(positions):
-        raise InputError(f"bands {list(wanted)}: name at least one band, and each only once")
+        raise InputError(f"bands {list(wanted)}", "", "name at least one band, and each only once")
     return positions
 
 
@@ -317,8 +322,9 @@ def _date(bands: list[Band], stack: bool) -> str | None:
     if len(shown) > 1 and not stack:
         (first, first_path), (second, second_path), *_ = shown.items()
         raise InputError(
-            f"{second_path}: is from {second}, but {first_path} is from {first}; "
-            "give the bands of one acquisition, or use --stack to classify them together"
+            second_path,
+            f"is from {second}, but {first_path} is from {first}",
+            "give the bands of one acquisition, or use `stack=True` to classify them together",
         )
     return next(iter(shown)) if len(shown) == 1 else None
 
@@ -327,7 +333,7 @@ def _moment(given: str | datetime.date | None) -> datetime.datetime | None:
     try:
         return None if given is None else datetime.datetime.fromisoformat(str(given))
     except ValueError:
-        raise InputError(f"date {given!r}: write it as YYYY-MM-DD") from None
+        raise InputError(option("date", given), "", "write it as YYYY-MM-DD") from None
 
 
 def _identity(band: Band) -> dict[str, Any]:

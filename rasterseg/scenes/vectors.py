@@ -23,19 +23,23 @@ def burn_area(source: Source, grid: Grid, *, may_miss: bool = False) -> da.Array
     features = read_features(source, grid, choice="give a file with just one of")
     polygons = features.geometries[shapely.area(features.geometries) > 0]
     if not len(polygons):
-        problem = f"{features.source}: no polygon {off_scene(features, grid)}"
+        error = off_scene(features, grid, "polygon")
         if len(features.rows) or not may_miss:
-            raise InputError(problem)
-        log.warning("%s", problem)
+            raise error
+        log.warning("%s", error)
     return rasterized(polygons, np.ones(len(polygons), np.uint8), grid)
 
 
-def off_scene(features: VectorLayer, grid: Grid) -> str:
+def off_scene(features: VectorLayer, grid: Grid, kind: str) -> InputError:
+    """Why no feature of a kind lies on the grid."""
     if len(features.rows):
-        return "is among its features; draw areas, not points or lines"
-    if not grid.georeferenced:
-        return "lies on the scene, which has no georeferencing; give it some"
-    return f"lies on the scene ({features.place} against {grid.place}); check both CRSs"
+        problem, remedy = "is among its features", "draw areas, not points or lines"
+    elif not grid.georeferenced:
+        problem, remedy = "lies on the scene, which has no georeferencing", "give it some"
+    else:
+        problem = f"lies on the scene ({features.place} against {grid.place})"
+        remedy = "check both CRSs"
+    return InputError(features.source, f"no {kind} {problem}", remedy)
 
 
 def rasterized(

@@ -80,8 +80,10 @@ class Shading(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         elif not fits(step):
             smallest = next(s for s in range(step, max(shape) + 1) if fits(s))
             raise InputError(
-                f"--shading-step {step} needs too many lattice nodes for {shape[1]} x {shape[0]} "
-                f"pixels; the smallest step that fits is {smallest}"
+                None,
+                f"`shading_step={step}` needs too many lattice nodes for {shape[1]} x {shape[0]} "
+                "pixels",
+                f"the smallest step that fits is {smallest}",
             )
         return Lattice(step, np.zeros((fields, channels, *nodes(step)), np.float32))
 

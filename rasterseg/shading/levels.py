@@ -55,7 +55,7 @@ def best_levels(costs: np.ndarray, ties: Ties) -> np.ndarray:
         if not ties.stiffness or widest <= hinges:
             return levels
         if hinges == most:
-            log.warning("the shading is too rough for an exact cut; use a larger --shading-step")
+            log.warning("the shading is too rough for an exact cut; use a larger `shading_step`")
             return _descend(rises, ties, levels)
         hinges = min(max(2 * hinges, widest), most)
 

@@ -135,7 +135,7 @@ def test_spellings_sets_and_paired_codes(tmp_path, scene):
     path = save_features(tmp_path / "b.gpkg", BOXES, cover=["ice", "lake"], code=[40, 0])
     assert classes(open_labels(path, scene, label_field="cover")) == {0: "lake", 40: "ice"}
     assert classes(open_labels(path, scene, label_field="code")) == {0: "0", 40: "40"}
-    with pytest.raises(InputError, match="--label-field, one of: cover, code"):
+    with pytest.raises(InputError, match="`label_field`, one of: cover, code"):
         open_labels(path, scene)
 
 
@@ -179,7 +179,7 @@ def test_any_geometry_ignores_chunks_and_order(tmp_path, scene):
 def test_layers(tmp_path, scene):
     for layer, shape in zip("ab", BOXES, strict=True):
         path = save_features(tmp_path / "a.gpkg", [shape], layer=layer)
-    with pytest.raises(InputError, match="--label-layer from: a, b"):
+    with pytest.raises(InputError, match="`label_layer` from: a, b"):
         open_labels(path, scene)
     check(open_labels(path, scene, label_layer="b"), TRUTH // 2)
 

@@ -139,7 +139,7 @@ def test_replacing_needs_leave_and_removes_stale_sidecars(tmp_path):
     write(random_labels((4, 4)), path)
     for suffix in (".ovr", ".msk"):
         Path(f"{path}{suffix}").touch()
-    with pytest.raises(InputError, match="--overwrite"):
+    with pytest.raises(InputError, match="`overwrite`"):
         write(random_probabilities((4, 4)), path)
     write(random_probabilities((4, 4)), path, overwrite=True)
     assert list(tmp_path.iterdir()) == [path]

@@ -28,7 +28,7 @@ def test_retreat_under_a_cloud(tmp_path):
     assert row.rate_pct_yr == pytest.approx(100 * (25 / 36 - 1) / 20, rel=0.01)
     assert row.observed_share == pytest.approx(0.75) and row.cut_by_cloud
     assert set(result.changes["change"]) == {"stable", "lost", "hidden"}
-    with pytest.raises(InputError, match="--min-observed"):
+    with pytest.raises(InputError, match="`min_observed`"):
         measure_change([moved, tmp_path / "a"], tmp_path / "strict", min_observed=0.9)
 
 
@@ -81,7 +81,7 @@ def test_the_total_rate_is_the_total_change_over_the_mean_period(tmp_path):
 def test_change_without_dates_is_refused(tmp_path, caplog):
     inventory(tmp_path, "a", glacier(60), date="2000-09-01")
     inventory(tmp_path, "b", glacier(50))
-    with pytest.raises(InputError, match="--date"):
+    with pytest.raises(InputError, match="`date`"):
         measure_change([tmp_path / "a", tmp_path / "b"], tmp_path / "out")
     with pytest.raises(InputError, match="two dates"):
         measure_change(tmp_path / "a", tmp_path / "out", outline_date="1990")

@@ -144,11 +144,11 @@ def test_labels_keep_their_values_and_the_higher_of_two_is_glacier(site, tmp_pat
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"outlines": None}, "give --outlines, --labels or --model"),
+        ({"outlines": None}, "give `outlines`, `labels` or `model`"),
         ({"labels": "a.tif", "model": "b.json"}, "not both"),
-        ({"background": "rock"}, "--background needs --labels"),
+        ({"background": "rock"}, "`background` needs `labels`"),
         ({"band_names": "red,green"}, "each of the 8 image bands"),
-        ({"min_area": -1}, "--min-area"),
+        ({"min_area": -1}, "`min_area`"),
         ({"shading": "shared"}, "does not apply to a committee"),
         ({"bounds": (480_450, 3_099_000, 480_750, 3_099_500)}, "nothing outside|no ice well"),
         ({"model": "glaciers/2004/model.json"}, "lacks swir1"),

@@ -155,12 +155,12 @@ def test_a_damaged_shading_is_refused(key, value, tmp_path):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"shading": "none", "shading_estimate": "mean"}, "--shading-estimate needs --shading"),
-        ({"shading": None, "shading_prior": "bounded"}, "--shading-prior needs --shading"),
-        ({"shading_delta": 1}, "--shading-delta needs --shading-prior bounded"),
-        ({"shading_prior": "bounded", "shading_sigma": 1}, "use --shading-delta"),
-        ({"shading_levels": 16}, "--shading-levels needs"),
-        ({"shading_estimate": "mean", "em_rounds": 0}, "--em-rounds 0"),
+        ({"shading": "none", "shading_estimate": "mean"}, "`shading_estimate` needs `shading`"),
+        ({"shading": None, "shading_prior": "bounded"}, "`shading_prior` needs `shading`"),
+        ({"shading_delta": 1}, "`shading_delta` needs `shading_prior` bounded"),
+        ({"shading_prior": "bounded", "shading_sigma": 1}, "use `shading_delta`"),
+        ({"shading_levels": 16}, "`shading_levels` needs"),
+        ({"shading_estimate": "mean", "em_rounds": 0}, "`em_rounds` 0"),
         ({"distribution": "histogram", "shading_step": 1}, "smallest step that fits is 277"),
     ],
 )

@@ -11,7 +11,7 @@ import pandas as pd
 import shapely
 from rasterio.crs import CRS
 
-from rasterseg.errors import InputError
+from rasterseg.errors import InputError, option
 from rasterseg.glaciers import folder
 from rasterseg.glaciers.change.pairs import (
     NOTHING,
@@ -94,16 +94,16 @@ def measure_change(
     >>> measure_change(["2000", "2020"], "change").totals  # doctest: +SKIP
     """
     if not 0 <= min_observed <= 1:
-        raise InputError(f"--min-observed {min_observed}: give a share from 0 to 1")
+        raise InputError(option("min_observed", min_observed), "", "give a share from 0 to 1")
     if not min_years >= 0:
-        raise InputError(f"--min-years {min_years}: give years, from 0")
+        raise InputError(option("min_years", min_years), "", "give years, from 0")
     paths = [Path(p) for p in ([folders] if isinstance(folders, str | os.PathLike) else folders)]
     if not paths:
-        raise InputError("no inventory was given; name at least one folder")
+        raise InputError(None, "no inventory was given", "name at least one folder")
     if outlines is None and (outline_layer or id_field or outline_date):
         log.warning(
-            "the outlines' layer, id field and date have no effect here without --outlines, "
-            "or against_outlines in a workflow"
+            "the outlines' layer, id field and date have no effect here without `outlines`, or "
+            "against_outlines in a workflow"
         )
     scenes, rule = open_scenes(paths), Rule(min_observed, min_years)
     inputs = [path / name for path in paths for name in folder.INVENTORY_FILES]
@@ -118,8 +118,10 @@ def measure_change(
             known = _on_scenes(read_outlines(outlines, common, **options), scenes, common, outlines)
         if scenes[0].day == scenes[-1].day and known.table["earliest"].isna().all():
             raise InputError(
-                "change needs two dates; give inventories of different dates, or --outlines "
-                "that have dates, in a field src_date or from --outline-date"
+                None,
+                "change needs two dates",
+                "give inventories of different dates, or `outlines` that have dates, in a field "
+                "src_date or from `outline_date`",
             )
         tree = shapely.STRtree(known.geometries)
         surveys = [survey(scene, tree, common) for scene in scenes]
@@ -146,7 +148,7 @@ def _on_scenes(known: Outlines, scenes: list[DatedMap], common: Grid, source: So
     extents = [scene.extent(common) for scene in scenes]
     near = np.unique(shapely.STRtree(known.geometries).query(extents, "intersects")[1])
     if not len(near):
-        raise InputError(f"{redacted(source)}: has no outline on any map; check its region and CRS")
+        raise InputError(redacted(source), "has no outline on any map", "check its region and CRS")
     return known.take(near)
 
 
@@ -228,8 +230,10 @@ def _tabulate(
     table = pd.DataFrame(rows)
     if "years" not in table:
         raise InputError(
+            None,
             f"no glacier has {rule.min_observed:.0%} of its ground observed on two dates "
-            f"{rule.min_years:g} years apart; lower --min-observed or --min-years"
+            f"{rule.min_years:g} years apart",
+            "lower `min_observed` or `min_years`",
         )
     table = table.assign(**{name: table[name].eq(True) for name in _FLAGS})
     return Change(

@@ -69,7 +69,7 @@ def open_scenes(paths: Sequence[Path]) -> list[DatedMap]:
         try:
             day = datetime.date.fromisoformat(record.date or "").toordinal()
         except ValueError:
-            raise InputError(f"{path}: its map has no date; make it again with --date") from None
+            raise InputError(path, "its map has no date", "make it again with `date`") from None
         labels = open_map(path / folder.CLASSES)
         scenes.append(DatedMap(path, record, labels, grid_of(labels), day))
     return sorted(scenes, key=lambda scene: (scene.day, scene.grid.centre, scene.path.name))

@@ -39,7 +39,7 @@ def open_heights(dem: Source | xr.DataArray, grid: Grid) -> da.Array:
         scene = as_scene(dem)
         names = scene["band"].values.tolist()
         if len(names) > 1 and "elevation" not in names:
-            raise InputError("the DEM has several bands; select one, or name it elevation")
+            raise InputError(None, "the DEM has several bands", "select one, or name it elevation")
         return layer_on(scene, grid, "the DEM", names.index("elevation") if names[1:] else 0)
     # Before resampling, which would blend an undeclared 32767 into the heights around it.
     return read_lazily([replace(terrain_bands(dem)[0], convert=_on_land)], grid)[0]
@@ -49,7 +49,9 @@ def layer_on(scene: xr.DataArray, grid: Grid, name: str, *bands: int) -> da.Arra
     """Some bands of a scene that lies on the map's grid, with NaN where they are missing."""
     own = grid_of(scene)
     if own.shape != grid.shape or own.offset_in(grid) != (0, 0):
-        raise InputError(f"{name} is not on the map's grid; open it with open_scene(grid=labels)")
+        raise InputError(
+            None, f"{name} is not on the map's grid", "open it with open_scene(grid=labels)"
+        )
     data = select_bands(scene.data, bands)
     if data.dtype.kind == "f":
         return data

@@ -14,7 +14,7 @@ import shapely
 import xarray as xr
 
 from rasterseg.api.write import write
-from rasterseg.errors import InputError
+from rasterseg.errors import InputError, option
 from rasterseg.glaciers import folder
 from rasterseg.glaciers.divides import MIN_AREA_KM2, find_glaciers
 from rasterseg.glaciers.inventory.hypsometry import layer_on, open_heights, thousandths
@@ -126,7 +126,7 @@ def make_inventory(
         }
         log.info("Classes. %s", notes["Classes"])
         if record.date is None:
-            log.warning("the map has no date, which `glaciers change` needs; give --date")
+            log.warning("the map has no date, which `glaciers change` needs; give `date`")
         if not in_place:
             dated = labels.assign_attrs(date=record.date) if record.date else labels
             write(dated, staged[folder.CLASSES])
@@ -144,9 +144,9 @@ def make_inventory(
 def check_areas(grid: Grid, source: str, min_area: float) -> None:
     """Refuse what keeps areas from being measured."""
     if not 0 <= min_area < np.inf:
-        raise InputError(f"--min-area {min_area}: give km², from 0")
+        raise InputError(option("min_area", min_area), "", "give km², from 0")
     if grid.crs is None or not (grid.crs.is_projected or grid.crs.is_geographic):
-        raise InputError(f"{source}: has no CRS, so areas are unknown; georeference it")
+        raise InputError(source, "has no CRS, so areas are unknown", "georeference it")
 
 
 def files_among(*given: object) -> list[str]:
@@ -171,7 +171,9 @@ def _as_map(labels: Raster) -> xr.DataArray:
         return open_map(labels)
     scene = as_scene(labels.astype(np.uint8) if labels.dtype == bool else labels)
     if scene.sizes["band"] != 1 or scene.dtype.kind == "f":
-        raise InputError("the map must be one band of integers of up to 32 bits; see open_map")
+        raise InputError(
+            None, "the map must be one band of integers of up to 32 bits", "see open_map"
+        )
     return scene.isel(band=0, drop=True).rename("labels")
 
 
@@ -182,7 +184,9 @@ def _as_scene(raster: Raster | Sequence[Source], grid: Grid) -> xr.DataArray:
 def _ratings(confidence: Raster, grid: Grid) -> da.Array:
     scene = _as_scene(confidence, grid)
     if scene.sizes["band"] != 1 or scene.dtype.kind != "f":
-        raise InputError("the confidence must be one band of floats from 0 to 1; check the file")
+        raise InputError(
+            None, "the confidence must be one band of floats from 0 to 1", "check the file"
+        )
     return layer_on(scene, grid, "the confidence", 0)
 
 
@@ -196,7 +200,7 @@ def old_outlines(
     old = old.take(np.flatnonzero(shapely.intersects(extent, old.geometries)))
     if not len(old):
         raise InputError(
-            f"{redacted(source)}: has no outline on the map; check its region and its CRS"
+            redacted(source), "has no outline on the map", "check its region and its CRS"
         )
     return old
 
@@ -205,7 +209,7 @@ def _iso_date(given: object) -> str | None:
     try:
         return datetime.datetime.fromisoformat(str(given)).date().isoformat() if given else None
     except ValueError:
-        raise InputError(f"date {given!r}: write it as YYYY-MM-DD") from None
+        raise InputError(option("date", given), "", "write it as YYYY-MM-DD") from None
 
 
 def _model_notes(

@@ -16,7 +16,7 @@ from rasterseg.api.fit import fit
 from rasterseg.api.segment import configured, segment
 from rasterseg.api.write import write
 from rasterseg.chunked.windows import check_workers
-from rasterseg.errors import InputError
+from rasterseg.errors import InputError, option
 from rasterseg.glaciers import folder
 from rasterseg.glaciers.divides import MIN_AREA_KM2
 from rasterseg.glaciers.features import Features, add_features, available_features
@@ -116,7 +116,7 @@ def map_glaciers(
     )
     check_sources(outlines, labels, model, labelling, options)
     if model is not None and features is not None:
-        raise InputError("a model brings its own features; leave them out")
+        raise InputError(None, "a model brings its own features", "leave them out")
     roles = {"glacier": glacier_class, "debris": debris_class, "lake": lake_class}
     roles["cloud"] = cloud_class
     with (
@@ -191,15 +191,17 @@ def check_sources(
 ) -> None:
     """Refuse options that do not go together."""
     if labels is not None and model is not None:
-        raise InputError("give --labels or --model, not both")
+        raise InputError(None, "", "give `labels` or `model`, not both")
     if labels is None and model is None and outlines is None:
-        raise InputError("give --outlines, --labels or --model, to say what a glacier looks like")
+        raise InputError(
+            None, "", "give `outlines`, `labels` or `model`, to say what a glacier looks like"
+        )
     # The extent also says where outlines are complete.
     idle = [name for name in labelling if name != "label_extent" or model is not None]
     if labels is None and idle:
-        raise InputError(f"--{idle[0].replace('_', '-')} needs --labels")
+        raise InputError(None, f"{option(idle[0])} needs `labels`")
     if model is not None and "segments" in options:
-        raise InputError("--segments applies to fitting, not to a fitted model")
+        raise InputError(None, "`segments` applies to fitting, not to a fitted model")
     parse = parse_options if model is None else parse_inference_options
     parse({name: v for name, v in options.items() if name not in ("segments", "pairwise")})
 
@@ -211,8 +213,10 @@ def _named(scene: xr.DataArray, given: str | Sequence[str] | None) -> xr.DataArr
     terrain = scene.band.values[scene.derived.values].tolist()
     if len(names + terrain) != len(scene) or len({*names, *terrain} - {""}) < len(scene):
         raise InputError(
-            f"--band-names {','.join(names)}: give each of the {len(scene) - len(terrain)} image "
-            f"bands a name of its own, other than {' and '.join(terrain)}"
+            option("band_names", ",".join(names)),
+            "",
+            f"give each of the {len(scene) - len(terrain)} image bands a name of its own, other "
+            f"than {' and '.join(terrain)}",
         )
     return scene.assign_coords(band=names + terrain, named=("band", [True] * len(scene)))
 
@@ -225,16 +229,16 @@ def _recalled(
     try:
         notes = msgspec.convert(model.glaciers or {}, _Notes)
     except (msgspec.ValidationError, InputError) as error:
-        raise InputError(f"{source}: the model is damaged: {error}; fit it again") from None
+        raise InputError(source, f"the model is damaged: {error}", "fit it again") from None
     possible = available_features(scene, notes.features)
     lacking = [band for band in notes.features.texture_bands or () if band not in scene.band]
     lacking += [group for group in notes.features.groups if group not in possible.groups]
     if lacking:
-        remedy = "the same bands, named by --band-names if need be"
+        remedy = "the same bands, named by `band_names` if need be"
         if lacking == ["illumination"]:
-            remedy = "the time of day, as in --date 2000-10-30T04:32"
+            remedy = "the time of day, as in `date='2000-10-30T04:32'`"
         raise InputError(
-            f"{name_of(scene)}: lacks {lacking[0]}, which {source} needs; give {remedy}"
+            name_of(scene), f"lacks {lacking[0]}, which {source} needs", f"give {remedy}"
         )
     classes = notes.classes
     if classes is None or any(chosen != () for chosen in roles.values()):
@@ -248,7 +252,7 @@ def _classes(legend: Legend, source: str, roles: dict[str, Chosen]) -> ClassRole
     unnamed = all(entry.name == str(entry.value) for entry in legend)
     if unnamed and len(legend) == 2 and all(chosen == () for chosen in roles.values()):
         log.info(
-            "%s: taking %d as glacier; --glacier-class says otherwise", source, legend[1].value
+            "%s: taking %d as glacier; `glacier_class` says otherwise", source, legend[1].value
         )
         roles = {"glacier": legend[1].value}
     values = da.from_array(np.array([[entry.value for entry in legend]], np.int32))

@@ -86,13 +86,12 @@ def labels_from_outlines(
     kept = {code: value for code, value in kept.items() if counts[code] >= _LEAST_PIXELS}
     if not kept.keys() & {ICE, DEBRIS}:
         raise InputError(
-            f"{source}: the image shows no ice well within these outlines; check for cloud, "
-            "or give --labels or --model"
+            source,
+            "the image shows no ice well within these outlines",
+            "check for cloud, or give `labels` or `model`",
         )
     if OTHER not in kept.values():
-        raise InputError(
-            f"{source}: the image shows nothing outside these outlines; widen --bounds"
-        )
+        raise InputError(source, "the image shows nothing outside these outlines", "widen `bounds`")
     return _as_labels(codes, kept, grid)
 
 

@@ -59,7 +59,7 @@ def run_monitoring(
     """
     workflow, home = load_workflow(path), Path(path).absolute().parent
     if workflow.glaciers is None:
-        raise InputError(f"{path}: has no [glaciers] table; add one, or use run_workflow")
+        raise InputError(path, "has no [glaciers] table", "add one, or use run_workflow")
     own = given(workflow.glaciers)
     if "outlines" in own:
         own["outlines"] = beside(home, own["outlines"])
@@ -72,7 +72,7 @@ def run_monitoring(
         }
         _check(workflow, tasks, against)
     except InputError as error:
-        raise InputError(f"{path}: {error}") from None
+        raise InputError(path, str(error)) from None
     if against or len(tasks) == 1:
         of_change |= {name: own[name] for name in _OF_OUTLINES if name in own}
     top = Path(beside(home, workflow.output.folder))
@@ -105,15 +105,17 @@ def _check(workflow: Workflow, tasks: Mapping[str, _GlacierTask], against: bool)
     idle |= {"model.loss": model.loss, "output.save": output.save}
     idle["output.format"] = output.format != "tif"
     if key := next((key for key, value in idle.items() if value), None):
-        raise InputError(f"{key} does not go with [glaciers]; leave it out")
+        raise InputError(None, f"{key} does not go with [glaciers]", "leave it out")
     for name, task in tasks.items():
         if name.casefold() == _CHANGE:
-            raise InputError(f"the name {name} is kept for the results; give the scene another")
+            raise InputError(
+                None, f"the name {name} is kept for the results", "give the scene another"
+            )
         if "dem" not in task.scene:
-            raise InputError(f"the scene {name} has no DEM; give dem under [reading]")
+            raise InputError(None, f"the scene {name} has no DEM", "give dem under [reading]")
         outlines = task.glaciers.get("outlines")
         if against and outlines is None:
-            raise InputError("glaciers.against_outlines needs glaciers.outlines")
+            raise InputError(None, "glaciers.against_outlines needs glaciers.outlines")
         mapping.check_sources(outlines, task.labels, task.model, task.labelling, task.options)
 
 

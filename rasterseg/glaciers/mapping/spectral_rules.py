@@ -88,7 +88,7 @@ def rules_for(scene: xr.DataArray, windows: list[Window]) -> SpectralRules:
     if nir is None:
         log.warning(
             "without bands named green and nir no lakes are mapped, and ice in shadow may be "
-            "missed; name the bands with --band-names"
+            "missed; name the bands with `band_names`"
         )
     rules = SpectralRules(green or 0, position["slope"], nir, swir, position.get("thermal"), nodata)
     blocks = (as_floats(block, nodata) for block in read_windows(scene.data, windows))

@@ -83,7 +83,7 @@ def _grid(path: str, values: dict[str, str], shape: tuple[int, int]) -> Grid:
         )
         zone = abs(int(values["UTMZONENUMBER"]))
     except KeyError, ValueError:
-        raise InputError(f"{path}: states no corners in UTM; give an ASTER L1T granule") from None
+        raise InputError(path, "states no corners in UTM", "give an ASTER L1T granule") from None
     width, height = (east - west) / (shape[1] - 1), (north - south) / (shape[0] - 1)
     # Northings are negative south of the equator.
     code, shift = (32700, 10_000_000) if north < 0 else (32600, 0)
@@ -98,8 +98,9 @@ def _opened(path: str) -> Iterator[Any]:
         from pyhdf.SD import SD
     except ImportError:
         raise InputError(
-            f"{redacted(path)}: reading HDF4 needs pyhdf, which has no build for Python 3.15; "
-            "install rasterseg[hdf4] under Python 3.14, or fetch the product as GeoTIFFs"
+            redacted(path),
+            "reading HDF4 needs pyhdf, which has no build for Python 3.15",
+            "install rasterseg[hdf4] under Python 3.14, or fetch the product as GeoTIFFs",
         ) from None
     try:
         with _LIBRARY:

@@ -29,7 +29,7 @@ def tagged_legend(band: Band) -> Legend | None:
         return None if text is None else msgspec.json.decode(text, type=Legend)
     except msgspec.DecodeError as error:
         raise InputError(
-            f"{redacted(band.path)}: its tag RASTERSEG_CLASSES is damaged ({error}); remove it"
+            redacted(band.path), f"its tag RASTERSEG_CLASSES is damaged ({error})", "remove it"
         ) from None
 
 
@@ -68,7 +68,7 @@ def _side_file_names(band: Band) -> dict[int, str]:
     try:
         element = ElementTree.parse(path).find(f"*[@band='{band.index}']")
     except ElementTree.ParseError as error:
-        raise InputError(f"{path}: is damaged ({error}); repair or remove it") from None
+        raise InputError(path, f"is damaged ({error})", "repair or remove it") from None
     if element is None:
         return {}
     names = {i: entry.text or "" for i, entry in enumerate(element.iterfind("CategoryNames/*"))}

@@ -35,7 +35,7 @@ def with_fill_declared(bands: Sequence[Band]) -> list[Band]:
         value = _fill_value([bands[i] for i in group])
         if value is not None:
             log.warning(
-                "%s: taking %g as nodata, because it fills a corner; --nodata none keeps it",
+                "%s: taking %g as nodata, because it fills a corner; `nodata='none'` keeps it",
                 redacted(bands[group[0]].path),
                 value,
             )

@@ -48,7 +48,7 @@ def single_band(source: Source, role: str) -> Band:
     bands = bands_of(source)
     if len(bands) > 1:
         raise InputError(
-            f"{redacted(source)}: has {len(bands)} bands, but {role} has one; check the file"
+            redacted(source), f"has {len(bands)} bands, but {role} has one", "check the file"
         )
     return bands[0]
 
@@ -128,7 +128,7 @@ def _of_variables(path: str, variables: list[str]) -> list[Band]:
             found = _described(dataset, variable, alpha=False)
         bands += [replace(band, name=band.name or real_name(name)) for band in found]
     if not bands:
-        raise InputError(f"{redacted(path)}: holds no raster bands; give an image")
+        raise InputError(redacted(path), "holds no raster bands", "give an image")
     return bands
 
 
@@ -142,11 +142,11 @@ def _grid(dataset: Any, path: str) -> Grid:
         transform = Affine(*fit.T.ravel().tolist())
         if rank < 3 or np.abs(pixels @ fit - ground).max() > abs(transform.determinant) ** 0.5 / 2:
             raise InputError(
-                f"{redacted(path)}: has control points but no regular grid; warp it with gdalwarp"
+                redacted(path), "has control points but no regular grid", "warp it with gdalwarp"
             )
         return Grid(dataset.shape, transform, crs or None)
     if transform.is_degenerate or not np.isfinite(transform[:6]).all():
-        raise InputError(f"{redacted(path)}: its pixels have no size; repair its georeferencing")
+        raise InputError(redacted(path), "its pixels have no size", "repair its georeferencing")
     return Grid(dataset.shape, transform, dataset.crs or None)
 
 
@@ -166,7 +166,7 @@ def _check_complete(dataset: Any, path: str) -> None:
             dataset.width * dataset.height * dataset.count * np.dtype(dataset.dtypes[0]).itemsize
         )
     if (size := os.path.getsize(path)) < needed:
-        raise InputError(f"{path}: is truncated, at {size} of {needed} bytes; fetch it again")
+        raise InputError(path, f"is truncated, at {size} of {needed} bytes", "fetch it again")
 
 
 def _alpha_index(dataset: Any) -> int | None:

@@ -162,13 +162,16 @@ def placement(source: Grid, target: Grid, name: str) -> Window | Warp:
     if source.georeferenced != target.georeferenced:
         which = "the scene" if source.georeferenced else "it"
         raise InputError(
-            f"{name}: {which} has no georeferencing, and their sizes differ "
-            f"({source.shape} against the scene's {target.shape}); georeference both"
+            name,
+            f"{which} has no georeferencing, and their sizes differ ({source.shape} against the "
+            f"scene's {target.shape})",
+            "georeference both",
         )
     if not source.overlaps(target):
         raise InputError(
-            f"{name}: does not overlap the scene ({source.place} against {target.place}); "
-            "check that it is the right file, with the right CRS"
+            name,
+            f"does not overlap the scene ({source.place} against {target.place})",
+            "check that it is the right file, with the right CRS",
         )
     if (source.crs is None) != (target.crs is None):
         log.warning("%s: only one of it and the scene has a CRS; taking them to share it", name)
@@ -186,8 +189,9 @@ def _run(bands: tuple[Band, ...], grid: Grid) -> _Run:
     own, name = bands[0].grid, redacted(bands[0].path)
     if not (own.georeferenced or grid.georeferenced) and own.shape != grid.shape:
         raise InputError(
-            f"{name}: has no georeferencing, and its size {own.shape} "
-            f"is not the scene's {grid.shape}; georeference both"
+            name,
+            f"has no georeferencing, and its size {own.shape} is not the scene's {grid.shape}",
+            "georeference both",
         )
     placed = own.georeferenced and grid.georeferenced
     flips = tuple({*own.flips} ^ {*grid.flips}) if placed else ()

@@ -142,8 +142,9 @@ def _stacked(path: str) -> list[tuple[str, Band]]:
         picture = named and named[1] != "3" and "RADIANCE_GAIN" not in dataset.tags(1)
     if picture or len(bands) != len(_TELESCOPES[telescope]):
         raise InputError(
-            f"{redacted(path)}: seems to be a picture and not the {telescope} bands; fetch the "
-            "files of the bands, or use it as it is with --sensor none"
+            redacted(path),
+            f"seems to be a picture and not the {telescope} bands",
+            "fetch the files of the bands, or use it as it is with `sensor='none'`",
         )
     return list(zip(_TELESCOPES[telescope], bands, strict=True))
 

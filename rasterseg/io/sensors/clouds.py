@@ -87,7 +87,7 @@ def screen_for(product: Product, elevation: Band | None, masked: bool) -> Screen
         screen = Screen((*pair, elevation), partial(_colder_than, ground))
     if not masked:
         found = "only high, cold cloud is" if screen else "cloud is not"
-        log.warning("%s: with these bands %s screened; --mask leaves more out", product.name, found)
+        log.warning("%s: with these bands %s screened; `mask` leaves more out", product.name, found)
     return screen
 
 

@@ -27,7 +27,7 @@ def find_products(
     `sensor` is "none" to find no product, or the sensor of every file whatever its name.
     """
     if sensor not in (None, "none", *SENSORS):
-        raise InputError(f"sensor {sensor!r}: give one of {', '.join(SENSORS)} or none")
+        raise InputError(f"sensor {sensor!r}", "", f"give one of {', '.join(SENSORS)} or none")
     paths = [locate(source) for source in sources]
     if sensor == "none":
         return [], paths
@@ -63,14 +63,17 @@ def _inside(path: str, sensor: str | None, date: str | None) -> Product | None:
     if len(groups) > 1:
         (_, first), (_, second), *_ = groups
         raise InputError(
-            f"{path}: holds {len(groups)} products, such as {first} and {second}; "
-            "name the folder or the files of one"
+            path,
+            f"holds {len(groups)} products, such as {first} and {second}",
+            "name the folder or the files of one",
         )
     if not groups:
         if sensor or (os.path.isdir(path) and matching(files, _RASTER)):
             raise InputError(
-                f"{path}: holds no bands of {sensor or 'ASTER, Landsat or Sentinel-2'} under their "
-                "usual names; name the raster files themselves"
+                path,
+                f"holds no bands of {sensor or 'ASTER, Landsat or Sentinel-2'} under their usual "
+                "names",
+                "name the raster files themselves",
             )
         return None
     (((name, key), members),) = groups.items()
@@ -83,7 +86,7 @@ def _inside(path: str, sensor: str | None, date: str | None) -> Product | None:
 def _read(kind: Sensor, files: Files) -> Product:
     product = kind.read(files) if files.rasters else None
     if product is None or not product.bands:
-        raise InputError(f"{files.name}: comes with no usable band; fetch the product's bands")
+        raise InputError(files.name, "comes with no usable band", "fetch the product's bands")
     return product
 
 

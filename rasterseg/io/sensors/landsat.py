@@ -85,8 +85,9 @@ def _band_names(files: Files, metadata: str, codes: set[str]) -> dict[str, str]:
         mission = int(stated[1])
     if mission is None and not codes & {"SR_B6", "ST_B6", "ST_B10", "B10"}:
         raise InputError(
-            f"{files.name}: does not tell which Landsat took it, and their bands differ; "
-            "restore the files' names, or put the MTL file beside them"
+            files.name,
+            "does not tell which Landsat took it, and their bands differ",
+            "restore the files' names, or put the MTL file beside them",
         )
     return _TM if (mission < 8 if mission else "ST_B6" in codes) else _OLI
 

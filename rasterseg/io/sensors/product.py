@@ -54,9 +54,10 @@ def coded_bands(paths: Iterable[str], pattern: re.Pattern) -> Iterator[tuple[str
             found = next(filter(None, map(pattern.search, labels)), None)
             if found is None:
                 raise InputError(
-                    f"{redacted(path)}: neither its name nor a description tells which of the "
-                    f"sensor's bands its band {band.index} is; restore the name, or use "
-                    "--sensor none"
+                    redacted(path),
+                    "neither its name nor a description tells which of the sensor's bands its "
+                    f"band {band.index} is",
+                    "restore the name, or use `sensor='none'`",
                 )
             yield found[1].upper(), band
 
@@ -67,8 +68,9 @@ def each_once(coded: Iterable[tuple[str, Band]]) -> dict[str, Band]:
     for code, band in coded:
         if code in bands:
             raise InputError(
-                f"{redacted(band.path)}: holds band {code}, as {redacted(bands[code].path)} does; "
-                "name the files to use"
+                redacted(band.path),
+                f"holds band {code}, as {redacted(bands[code].path)} does",
+                "name the files to use",
             )
         bands[code] = band
     return bands

@@ -73,7 +73,7 @@ def _check_offset(band: Band) -> None:
     if (values < -0.02).sum() > 0.1 * np.isfinite(values).sum():
         log.warning(
             "%s: much of its reflectance is negative, so its offset may have been applied twice; "
-            "--sensor none maps it without the cloud screen, which needs true reflectance",
+            "`sensor='none'` maps it without the cloud screen, which needs true reflectance",
             redacted(band.path),
         )
 

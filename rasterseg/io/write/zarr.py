@@ -25,7 +25,7 @@ def require_zarr(path: Path) -> Any:
     try:
         import zarr
     except ImportError:
-        raise InputError(f"{path}: Zarr output needs `pip install 'rasterseg[zarr]'`") from None
+        raise InputError(path, "Zarr output needs `pip install 'rasterseg[zarr]'`") from None
     return zarr
 
 
@@ -41,8 +41,9 @@ class _Filler:
         require_zarr(self.path)
         if not (self.array / ".zarray").is_file():
             raise InputError(
-                f"{self.path}: a worker cannot reach its folder; "
-                "write Zarr to a disk that all workers share, or write a GeoTIFF"
+                self.path,
+                "a worker cannot reach its folder",
+                "write Zarr to a disk that all workers share, or write a GeoTIFF",
             )
 
     def __call__(self, core: Window, block: np.ndarray) -> list[bytes]:
