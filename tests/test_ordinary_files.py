@@ -9,9 +9,9 @@ import pytest
 import rasterio
 import shapely
 from affine import Affine
-from inputs import NORTH, TRANSFORM, WEST, box, save, save_features
-from products import CRS, save_landsat
-from scenery import landscape, squares
+from support.input_files import NORTH, TRANSFORM, WEST, box, save, save_features
+from support.sensor_products import CRS, save_landsat
+from support.synthetic_scenes import landscape, squares
 
 import rasterseg
 from rasterseg.cli.main import run

@@ -7,10 +7,10 @@ from importlib import import_module
 import numpy as np
 import pytest
 from affine import Affine
-from inputs import NORTH, WEST, noise, save
 from numba.core.dispatcher import Dispatcher
 from numba.np.ufunc.gufunc import GUFunc
-from scenery import accuracy, landscape, squares
+from support.input_files import NORTH, WEST, noise, save
+from support.synthetic_scenes import accuracy, landscape, squares
 
 import rasterseg
 from rasterseg import kernels

@@ -22,7 +22,6 @@ from distributed import Client, Future, KilledWorker, as_completed
 from distributed.comm import get_address_host
 
 from rasterseg import __version__
-from rasterseg.cli.allocator import keep_freed_memory
 from rasterseg.errors import InputError, Unfinished, option
 
 log = logging.getLogger(__name__)
@@ -189,7 +188,6 @@ def _key(name: str) -> str:
 
 
 def _call(shared: Any, pickled: bytes) -> Any:
-    keep_freed_memory()
     function, *arguments = pickle.loads(pickled)
     return function(shared, *arguments)
 

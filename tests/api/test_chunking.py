@@ -3,7 +3,7 @@
 import dask
 import numpy as np
 import pytest
-from scenery import landscape, scene_of, squares
+from support.synthetic_scenes import landscape, scene_of, squares
 
 import rasterseg
 from rasterseg.model.file import encode_model

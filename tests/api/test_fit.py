@@ -2,7 +2,15 @@ import dataclasses
 
 import numpy as np
 import pytest
-from scenery import MEANS, accuracy, landscape, mapped, matched_accuracy, scene_of, squares
+from support.synthetic_scenes import (
+    MEANS,
+    accuracy,
+    landscape,
+    mapped,
+    matched_accuracy,
+    scene_of,
+    squares,
+)
 
 import rasterseg
 from rasterseg import InputError

@@ -4,7 +4,7 @@ from pathlib import Path
 import dask
 import numpy as np
 import pytest
-from scenery import MEANS, landscape, mapped, scene_of, squares
+from support.synthetic_scenes import MEANS, landscape, mapped, scene_of, squares
 
 import rasterseg
 from rasterseg import InputError

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 import rasterio
 import xarray as xr
-from outputs import LEGEND, UTM, as_labels, random_labels, random_probabilities
 from rasterio.enums import ColorInterp
+from support.output_rasters import LEGEND, UTM, as_labels, random_labels, random_probabilities
 
 import rasterseg
 from rasterseg.api.write import write

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import rasterio
 import xarray as xr
-from outputs import random_labels, random_probabilities
+from support.output_rasters import random_labels, random_probabilities
 
 import rasterseg
 from rasterseg.api.write import write

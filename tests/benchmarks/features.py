@@ -17,8 +17,8 @@ from affine import Affine
 from scipy.ndimage import zoom
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
-from inputs import save
-from products import aster_counts, save_aster
+from support.input_files import save
+from support.sensor_products import aster_counts, save_aster
 
 from rasterseg.glaciers.features import Features, add_features
 from rasterseg.scenes.open import open_scene

@@ -18,7 +18,7 @@ from measure import RASTERSEG, measure
 from scoreboard import HERE, score
 
 sys.path.insert(0, str(HERE.parent))
-import valleys
+from support import valley_glaciers as valleys
 
 import rasterseg
 

@@ -8,8 +8,8 @@ import time
 from pathlib import Path
 
 import numpy as np
-from glacier_maps import LEGEND, disc
-from inputs import box, save, save_features
+from support.glacier_maps import LEGEND, disc
+from support.input_files import box, save, save_features
 
 from rasterseg.glaciers import make_inventory
 

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 import xarray as xr
 from numpy.testing import assert_array_equal
-from patchwork import patchwork
 from scipy.ndimage import maximum_filter
+from support.labelled_files import patchwork
 
 import rasterseg
 from rasterseg.chunked import plan

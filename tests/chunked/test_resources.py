@@ -21,7 +21,7 @@ from rasterseg.chunked.resources import memory_budget, memory_limit, thread_coun
     ids=str,
 )
 def test_a_bad_option_is_one_line_that_names_it(option):
-    with pytest.raises(InputError, match=f"^--{next(iter(option))} .*; |give a"), running(**option):
+    with pytest.raises(InputError, match=f"^`{next(iter(option))}.*; |give a"), running(**option):
         pass
 
 

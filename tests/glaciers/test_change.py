@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 from affine import Affine
-from glacier_maps import CLOUD, disc, inventory
-from inputs import NORTH, UTM, WEST, box, save_features
 from pyproj import Transformer
+from support.glacier_maps import CLOUD, disc, inventory
+from support.input_files import NORTH, UTM, WEST, box, save_features
 
 from rasterseg import InputError
 from rasterseg.glaciers import measure_change

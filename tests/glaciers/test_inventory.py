@@ -4,10 +4,10 @@ import pyogrio
 import pytest
 import shapely
 from affine import Affine
-from glacier_maps import CLOUD, DEBRIS, ICE, LAKE, disc, inventory
-from inputs import box, save, save_features
 from pyproj import Geod, Transformer
 from scipy import ndimage
+from support.glacier_maps import CLOUD, DEBRIS, ICE, LAKE, disc, inventory
+from support.input_files import box, save, save_features
 
 from rasterseg import InputError, running
 from rasterseg.cli.main import run

@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from inputs import save
-from products import CRS, aster_transform
-from valleys import DEBRIS, ICE, LAKE, ROCK, cover, save_ground, save_scene, shadow
+from support.input_files import save
+from support.sensor_products import CRS, aster_transform
+from support.valley_glaciers import DEBRIS, ICE, LAKE, ROCK, cover, save_ground, save_scene, shadow
 
 from rasterseg import InputError, open_map, open_scene, run_workflow, running
 from rasterseg.cli.main import run

@@ -4,9 +4,9 @@ import subprocess
 import sys
 
 import pytest
-from inputs import noise, save
 from numpy.testing import assert_array_equal
-from patchwork import patchwork
+from support.input_files import noise, save
+from support.labelled_files import patchwork
 
 from rasterseg import InputError, open_scene, run_workflow, running
 

@@ -6,9 +6,9 @@ from datetime import datetime
 import dask
 import numpy as np
 import pytest
-from inputs import floats, noise, save
 from numpy.testing import assert_allclose, assert_array_equal
-from products import (
+from support.input_files import floats, noise, save
+from support.sensor_products import (
     ASTER_BANDS,
     ASTER_GAINS,
     CRS,

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 from affine import Affine
-from inputs import NORTH, UTM, WEST, noise, save
 from numpy.testing import assert_allclose, assert_array_equal
 from pyproj import Transformer
 from rasterio.vrt import WarpedVRT
+from support.input_files import NORTH, UTM, WEST, noise, save
 
 from rasterseg import open_scene, running
 from rasterseg.chunked.windows import read_windows

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
-from references import diffusion, padded
 from scipy import ndimage
+from support.slow_kernels import diffusion, padded
 
 from rasterseg.kernels.diffusion import diffuse
 

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from references import belief_propagation, enumerated_marginals, padded
+from support.slow_kernels import belief_propagation, enumerated_marginals, padded
 
 from rasterseg.kernels.propagation import propagate
 

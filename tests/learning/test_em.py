@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sparse
 import scipy.sparse.linalg
-from scenery import landscape, scene_of, squares
+from support.synthetic_scenes import landscape, scene_of, squares
 
 import rasterseg
 from rasterseg.classifiers.histogram import FLOOR

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from references import diffusion
+from support.slow_kernels import diffusion
 
 import rasterseg
 

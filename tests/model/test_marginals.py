@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from references import enumerated_marginals
-from scenery import scene_of
+from support.slow_kernels import enumerated_marginals
+from support.synthetic_scenes import scene_of
 
 import rasterseg
 

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import shapely
 from affine import Affine
-from inputs import NORTH, UTM, WEST, box, legend_tag, noise, save, save_features
 from numpy.testing import assert_array_equal
 from pyproj import Transformer
+from support.input_files import NORTH, UTM, WEST, box, legend_tag, noise, save, save_features
 
 from rasterseg import InputError, open_labels, open_map, open_scene, running
 from rasterseg.raster.legend import MapClass

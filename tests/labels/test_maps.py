@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 import xarray as xr
-from inputs import floats, legend_tag, noise, save
 from numpy.testing import assert_allclose, assert_array_equal
+from support.input_files import floats, legend_tag, noise, save
 
 from rasterseg import InputError, open_map, running
 from rasterseg.io.xarrays import legend_of

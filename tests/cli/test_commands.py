@@ -5,8 +5,8 @@ import sys
 import numpy as np
 import pytest
 import rasterio
-from inputs import box, save, save_features
-from scenery import landscape, squares
+from support.input_files import box, save, save_features
+from support.synthetic_scenes import landscape, squares
 
 from rasterseg.cli.main import run
 

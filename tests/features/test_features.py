@@ -5,11 +5,11 @@ import msgspec
 import numpy as np
 import pytest
 from affine import Affine
-from inputs import NORTH, TRANSFORM, UTM, WEST, noise, save
 from numpy.testing import assert_allclose, assert_array_equal
 from pyproj import Transformer
 from rasterio.crs import CRS
 from scipy.ndimage import correlate
+from support.input_files import NORTH, TRANSFORM, UTM, WEST, noise, save
 
 from rasterseg.chunked.windows import read_windows, reads_windows
 from rasterseg.errors import InputError

@@ -6,7 +6,7 @@ import sys
 
 import numpy as np
 import pytest
-from patchwork import patchwork, pixels
+from support.labelled_files import patchwork, pixels
 
 from rasterseg.cli.main import run
 from rasterseg.learning import expectation as ground

@@ -3,8 +3,8 @@ import pytest
 import rasterio
 import xarray as xr
 from affine import Affine
-from inputs import TRANSFORM, save
-from scenery import landscape, squares
+from support.input_files import TRANSFORM, save
+from support.synthetic_scenes import landscape, squares
 
 import rasterseg
 from rasterseg.cli.main import run

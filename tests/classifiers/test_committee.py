@@ -4,8 +4,8 @@ import json
 
 import numpy as np
 import pytest
-from inputs import save
 from numpy.testing import assert_allclose
+from support.input_files import save
 
 import rasterseg
 from rasterseg.classifiers.committee import Network, Trees

@@ -9,7 +9,7 @@ from datetime import datetime
 import numpy as np
 import rasterio
 from affine import Affine
-from inputs import save
+from support.input_files import save
 
 CRS, WEST, NORTH = "EPSG:32645", 480_000, 3_100_020
 SUN = (152.0, 44.0)

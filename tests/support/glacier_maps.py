@@ -1,7 +1,7 @@
 """Small glacier maps and their inventories."""
 
 import numpy as np
-from inputs import legend_tag, save
+from support.input_files import legend_tag, save
 
 from rasterseg.glaciers import make_inventory
 

@@ -4,8 +4,8 @@ import pytest
 import rioxarray
 import xarray as xr
 from affine import Affine
-from inputs import TRANSFORM, floats, noise, save
 from numpy.testing import assert_array_equal
+from support.input_files import TRANSFORM, floats, noise, save
 
 from rasterseg import InputError, open_scene, running
 from rasterseg.io.xarrays import grid_of

@@ -7,10 +7,16 @@ import pytest
 import rasterio
 import shapely
 from affine import Affine
-from outputs import UTM, as_labels, as_probabilities, random_labels, random_probabilities
 from pyproj import Geod, Transformer
 from rasterio.crs import CRS
 from sklearn import metrics
+from support.output_rasters import (
+    UTM,
+    as_labels,
+    as_probabilities,
+    random_labels,
+    random_probabilities,
+)
 
 import rasterseg
 from rasterseg.accuracy.compare import evaluate

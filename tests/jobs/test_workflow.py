@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 import rasterio
-from inputs import box, noise, save, save_features
-from patchwork import patchwork, pixels
+from support.input_files import box, noise, save, save_features
+from support.labelled_files import patchwork, pixels
 
 import rasterseg
 from rasterseg.cli.main import run

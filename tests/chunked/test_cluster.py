@@ -9,7 +9,7 @@ import pytest
 import xarray as xr
 from distributed import Client, LocalCluster
 from numpy.testing import assert_array_equal
-from patchwork import patchwork, pixels
+from support.labelled_files import patchwork, pixels
 
 import rasterseg
 from rasterseg.chunked import plan

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 import rasterio.shutil
 from affine import Affine
-from inputs import NORTH, TRANSFORM, WEST, floats, noise, save
 from numpy.testing import assert_array_equal
+from support.input_files import NORTH, TRANSFORM, WEST, floats, noise, save
 
 from rasterseg import InputError, open_scene, running
 from rasterseg.chunked.windows import plan_reading, read_windows, select_bands

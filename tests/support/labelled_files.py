@@ -2,7 +2,7 @@
 
 import numpy as np
 import rasterio
-from inputs import save
+from support.input_files import save
 
 MEANS = np.array([[900, 1500], [1200, 1100], [1500, 1600]])
 

@@ -4,10 +4,10 @@ from datetime import datetime
 
 import numpy as np
 import shapely
-from inputs import save, save_features
-from products import CRS, aster_counts, aster_transform, save_aster
 from rasterio.features import shapes
 from scipy.ndimage import gaussian_filter
+from support.input_files import save, save_features
+from support.sensor_products import CRS, aster_counts, aster_transform, save_aster
 
 ROCK, ICE, DEBRIS, LAKE = range(1, 5)
 VALLEY = (240, 80)  # rows and columns of 15 m

@@ -4,8 +4,8 @@ import itertools
 
 import numpy as np
 import pytest
-from references import grid_edges
 from scipy.stats import norm
+from support.slow_kernels import grid_edges
 
 from rasterseg.classifiers.histogram import Histograms
 from rasterseg.classifiers.mixture import Mixture

@@ -2,8 +2,8 @@
 
 import numpy as np
 import xarray as xr
-from inputs import TRANSFORM, UTM
 from scipy import ndimage
+from support.input_files import TRANSFORM, UTM
 
 import rasterseg
 from rasterseg.raster.grid import Grid
