@@ -19,6 +19,15 @@ _ROWS_ALIVE = 4
 _COPIES_PER_THREAD, _PLANE_BYTES = 3, 32
 
 
+@dataclass(frozen=True)
+class PlannedPass:
+    """Passes over a whole raster, which `stream` will be given under titles that start so."""
+
+    title: str
+    least: int = 1
+    most: int = 1
+
+
 def chunk_side(bytes_per_pixel: int, overlapped: bool = True) -> int:
     """The side of a chunk: the user's, or the largest that fits the memory budget."""
     if asked := setting("chunk"):

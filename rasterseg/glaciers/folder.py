@@ -1,8 +1,7 @@
 """The folders that the glacier commands write: their files, and what `change` reads back."""
 
 import logging
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
 from pathlib import Path
 
 import msgspec
@@ -15,14 +14,6 @@ from rasterio.crs import CRS
 
 from rasterseg.errors import InputError
 from rasterseg.glaciers.roles import ClassRoles
-from rasterseg.io.transaction import (
-    PathLike,
-    check_targets,
-    claim,
-    is_staging,
-    publish,
-    staging_path,
-)
 from rasterseg.zonal.polygons import multipolygons
 
 log = logging.getLogger(__name__)
@@ -65,35 +56,6 @@ def old_ids(path: Path, layer: str) -> set[str]:
     except DataSourceError, DataLayerError, ValueError:
         raise InputError(path, "is not as the inventory wrote it", "make it again") from None
     return set(ids[new == 0])
-
-
-@contextmanager
-def writing_folder(
-    folder: PathLike, names: Sequence[str], inputs: Iterable[PathLike], overwrite: bool
-) -> Iterator[dict[str, Path]]:
-    """Yield a temporary path for each name. All appear in `folder` if the block succeeds."""
-    if "://" in str(folder):
-        raise InputError(None, "an output cannot be a URL", "write a local folder and upload it")
-    folder, inputs = Path(folder), list(inputs)
-    paths, existed = [folder / name for name in names], folder.exists()
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(folder, f"cannot be made a folder: {error.strerror}") from None
-    try:
-        check_targets((), inputs, overwrite, others=paths)
-        with claim(*paths):
-            check_targets((), inputs, overwrite, others=paths)  # Another run may just have ended.
-            staged = {path: staging_path(path) for path in paths}
-            yield {path.name: temporary for path, temporary in staged.items()}
-            publish(staged)
-    except InputError:
-        if not existed:
-            with suppress(OSError):
-                folder.rmdir()
-        raise
-    if not is_staging(folder):
-        log.info("Wrote %s in %s", ", ".join(names), folder)
 
 
 def write_csv(table: pd.DataFrame, path: Path) -> None:

@@ -5,16 +5,19 @@ a rename within one file system. One run at a time holds the folder's lock.
 """
 
 import errno
+import logging
 import os
 import shutil
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from rasterseg.errors import InputError, Unfinished
+
+log = logging.getLogger(__name__)
 
 PathLike = str | os.PathLike[str]
 RASTER_SUFFIXES = (".tif", ".tiff", ".zarr")
@@ -268,3 +271,32 @@ def atomic_file(
         staged = staging_path(path)
         yield staged
         publish({Path(path): staged})
+
+
+@contextmanager
+def output_folder(
+    folder: PathLike, names: Sequence[str], inputs: Iterable[PathLike], overwrite: bool
+) -> Iterator[dict[str, Path]]:
+    """Yield a temporary path for each name. All appear in `folder` if the block succeeds."""
+    if "://" in str(folder):
+        raise InputError(None, "an output cannot be a URL", "write a local folder and upload it")
+    folder, inputs = Path(folder), list(inputs)
+    paths, existed = [folder / name for name in names], folder.exists()
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(folder, f"cannot be made a folder: {error.strerror}") from None
+    try:
+        check_targets((), inputs, overwrite, others=paths)
+        with claim(*paths):
+            check_targets((), inputs, overwrite, others=paths)  # Another run may just have ended.
+            staged = {path: staging_path(path) for path in paths}
+            yield {path.name: temporary for path, temporary in staged.items()}
+            publish(staged)
+    except InputError:
+        if not existed:
+            with suppress(OSError):
+                folder.rmdir()
+        raise
+    if not is_staging(folder):
+        log.info("Wrote %s in %s", ", ".join(names), folder)

@@ -35,7 +35,7 @@ from rasterseg.glaciers.change.surveys import (
 from rasterseg.glaciers.divides import reaches
 from rasterseg.glaciers.outlines import GLACIER_LAYER, Outlines, read_outlines
 from rasterseg.io.sources import Source, redacted
-from rasterseg.io.transaction import PathLike
+from rasterseg.io.transaction import PathLike, output_folder
 from rasterseg.raster.grid import Grid
 from rasterseg.report.page import size_classes
 
@@ -107,9 +107,7 @@ def measure_change(
         )
     scenes, rule = open_scenes(paths), Rule(min_observed, min_years)
     inputs = [path / name for path in paths for name in folder.INVENTORY_FILES]
-    with folder.writing_folder(
-        output, FILES, [*inputs, *filter(None, [outlines])], overwrite
-    ) as staged:
+    with output_folder(output, FILES, [*inputs, *filter(None, [outlines])], overwrite) as staged:
         common = common_grid(scenes)
         if outlines is None:
             known = inherited_outlines(scenes, common)

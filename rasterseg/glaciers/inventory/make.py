@@ -24,7 +24,7 @@ from rasterseg.glaciers.inventory.tables import Inventory, tabulate
 from rasterseg.glaciers.outlines import GLACIER_LAYER, Outlines, read_outlines
 from rasterseg.glaciers.roles import Chosen, choose_classes, describe_classes
 from rasterseg.io.sources import Source, redacted
-from rasterseg.io.transaction import PathLike
+from rasterseg.io.transaction import PathLike, output_folder
 from rasterseg.io.xarrays import grid_of
 from rasterseg.jobs.job import describe
 from rasterseg.labels.maps import open_map
@@ -101,7 +101,7 @@ def make_inventory(
     grid = grid_of(labels)
     check_areas(grid, source, min_area)
     names = [*[folder.CLASSES] * (not in_place), *folder.INVENTORY_FILES]
-    with folder.writing_folder(output, names, inputs, overwrite) as staged:
+    with output_folder(output, names, inputs, overwrite) as staged:
         heights = open_heights(dem, grid)
         scene = None if image is None else _as_scene(image, grid)
         picture = (

@@ -25,7 +25,7 @@ from rasterseg.glaciers.inventory.tables import Inventory
 from rasterseg.glaciers.mapping.labels import labels_from_outlines
 from rasterseg.glaciers.roles import Chosen, ClassRoles, choose_classes
 from rasterseg.io.sources import Source, redacted
-from rasterseg.io.transaction import PathLike
+from rasterseg.io.transaction import PathLike, output_folder
 from rasterseg.io.xarrays import grid_of
 from rasterseg.jobs.job import Job, describe, keeping_rounds
 from rasterseg.jobs.plan import plan_task
@@ -120,7 +120,7 @@ def map_glaciers(
     roles = {"glacier": glacier_class, "debris": debris_class, "lake": lake_class}
     roles["cloud"] = cloud_class
     with (
-        folder.writing_folder(output, FILES, inputs, overwrite) as staged,
+        output_folder(output, FILES, inputs, overwrite) as staged,
         keeping_rounds(Path(output) / folder.CLASSES),
     ):
         scene = _named(open_scene(images, dem=dem, **reading), band_names)
