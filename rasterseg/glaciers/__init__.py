@@ -5,7 +5,7 @@ from typing import Any
 
 # Each name is imported on first use, because polygons and tables need slow libraries.
 _EXPORTS = {
-    "Change": "change.measure",
+    "Change": "change.tables",
     "Inventory": "inventory.tables",
     "make_inventory": "inventory.make",
     "map_glaciers": "mapping.job",

@@ -10,7 +10,7 @@ import xarray as xr
 from scipy.spatial import KDTree
 
 from rasterseg.glaciers.outlines import burned
-from rasterseg.glaciers.roles import COVERS, DEBRIS, GROUND, ICE, OUTSIDE, UNOBSERVED, ClassRoles
+from rasterseg.glaciers.roles import ClassRoles, Cover
 from rasterseg.raster.geodesy import pixel_steps, true_areas, uniform_area
 from rasterseg.raster.grid import Grid
 from rasterseg.zonal.run_length import Contacts, Runs, encode, expanded
@@ -32,12 +32,12 @@ class CoverRuns:
 
     @cached_property
     def cover(self) -> np.ndarray:
-        return self.runs.values % COVERS
+        return self.runs.values % len(Cover)
 
     @cached_property
     def owner(self) -> np.ndarray:
         """The old outline, from 1, or 0."""
-        return self.runs.values // COVERS
+        return self.runs.values // len(Cover)
 
     @cached_property
     def pixel_km2(self) -> np.ndarray:
@@ -53,7 +53,7 @@ class CoverRuns:
     @cached_property
     def footprint(self) -> shapely.Geometry:
         """The hull of the observed pixels, in columns and rows. Scenes lie askew in their files."""
-        seen = self.cover >= GROUND
+        seen = self.cover >= Cover.BARE
         rows, left = self.runs.locate(self.runs.starts[seen])
         first, last = np.diff(rows, prepend=-1) > 0, np.diff(rows, append=self.grid.shape[0]) > 0
         x = np.concatenate([left[first], (left + self.runs.lengths[seen])[last]])
@@ -85,7 +85,7 @@ class _Packed:
     classes: ClassRoles
 
     def __call__(self, values: np.ndarray, owners: np.ndarray | int = 0) -> np.ndarray:
-        return self.classes.cover(values) + COVERS * np.asarray(owners, np.int64)
+        return self.classes.cover(values) + len(Cover) * np.asarray(owners, np.int64)
 
 
 def find_glaciers(
@@ -94,7 +94,7 @@ def find_glaciers(
     """Read a map, and give each run's glacier: 0 for none, then the outlines, then new ice."""
     owners = [burned(outlines, grid, labels.data.chunks)] if len(outlines) else []
     ground, zone = _extend(CoverRuns(grid, encode([labels.data, *owners], _Packed(classes))))
-    ice = ground.cover >= ICE
+    ice = ground.cover >= Cover.ICE
     body = large_bodies(ground, ice, min_area)
     zone[body == 0] = 0
     new = (body > 0) & (zone == 0)
@@ -108,7 +108,7 @@ def large_bodies(ground: CoverRuns, chosen: np.ndarray, min_area: float) -> np.n
     kept = reaches(np.bincount(body, ground.km2), min_area)
     # What shows beside a cloud or the edge may be the tip of something large.
     here, there, _, _ = ground.runs.contacts
-    kept[body[here[ground.cover[there] < GROUND]]] = True
+    kept[body[here[ground.cover[there] < Cover.BARE]]] = True
     return np.where(chosen & kept[body], body + 1, 0)
 
 
@@ -123,11 +123,13 @@ def measure(ground: CoverRuns, zone: np.ndarray, count: int, beyond: np.ndarray)
     def total(weights: np.ndarray, zones: np.ndarray = zone) -> np.ndarray:
         return np.bincount(zones, weights, count + 1)[1:].astype(float)
 
-    debris = ground.cover == DEBRIS
+    debris = ground.cover == Cover.DEBRIS
     buffer = np.where(debris, DEBRIS_BUFFER, CLEAN_BUFFER)
     contacts = ground.runs.contacts
-    cut = contacts.where((zone[contacts.here] > 0) & (ground.cover[contacts.there] < GROUND))
-    cloud = ground.hidden_by(cut.start + cut.length // 2) & (ground.cover[cut.there] != OUTSIDE)
+    cut = contacts.where((zone[contacts.here] > 0) & (ground.cover[contacts.there] < Cover.BARE))
+    cloud = ground.hidden_by(cut.start + cut.length // 2) & (
+        ground.cover[cut.there] != Cover.OUTSIDE
+    )
     return pd.DataFrame(
         {
             "area_km2": total(ground.km2),
@@ -142,13 +144,13 @@ def measure(ground: CoverRuns, zone: np.ndarray, count: int, beyond: np.ndarray)
 
 def measure_glaciers(ground: CoverRuns, zone: np.ndarray, outlines: int) -> pd.DataFrame:
     """A row for each old outline and each new glacier. Divides are ice, so they are no margin."""
-    bare = (ground.cover >= GROUND) & (ground.cover < ICE)
+    bare = (ground.cover >= Cover.BARE) & (ground.cover < Cover.ICE)
     return measure(ground, zone, max(outlines, zone.max()), bare)
 
 
 def hidden_parts(ground: CoverRuns, count: int) -> tuple[np.ndarray, np.ndarray]:
     """Km² of outlines 1 to `count` in the file's empty corners, and under cloud."""
-    runs = np.flatnonzero((ground.cover == UNOBSERVED) & (ground.owner > 0))
+    runs = np.flatnonzero((ground.cover == Cover.UNOBSERVED) & (ground.owner > 0))
     cloud = ground.hidden_by(ground.runs.starts[runs] + ground.runs.lengths[runs] // 2)
     off, under = (
         np.bincount(ground.owner[part], ground.km2[part], count + 1)[1:]
@@ -161,10 +163,10 @@ def _extend(ground: CoverRuns) -> tuple[CoverRuns, np.ndarray]:
     """Give ice outside the outlines to the nearest glacier that it is connected to."""
     middle = np.array(ground.grid.shape)[:, None] / 2
     across, down = np.linalg.norm(pixel_steps(ground.grid, *middle)[0], axis=0)
-    zone = np.where(ground.cover >= ICE, ground.owner, 0)
+    zone = np.where(ground.cover >= Cover.ICE, ground.owner, 0)
     for remaining in reversed(range(_ROUNDS)):
         runs = ground.runs
-        loose = (ground.cover >= ICE) & (zone == 0)
+        loose = (ground.cover >= Cover.ICE) & (zone == 0)
         piece = runs.components(loose)
         seeds = runs.contacts.where(loose[runs.contacts.here] & (zone[runs.contacts.there] > 0))
         highest = np.zeros(len(zone), np.int64)

@@ -1,22 +1,22 @@
 """The folders that the glacier commands write: their files, and what `change` reads back."""
 
-import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Annotated, Literal
 
 import msgspec
 import numpy as np
 import pandas as pd
 import pyogrio.raw
 import shapely
+from msgspec.structs import asdict
 from pyogrio.errors import DataLayerError, DataSourceError
 from rasterio.crs import CRS
 
 from rasterseg.errors import InputError
 from rasterseg.glaciers.roles import ClassRoles
+from rasterseg.io.transaction import exists
 from rasterseg.zonal.polygons import multipolygons
-
-log = logging.getLogger(__name__)
 
 CLASSES, OUTLINES, RECORD, REPORT = "classes.tif", "outlines.gpkg", "inventory.json", "report.html"
 HYPSOMETRY = "hypsometry.csv"
@@ -34,18 +34,48 @@ class InventoryRecord(msgspec.Struct, frozen=True):
     held_out_accuracy: float | None = None
 
 
+class _StoredRecord(msgspec.Struct):
+    """inventory.json. A change here needs a migration."""
+
+    date: str | None
+    classes: dict[Literal["glacier", "debris", "lake", "cloud"], tuple[int, ...]]
+    min_area_km2: float
+    model: tuple[str, ...] = ()
+    held_out_accuracy: float | None = None
+    version: int = 1
+
+
+# The first turns the JSON of version 1 into that of version 2, and so on.
+_MIGRATIONS: tuple[Callable[[dict], dict], ...] = ()
+
+
+def write_record(record: InventoryRecord, path: Path) -> None:
+    fields = msgspec.to_builtins(record) | {"version": len(_MIGRATIONS) + 1}
+    stored = msgspec.convert(fields, _StoredRecord)
+    path.write_bytes(msgspec.json.format(msgspec.json.encode(stored)))
+
+
 def read_record(folder: Path) -> InventoryRecord:
-    missing = [name for name in COMPARED_FILES if not (folder / name).is_file()]
-    if missing:
-        raise InputError(
-            folder,
-            f"has no {missing[0]}" if folder.is_dir() else "is not a folder",
-            "give the folders that `glaciers map` or `glaciers inventory` wrote",
-        )
+    """The record of an inventory, whose folder must have all the files that `change` reads."""
+    path = folder / RECORD
     try:
-        return msgspec.json.decode((folder / RECORD).read_bytes(), type=InventoryRecord)
-    except (msgspec.DecodeError, OSError) as error:
-        raise InputError(folder / RECORD, f"cannot be read ({error})", "make it again") from None
+        if missing := [name for name in COMPARED_FILES if not exists(folder / name)]:
+            raise InputError(
+                folder,
+                f"has no {missing[0]}" if folder.is_dir() else "is not a folder",
+                "give the folders that `glaciers map` or `glaciers inventory` wrote",
+            )
+        fields = msgspec.json.decode(path.read_bytes(), type=dict)
+        version = msgspec.convert(fields.pop("version", 1), Annotated[int, msgspec.Meta(ge=1)])
+        if version > len(_MIGRATIONS) + 1:
+            raise InputError(path, f"has format version {version}", "upgrade rasterseg to read it")
+        for migrate in _MIGRATIONS[version - 1 :]:
+            fields = migrate(fields)
+        return msgspec.convert(asdict(msgspec.convert(fields, _StoredRecord)), InventoryRecord)
+    except OSError as error:
+        raise InputError(error.filename, f"cannot be read: {error.strerror}") from None
+    except msgspec.DecodeError as error:
+        raise InputError(path, f"cannot be read ({error})", "make it again") from None
 
 
 def old_ids(path: Path, layer: str) -> set[str]:

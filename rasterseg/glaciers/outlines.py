@@ -16,7 +16,7 @@ from rasterseg.chunked.plan import Chunks
 from rasterseg.chunked.windows import from_reader
 from rasterseg.errors import InputError, option
 from rasterseg.io.rasterize import Burner
-from rasterseg.io.sources import Source
+from rasterseg.io.sources import Source, redacted
 from rasterseg.io.vectors import VectorLayer, read_features
 from rasterseg.raster.grid import Grid
 from rasterseg.zonal.polygons import merged, multipolygons
@@ -63,6 +63,14 @@ class Outlines:
 
     def take(self, chosen: np.ndarray) -> Outlines:
         return Outlines(self.geometries[chosen], self.table.iloc[chosen].reset_index(drop=True))
+
+    def touching(self, extents: Sequence[shapely.Geometry], source: Source) -> Outlines:
+        """Those that touch any of the maps' extents. Raises `InputError` if none does."""
+        near = np.unique(shapely.STRtree(self.geometries).query(extents, "intersects")[1])
+        if not len(near):
+            remedy = "check its region and its CRS"
+            raise InputError(redacted(source), "has no outline on the map", remedy)
+        return self.take(near)
 
 
 def read_outlines(
@@ -155,7 +163,7 @@ def burned(geometries: np.ndarray, grid: Grid, chunks: Chunks) -> da.Array:
 
 
 def disjoint(outlines: Outlines) -> Outlines:
-    """Give ground that outlines share to the smallest, which it matters most to. RGI has some."""
+    """Give each overlap to the smallest of its outlines, where it matters most. RGI has some."""
     shapes = outlines.geometries
     rank = np.argsort(np.argsort(shapely.area(shapes), kind="stable"))
     pairs = shapely.STRtree(shapes).query(shapes, "intersects")

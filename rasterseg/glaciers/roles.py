@@ -2,25 +2,31 @@
 
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from enum import IntEnum
 
 import msgspec
 import numpy as np
 import xarray as xr
+from msgspec.structs import astuple
 
-from rasterseg.errors import InputError
+from rasterseg.errors import InputError, option
 from rasterseg.io.xarrays import legend_of
 from rasterseg.labels.counts import count_values
 from rasterseg.raster.class_names import name_key, whole_number
+from rasterseg.raster.legend import Legend
 
 log = logging.getLogger(__name__)
 
-# What covers a pixel. Everything from GROUND on is observed, and from ICE on is glacier.
-OUTSIDE, UNOBSERVED, GROUND, LAKE, ICE, DEBRIS = range(6)
-COVERS = 8
+
+class Cover(IntEnum):
+    """What covers a pixel. Everything from BARE on is observed, and from ICE on is glacier."""
+
+    OUTSIDE, UNOBSERVED, BARE, LAKE, ICE, DEBRIS = range(6)
+
 
 Chosen = str | int | Sequence[str | int]
-# The first pattern found in a name decides: "glacial lake" is a lake, "ice-free" is ground.
+# The first pattern found in a name decides: "glacial lake" is a lake, "ice-free" has no role.
 _MEANINGS = (
     (r"\b(non?|not) ?(glacier|ice|lake|water|cloud)|(ice|glacier|cloud) ?free|\bsea ice", None),
     (r"\b(off glacier|forefield|foreland|debris (flow|fan|cone))", None),
@@ -34,75 +40,106 @@ _MEANINGS = (
 
 
 class ClassRoles(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """A map's values by what they stand for. Every other value is ground without ice."""
+    """A map's values by what they stand for. Every other value is land without ice."""
 
     glacier: tuple[int, ...] = ()
     debris: tuple[int, ...] = ()
     lake: tuple[int, ...] = ()
-    cloud: tuple[int, ...] = ()  # and nodata: whatever hides the ground
+    cloud: tuple[int, ...] = ()  # and nodata: whatever is unobserved
 
     def cover(self, values: np.ndarray) -> np.ndarray:
-        roles = (self.glacier, self.debris, self.lake, self.cloud)
-        found = [np.isin(values, role) for role in roles]
-        return np.select(found, [ICE, DEBRIS, LAKE, UNOBSERVED], GROUND)
+        found = [np.isin(values, role) for role in astuple(self)]
+        return np.select(found, [Cover.ICE, Cover.DEBRIS, Cover.LAKE, Cover.UNOBSERVED], Cover.BARE)
+
+    def with_nodata(self, nodata: float | None) -> ClassRoles:
+        """The roles on a map where that value, if any, is unobserved and nothing else."""
+        missing = set() if nodata is None else {int(nodata)}
+        *observed, cloud = map(set, astuple(self))
+        roles = *(values - missing for values in observed), cloud | missing
+        return ClassRoles(*(tuple(sorted(values)) for values in roles))
 
 
-def choose_classes(labels: xr.DataArray, source: str, **given: Chosen) -> ClassRoles:
-    """The classes `given` by role, as names or values. Names settle the roles not given."""
-    nodata = labels.rio.nodata
-    names = {entry.value: entry.name for entry in legend_of(labels) or ()}
-    names = {value: name for value, name in names.items() if name != str(value)}
-    wanted = {
-        role: [str(items)] if isinstance(items, str | int) else list(map(str, items))
-        for role, items in given.items()
-    }
-    present = [] if names else [int(v) for v in count_values(labels.data, source) if v != nodata]
-    if nodata == 0 and len(present) == 1:
+def class_names(labels: xr.DataArray) -> dict[int, str]:
+    """The names that a map gives to its values. A number is no name."""
+    return {entry.value: entry.name for entry in legend_of(labels) or () if entry.is_named}
+
+
+def roles_of_legend(legend: Legend, source: str, options: Mapping[str, Chosen]) -> ClassRoles:
+    """As `roles_of_map`, for a model's classes. The higher of two unnamed ones is glacier."""
+    every = {entry.value: entry.name for entry in legend}
+    names = {entry.value: entry.name for entry in legend if entry.is_named}
+    given = _given(options, names or every, source)
+    given = {role: [value for value in values if value in every] for role, values in given.items()}
+    if not names and len(legend) == 2 and not any(given.values()):
+        log.info("%s: taking %d as glacier; `glacier_class` says otherwise", source, max(every))
+        given = {"glacier": [max(every)]}
+    return _completed(given, names, names or every, source)
+
+
+def roles_of_map(labels: xr.DataArray, source: str, options: Mapping[str, Chosen]) -> ClassRoles:
+    """The roles that options such as `lake_class` give. The classes' names settle the others.
+
+    If the map names no class, a pass counts its values.
+    """
+    nodata, names = labels.rio.nodata, class_names(labels)
+    known = names or {int(v): str(int(v)) for v in count_values(labels.data, source) if v != nodata}
+    if not names and nodata == 0 and len(known) == 1:
         # Or else the glaciers would have no margin, and could never retreat.
         log.warning("%s: is a mask that declares 0 as nodata; taking 0 as ice-free ground", source)
         nodata = None
-    known = names or {value: str(value) for value in present}
-    roles: dict[int, str] = {}
-    for role, items in wanted.items():
-        for item in items:
-            value = _value(item, known, source, f"has no class {item!r} for `{role}_class`")
-            # Debris is glacier too, so naming it as both is no contradiction.
-            both = {roles.get(value, role), role}
-            if len(both) > 1 and both != {"glacier", "debris"}:
-                raise InputError(f"class {item!r}", f"is given as {' and '.join(sorted(both))}")
-            roles[value] = min(both)
-    for value, name in names.items():
-        if (meaning := _meaning(name)) and not wanted.get(meaning):
-            roles.setdefault(value, meaning)
-    if not {"glacier", "debris"} & set(roles.values()):
-        rest = sorted(known.keys() - roles.keys() - {0})
-        if names or rest not in ([], [1], [255]) and (len(rest) > 1 or 0 not in known):
-            raise InputError(
-                source,
-                "cannot tell which class is glacier",
-                f"give `glacier_class`, from: {_listed(known)}",
-            )
-        roles |= dict.fromkeys(rest, "glacier")
-    if nodata is not None:
-        roles[int(nodata)] = "cloud"
-    by_role = {
-        role: tuple(sorted(value for value in roles if roles[value] == role))
-        for role in ClassRoles.__struct_fields__
-    }
-    return ClassRoles(**by_role)
+    return _completed(_given(options, known, source), names, known, source).with_nodata(nodata)
+
+
+def choose_classes(labels: xr.DataArray, source: str, **given: Chosen) -> ClassRoles:
+    return roles_of_map(labels, source, given)
 
 
 def describe_classes(classes: ClassRoles, labels: xr.DataArray) -> str:
     """The roles in one line."""
-    names = {entry.value: entry.name for entry in legend_of(labels) or ()}
-    if labels.rio.nodata is not None:
-        names[int(labels.rio.nodata)] = "nodata"
+    names = class_names(labels) | {labels.rio.nodata: "nodata"}
     titles = ("glacier", "debris-covered glacier", "lake", "unobserved")
     return "; ".join(
         f"{title}: {', '.join(names.get(value, str(value)) for value in values)}"
-        for title, values in zip(titles, msgspec.structs.astuple(classes), strict=True)
+        for title, values in zip(titles, astuple(classes), strict=True)
         if values
     )
+
+
+def _given(options: Mapping[str, Chosen], known: dict[int, str], source: str) -> dict[str, list]:
+    """The values that the options give to each role."""
+    given = {}
+    for keyword, chosen in options.items():
+        items = [chosen] if isinstance(chosen, str | int) else chosen or ()
+        values = [_value(str(item), known, source, keyword) for item in items]
+        given[keyword.removesuffix("_class")] = values
+    return given
+
+
+def _completed(
+    given: dict[str, list], names: dict[int, str], known: dict[int, str], source: str
+) -> ClassRoles:
+    """The roles that are given, and the others from the names, or else as in a mask."""
+    roles: dict[int, str] = {}
+    for role, values in given.items():
+        for value in values:
+            both = sorted({roles.get(value, role), role})
+            # Debris is glacier too, so naming it as both is no contradiction.
+            if len(both) > 1 and both != ["debris", "glacier"]:
+                name = known.get(value, str(value))
+                raise InputError(f"class {name!r}", f"is given as {' and '.join(both)}")
+            roles[value] = both[0]
+    for value, name in names.items():
+        if (meaning := _meaning(name)) and not given.get(meaning):
+            roles.setdefault(value, meaning)
+    if not {"glacier", "debris"} & set(roles.values()):
+        rest = sorted(known.keys() - roles.keys() - {0})
+        is_mask = rest in ([], [1], [255]) or (len(rest) == 1 and 0 in known)
+        if names or not is_mask:
+            remedy = f"give `glacier_class`, from: {_listed(known)}"
+            raise InputError(source, "cannot tell which class is glacier", remedy)
+        roles |= dict.fromkeys(rest, "glacier")
+    fields = ClassRoles.__struct_fields__
+    return ClassRoles(*(tuple(sorted(v for v in roles if roles[v] == role)) for role in fields))
 
 
 def _meaning(name: str) -> str | None:
@@ -110,7 +147,8 @@ def _meaning(name: str) -> str | None:
     return next((role for pattern, role in _MEANINGS if re.search(pattern, words)), None)
 
 
-def _value(item: str, known: dict[int, str], source: str, problem: str) -> int:
+def _value(item: str, known: dict[int, str], source: str, keyword: str) -> int:
+    problem = f"has no class {item!r} for {option(keyword)}"
     value = next((v for v, name in known.items() if name_key(name) == name_key(item)), None)
     if value is None:
         value = whole_number(item.strip())

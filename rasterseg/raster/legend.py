@@ -13,6 +13,10 @@ class MapClass(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     name: str
     color: str | None = None  # "#rrggbb"; None leaves the choice to the writer
 
+    @property
+    def is_named(self) -> bool:
+        return self.name != str(self.value)
+
 
 Legend = tuple[MapClass, ...]
 

@@ -5,8 +5,16 @@ import numpy as np
 from rasterseg.raster.grid import Grid
 from rasterseg.raster.window import Window
 
+# In metres. A DEM's numbers beyond these are voids that it does not declare, such as -9999.
+LAND_HEIGHTS = (-990, 9900)
 _EQUATOR_RADIUS = 6_378_137.0
 _ECCENTRICITY_SQUARED = 0.00669438
+
+
+def on_land(heights: np.ndarray) -> np.ndarray:
+    """With NaN in place of heights that no land has."""
+    low, high = LAND_HEIGHTS
+    return np.where((heights >= low) & (heights < high), heights, np.float32("nan"))
 
 
 def slope_degrees(heights: np.ndarray, grid: Grid, window: Window) -> np.ndarray:

@@ -104,7 +104,7 @@ def test_areas_are_true_in_degrees(tmp_path):
 
 def test_no_ice_and_no_overwriting(tmp_path):
     assert inventory(tmp_path, "a", np.zeros((20, 20))).glaciers.empty
-    with pytest.raises(InputError, match="`overwrite`"):
+    with pytest.raises(InputError, match="`overwrite=True`"):
         inventory(tmp_path, "a", np.zeros((20, 20)))
     again = {"dem": tmp_path / "a-dem.tif", "overwrite": True}
     assert make_inventory(tmp_path / "a/classes.tif", tmp_path / "a", **again).glaciers.empty

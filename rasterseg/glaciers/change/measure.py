@@ -2,63 +2,44 @@
 
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-import pandas as pd
-import shapely
-from rasterio.crs import CRS
-
-from rasterseg.errors import InputError, option
+from rasterseg.chunked.plan import PlannedPass
+from rasterseg.errors import InputError
 from rasterseg.glaciers import folder
-from rasterseg.glaciers.change.pairs import (
-    NOTHING,
-    Rule,
-    View,
-    best_pair,
-    by_date,
-    compare,
-    successive,
-)
-from rasterseg.glaciers.change.report import change_report
-from rasterseg.glaciers.change.surveys import (
+from rasterseg.glaciers.change.maps import (
     DatedMap,
-    Survey,
     common_grid,
     inherited_outlines,
-    open_scenes,
-    survey,
-    with_new_glaciers,
+    open_maps,
 )
-from rasterseg.glaciers.divides import reaches
+from rasterseg.glaciers.change.pairs import (
+    PairRule,
+)
+from rasterseg.glaciers.change.report import change_report
+from rasterseg.glaciers.change.tables import Change, tabulate
+from rasterseg.glaciers.inventory.make import INVENTORY_FILES
 from rasterseg.glaciers.outlines import GLACIER_LAYER, Outlines, read_outlines
-from rasterseg.io.sources import Source, redacted
+from rasterseg.io.sources import Source
 from rasterseg.io.transaction import PathLike, output_folder
 from rasterseg.raster.grid import Grid
-from rasterseg.report.page import size_classes
 
 log = logging.getLogger(__name__)
 
 FILES = ("change.gpkg", "change.csv", "intervals.csv", "totals.csv", folder.REPORT)
-_FLAGS = ("cut_by_edge", "cut_by_cloud")
-_LEAST_WEIGHT_KM2 = 1e-9  # so that glaciers without ice on their first date have a period too
-_SUMMED = [
-    *("area_first_km2", "area_last_km2", "change_km2", "change_err_km2"),
-    *("lost_km2", "gained_km2", "hidden_km2"),
-]
 
 
 @dataclass(frozen=True, eq=False)
-class Change:
-    """The tables that `measure_change` writes. Geometries are shapely polygons in `crs`."""
+class ChangeInputs:
+    """Inventories in order of date, and the known glaciers on a grid that covers them all."""
 
-    glaciers: pd.DataFrame  # one row each; the numbers are NaN unless `status` says "compared"
-    changes: pd.DataFrame  # the change map: stable, lost, gained and hidden ground
-    intervals: pd.DataFrame  # each glacier from one usable date to the next
-    totals: pd.DataFrame  # of all compared glaciers, then by size
-    crs: CRS
+    maps: list[DatedMap]
+    common: Grid
+    known: Outlines
+    rule: PairRule
+    files: list[Source]  # which no output may replace
 
 
 def measure_change(
@@ -69,8 +50,8 @@ def measure_change(
     outline_layer: str | None = None,
     id_field: str | None = None,
     outline_date: str | None = None,
-    min_observed: float = 0.5,
-    min_years: float = 0.5,
+    min_observed: float = PairRule.min_observed,
+    min_years: float = PairRule.min_years,
     overwrite: bool = False,
 ) -> Change:
     """Measure each glacier's change of area, over the ground observed on both of its dates.
@@ -93,10 +74,30 @@ def measure_change(
     --------
     >>> measure_change(["2000", "2020"], "change").totals  # doctest: +SKIP
     """
-    if not 0 <= min_observed <= 1:
-        raise InputError(option("min_observed", min_observed), "", "give a share from 0 to 1")
-    if not min_years >= 0:
-        raise InputError(option("min_years", min_years), "", "give years, from 0")
+    inputs = open_inventories(
+        folders,
+        outlines=outlines,
+        outline_layer=outline_layer,
+        id_field=id_field,
+        outline_date=outline_date,
+        min_observed=min_observed,
+        min_years=min_years,
+    )
+    with output_folder(output, FILES, inputs.files, overwrite) as staged:
+        return write_change(inputs, staged)
+
+
+def open_inventories(
+    folders: PathLike | Sequence[PathLike],
+    *,
+    outlines: Source | None = None,
+    outline_layer: str | None = None,
+    id_field: str | None = None,
+    outline_date: str | None = None,
+    **limits: float,
+) -> ChangeInputs:
+    """Open and check the inputs of `measure_change`, without a pass over any raster."""
+    rule = PairRule(**limits)
     paths = [Path(p) for p in ([folders] if isinstance(folders, str | os.PathLike) else folders)]
     if not paths:
         raise InputError(None, "no inventory was given", "name at least one folder")
@@ -105,167 +106,52 @@ def measure_change(
             "the outlines' layer, id field and date have no effect here without `outlines`, or "
             "against_outlines in a workflow"
         )
-    scenes, rule = open_scenes(paths), Rule(min_observed, min_years)
-    inputs = [path / name for path in paths for name in folder.INVENTORY_FILES]
-    with output_folder(output, FILES, [*inputs, *filter(None, [outlines])], overwrite) as staged:
-        common = common_grid(scenes)
-        if outlines is None:
-            known = inherited_outlines(scenes, common)
-        else:
-            options = {"layer": outline_layer, "id_field": id_field, "date": outline_date}
-            known = _on_scenes(read_outlines(outlines, common, **options), scenes, common, outlines)
-        if scenes[0].day == scenes[-1].day and known.table["earliest"].isna().all():
-            raise InputError(
-                None,
-                "change needs two dates",
-                "give inventories of different dates, or `outlines` that have dates, in a field "
-                "src_date or from `outline_date`",
-            )
-        tree = shapely.STRtree(known.geometries)
-        surveys = [survey(scene, tree, common) for scene in scenes]
-        result = _tabulate(with_new_glaciers(known, surveys, common), tree, surveys, rule, common)
-        layers = {GLACIER_LAYER: result.glaciers, "changes": result.changes}
-        folder.write_layers(layers, result.crs, staged["change.gpkg"])
-        folder.write_csv(result.glaciers.drop(columns="geometry"), staged["change.csv"])
-        folder.write_csv(result.intervals, staged["intervals.csv"])
-        folder.write_csv(result.totals, staged["totals.csv"])
-        page = change_report(result, scenes, common, rule)
-        staged[folder.REPORT].write_text(page, encoding="utf-8")
-        log.info(
-            "%d of %d glaciers compared: %+.3f +/- %.3f km2, %+.2f +/- %.2f %% a year",
-            result.totals["glaciers"][0],
-            len(result.glaciers),
-            *result.totals.loc[
-                0, ["change_km2", "change_err_km2", "rate_pct_yr", "rate_err_pct_yr"]
-            ],
+    maps = open_maps(paths)
+    common = common_grid(maps)
+    files: list[Source] = [path / name for path in paths for name in INVENTORY_FILES]
+    if outlines is None:
+        known = inherited_outlines(maps, common)
+    else:
+        files.append(outlines)
+        known = read_outlines(
+            outlines, common, layer=outline_layer, id_field=id_field, date=outline_date
         )
-    return result
-
-
-def _on_scenes(known: Outlines, scenes: list[DatedMap], common: Grid, source: Source) -> Outlines:
-    extents = [scene.extent(common) for scene in scenes]
-    near = np.unique(shapely.STRtree(known.geometries).query(extents, "intersects")[1])
-    if not len(near):
-        raise InputError(redacted(source), "has no outline on any map", "check its region and CRS")
-    return known.take(near)
-
-
-def _views(
-    glaciers: Outlines, old: shapely.STRtree, surveys: list[Survey], km2: float
-) -> list[list[View]]:
-    """Each glacier's views, in no order."""
-    zones = glaciers.geometries
-    views: list[list[View]] = [[] for _ in zones]
-    bounds, errors = shapely.bounds(zones), np.zeros(len(zones))
-    for each in surveys:
-        owners, reach = each.ice["glacier"], shapely.bounds(each.tree.geometries)
-        np.minimum.at(bounds[:, :2], owners, reach[:, :2])
-        np.maximum.at(bounds[:, 2:], owners, reach[:, 2:])
-        np.maximum.at(errors, each.outline_errors.index, each.outline_errors.to_numpy())
-    frames = shapely.STRtree(shapely.box(*(bounds + (-1, -1, 1, 1)).T))
-    for each in surveys:
-        shapely.prepare(each.extent)
-        rows = each.ice.groupby("glacier").indices
-        columns = {name: each.ice[name].to_numpy() for name in (*_FLAGS, "area_err_km2")}
-        for glacier in frames.query(each.extent, "intersects"):
-            frame, own = frames.geometries[glacier], rows.get(glacier, [])
-            gaps = each.gaps.geometries[np.sort(each.gaps.query(frame, "intersects"))]
-            beyond = NOTHING if each.extent.covers(frame) else frame - each.extent
-            # Without mere touches, which leave lines.
-            parts = shapely.get_parts(shapely.intersection(gaps, frame)) if len(gaps) else gaps
-            hidden = (
-                shapely.union_all([beyond, *parts[shapely.area(parts) > 0]])
-                if len(gaps)
-                else beyond
-            )
-            shapes = each.tree.geometries[own]
-            ice = shapes[0] if len(own) == 1 else shapely.union_all(shapes) if len(own) else NOTHING
-            edge, cloud = (bool(columns[name][own].any()) for name in _FLAGS)
-            edge = edge or zones[glacier].intersects(beyond)
-            cloud = cloud or (not edge and zones[glacier].intersects(hidden))
-            error, scene = columns["area_err_km2"][own].sum() / km2, each.scene
-            name = scene.path.resolve().name
-            views[glacier].append(
-                View(name, scene.day, 0, ice, hidden, error, (each.tree,), edge, cloud)
-            )
-    for glacier, (first, last) in enumerate(glaciers.table[["earliest", "latest"]].to_numpy(float)):
-        if first == first:
-            when = (first + last) / 2, (last - first) / 2
-            error = errors[glacier] / km2
-            views[glacier].append(View("outlines", *when, zones[glacier], NOTHING, error, (old,)))
-    return views
-
-
-def _tabulate(
-    glaciers: Outlines, old: shapely.STRtree, surveys: list[Survey], rule: Rule, common: Grid
-) -> Change:
-    assert common.crs is not None
-    km2 = common.crs.units_factor[1] ** 2 / 1e6
-    least = min(each.scene.record.min_area_km2 for each in surveys)
-    names = glaciers.table[["rgi_id", "glac_name"]].astype(object).fillna("").to_numpy()
-    rows, intervals, changes = [], [], []
-    for number, views in enumerate(_views(glaciers, old, surveys, km2)):
-        zone, (name, title) = glaciers.geometries[number], names[number]
-        new = number >= len(old.geometries)
-        if new and not reaches(np.array([view.ice.area * km2 for view in views]), least).any():
-            continue
-        # An outline from the day of a map would stand in for that map.
-        days = {view.day for view in views if view.source != "outlines"}
-        views = by_date(zone, [v for v in views if v.source != "outlines" or v.day not in days])
-        row = {"rgi_id": name, "glac_name": title, "is_new": new}
-        pair = best_pair(zone, views, rule)
-        if pair is None:
-            dated = len(views) > 1 and rule.apart(views[0], views[-1])
-            row["status"] = "too little observed" if dated else "no second date"
-        else:
-            numbers, parts = compare(zone, *pair, km2)
-            row |= {"status": "compared", **numbers}
-            changes += [(name, kind, s.area * km2, s) for kind, s in parts.items() if s.area]
-            for step in successive(zone, views, rule):
-                between = numbers if step == pair else compare(zone, *step, km2)[0]
-                intervals.append({"rgi_id": name, **between})
-        rows.append(row | {"geometry": zone})
-    table = pd.DataFrame(rows)
-    if "years" not in table:
+        known = known.touching([each.extent(common) for each in maps], outlines)
+    if maps[0].day == maps[-1].day and known.table["earliest"].isna().all():
         raise InputError(
             None,
-            f"no glacier has {rule.min_observed:.0%} of its ground observed on two dates "
-            f"{rule.min_years:g} years apart",
-            "lower `min_observed` or `min_years`",
+            "change needs two dates",
+            "give inventories of different dates, or `outlines` that have dates, in a field "
+            "src_date or from `outline_date`",
         )
-    table = table.assign(**{name: table[name].eq(True) for name in _FLAGS})
-    return Change(
-        table[[*table.columns.drop("geometry"), "geometry"]].round(6),
-        pd.DataFrame(changes, columns=["rgi_id", "change", "area_km2", "geometry"]).round(6),
-        pd.DataFrame(intervals).round(6),
-        _totals(table[table["status"] == "compared"]).round(6),
-        common.crs,
-    )
+    return ChangeInputs(maps, common, known, rule, files)
 
 
-def _totals(compared: pd.DataFrame) -> pd.DataFrame:
-    """Errors add up, because one image and one model err alike on every glacier.
+def change_passes(maps: int) -> list[PlannedPass]:
+    """Those of `write_change`. Each map's ice and unobserved pixels are traced, if it has any."""
+    return [PlannedPass("Reading the map", maps, maps), PlannedPass("Outlines", 0, 2 * maps)]
 
-    Rates are over the mean period. A sum of rates would follow the noise of the shortest periods.
-    """
-    years, weight = compared["years"], compared["area_first_km2"].clip(lower=_LEAST_WEIGHT_KM2)
-    counted = compared[_SUMMED].assign(
-        glaciers=1,
-        weight=weight,
-        years=weight * years,
-        rate_err_km2_yr=compared["rate_err_km2_yr"] * years,
+
+def write_change(inputs: ChangeInputs, paths: Mapping[str, Path]) -> Change:
+    """Measure the change, and write only the files in `paths`, which is {file name: path}."""
+    result = tabulate(inputs.maps, inputs.known, inputs.rule, inputs.common)
+    glaciers, total = result.glaciers, result.totals.iloc[0]
+    for name, path in paths.items():
+        match name:
+            case "change.gpkg":
+                layers = {GLACIER_LAYER: glaciers, "changes": result.changes}
+                folder.write_layers(layers, result.crs, path)
+            case "change.csv":
+                folder.write_csv(glaciers.drop(columns="geometry"), path)
+            case "intervals.csv" | "totals.csv":
+                folder.write_csv(getattr(result, name.removesuffix(".csv")), path)
+            case folder.REPORT:
+                page = change_report(result, inputs.maps, inputs.common, inputs.rule)
+                path.write_text(page, encoding="utf-8")
+    log.info(
+        "%d of %d glaciers compared: %+.3f +/- %.3f km2, %+.2f +/- %.2f %% a year",
+        total["glaciers"],
+        len(glaciers),
+        *total[["change_km2", "change_err_km2", "rate_pct_yr", "rate_err_pct_yr"]],
     )
-    by_size = counted.groupby(size_classes(compared["area_first_km2"]), observed=True).sum()
-    totals = pd.concat([counted.sum().to_frame("all").T, by_size.rename(str)])
-    percent = 100 / totals["area_first_km2"].where(totals["area_first_km2"] > 0)
-    years = totals["years"] / totals["weight"]
-    rate, rate_error = totals["change_km2"] / years, totals["rate_err_km2_yr"] / years
-    totals = totals[["glaciers", *_SUMMED]].assign(
-        years=years,
-        rate_km2_yr=rate,
-        rate_err_km2_yr=rate_error,
-        change_pct=totals["change_km2"] * percent,
-        rate_pct_yr=rate * percent,
-        rate_err_pct_yr=rate_error * percent,
-    )
-    return totals.astype({"glaciers": int}).rename_axis("size_km2").reset_index()
+    return result

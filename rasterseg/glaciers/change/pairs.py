@@ -9,13 +9,15 @@ from typing import Any
 import numpy as np
 import shapely
 
+from rasterseg.errors import InputError, option
+
 YEAR = 365.25
 NOTHING = shapely.MultiPolygon()
 _CANDIDATES = 4
 
 
 @dataclass(frozen=True, eq=False)
-class View:
+class Observation:
     """A glacier on one date. Areas are in the squared units of the common CRS."""
 
     source: str
@@ -34,13 +36,20 @@ class View:
 
 
 @dataclass(frozen=True)
-class Rule:
+class PairRule:
     """What a pair of dates must offer."""
 
-    min_observed: float
-    min_years: float
+    min_observed: float = 0.5
+    min_years: float = 0.5
 
-    def apart(self, first: View, last: View) -> bool:
+    def __post_init__(self) -> None:
+        if not 0 <= self.min_observed <= 1:
+            remedy = "give a share from 0 to 1"
+            raise InputError(option("min_observed", self.min_observed), "", remedy)
+        if not self.min_years >= 0:
+            raise InputError(option("min_years", self.min_years), "", "give years, from 0")
+
+    def apart(self, first: Observation, last: Observation) -> bool:
         days = last.day - first.day
         return days > first.slack + last.slack and days >= self.min_years * YEAR
 
@@ -48,7 +57,7 @@ class Rule:
         return share > 0 and share >= self.min_observed - 1e-9
 
 
-def seen_share(zone: shapely.Geometry, *views: View) -> float:
+def seen_share(zone: shapely.Geometry, *views: Observation) -> float:
     """The share of a glacier's ground that all these views observed."""
     seen = zone
     for view in views:
@@ -56,9 +65,9 @@ def seen_share(zone: shapely.Geometry, *views: View) -> float:
     return seen.area / zone.area
 
 
-def by_date(zone: shapely.Geometry, views: Sequence[View]) -> list[View]:
+def by_date(zone: shapely.Geometry, views: Sequence[Observation]) -> list[Observation]:
     """One view per day. Tiles of one day fill each other's gaps, the clearest first."""
-    days: dict[float, View] = {}
+    days: dict[float, Observation] = {}
     for view in sorted(views, key=lambda view: (view.day, -seen_share(zone, view))):
         base = days.setdefault(view.day, view)
         if base is not view and not base.hidden.is_empty:
@@ -77,12 +86,14 @@ def by_date(zone: shapely.Geometry, views: Sequence[View]) -> list[View]:
     return list(days.values())
 
 
-def best_pair(zone: shapely.Geometry, views: list[View], rule: Rule) -> tuple[View, View] | None:
+def best_pair(
+    zone: shapely.Geometry, views: list[Observation], rule: PairRule
+) -> tuple[Observation, Observation] | None:
     """Of views in order of date, the pair with the greatest years × (share seen on both)²."""
     shares = {view: seen_share(zone, view) for view in views}
     usable = [view for view in views if rule.enough(shares[view])]
 
-    def candidates(ordered: list[View]) -> Iterator[View]:
+    def candidates(ordered: list[Observation]) -> Iterator[Observation]:
         # A view further in is worth a try only if it is clearer, which keeps the search linear.
         clearest = 0.0
         for rank, view in enumerate(ordered):
@@ -101,8 +112,8 @@ def best_pair(zone: shapely.Geometry, views: list[View], rule: Rule) -> tuple[Vi
 
 
 def successive(
-    zone: shapely.Geometry, views: list[View], rule: Rule
-) -> Iterator[tuple[View, View]]:
+    zone: shapely.Geometry, views: list[Observation], rule: PairRule
+) -> Iterator[tuple[Observation, Observation]]:
     """Each usable date with the next that can be compared with it."""
     usable = [view for view in views if rule.enough(seen_share(zone, view))]
     for view in usable[1:]:
@@ -112,7 +123,7 @@ def successive(
 
 
 def compare(
-    zone: shapely.Geometry, first: View, last: View, km2: float
+    zone: shapely.Geometry, first: Observation, last: Observation, km2: float
 ) -> tuple[dict[str, Any], dict[str, shapely.Geometry]]:
     """A row of the table, and the glacier's ground by what became of it."""
     before, after = _without(first.ice, last.hidden), _without(last.ice, first.hidden)
@@ -149,7 +160,7 @@ def compare(
     return row, {"stable": _without(before, lost), "lost": lost, "gained": gained, "hidden": hidden}
 
 
-def _bare(ice: shapely.Geometry, view: View) -> shapely.Geometry:
+def _bare(ice: shapely.Geometry, view: Observation) -> shapely.Geometry:
     """The part that has no ice at all in a view. So a divide that moves is no change."""
     rest = _without(ice, view.ice)
     for tree in view.neighbours:

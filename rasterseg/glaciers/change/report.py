@@ -1,19 +1,16 @@
 """What the report of change says."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import pandas as pd
 from affine import Affine
 
-from rasterseg.glaciers.change.pairs import Rule
-from rasterseg.glaciers.change.surveys import DatedMap
+from rasterseg.glaciers.change.maps import DatedMap
+from rasterseg.glaciers.change.pairs import PairRule
+from rasterseg.glaciers.change.tables import Change
 from rasterseg.raster.geodesy import transformed
 from rasterseg.raster.grid import Grid
 from rasterseg.report.page import Frame, Layer, chart, flag_notes, render
-
-if TYPE_CHECKING:
-    from rasterseg.glaciers.change.measure import Change
 
 _KINDS = {"stable": "#bfe3f5", "lost": "#d9480f", "gained": "#1c63c7", "hidden": "#b9a3d6"}
 _COLUMNS = {
@@ -32,7 +29,7 @@ _COLUMNS = {
 }
 
 
-def change_report(result: Change, scenes: Sequence[DatedMap], common: Grid, rule: Rule) -> str:
+def change_report(result: Change, maps: Sequence[DatedMap], common: Grid, rule: PairRule) -> str:
     glaciers, total = result.glaciers, result.totals.iloc[0]
     a, _, left, _, e, top = common.transform[:6]
     frame = Frame(a * common.shape[1], -e * common.shape[0], result.crs.units_factor[1])
@@ -40,7 +37,7 @@ def change_report(result: Change, scenes: Sequence[DatedMap], common: Grid, rule
     def paths(shapes: pd.Series) -> list[str]:
         return frame.paths(transformed(shapes.to_numpy(), Affine(1, 0, -left, 0, -1, top)))
 
-    extents = pd.Series([scene.extent(common) for scene in scenes])
+    extents = pd.Series([scene.extent(common) for scene in maps])
     layers = [Layer("Scenes", paths=paths(extents), style="scenes")]
     for kind, color in _KINDS.items():
         shapes = result.changes["geometry"][result.changes["change"] == kind]
@@ -83,7 +80,7 @@ def change_report(result: Change, scenes: Sequence[DatedMap], common: Grid, rule
         ],
         sort="First km²",
         notes={
-            "Maps": f"{len(scenes):,}, from {scenes[0].record.date} to {scenes[-1].record.date}",
+            "Maps": f"{len(maps):,}, from {maps[0].record.date} to {maps[-1].record.date}",
             "Pairs": f"Each glacier counts once, on two dates at least {rule.min_years:g} years "
             f"apart that both show {rule.min_observed:.0%} of it or more. Ground that either date "
             "hides is left out of both.",
@@ -91,6 +88,6 @@ def change_report(result: Change, scenes: Sequence[DatedMap], common: Grid, rule
             "them up. Misclassified ground, and change on hidden ground, are not included.",
         },
         models={
-            f"{s.path.resolve().name}, {s.record.date}": s.record for s in scenes if s.record.model
+            f"{s.path.resolve().name}, {s.record.date}": s.record for s in maps if s.record.model
         },
     )

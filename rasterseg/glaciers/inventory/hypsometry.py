@@ -3,25 +3,18 @@
 Every sum is of integers, so that no result depends on the chunks.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import dask.array as da
 import numpy as np
 import pandas as pd
-import xarray as xr
 
 from rasterseg.chunked.execute import stream
 from rasterseg.chunked.halo import map_tiles
-from rasterseg.chunked.windows import rechunked, select_bands
-from rasterseg.errors import InputError
+from rasterseg.chunked.windows import rechunked
 from rasterseg.glaciers.divides import CoverRuns
-from rasterseg.io.sources import Source
-from rasterseg.io.xarrays import grid_of
 from rasterseg.raster.geodesy import lon_lat
-from rasterseg.raster.grid import Grid
 from rasterseg.raster.window import Window
-from rasterseg.scenes.adapt import as_scene
-from rasterseg.scenes.open import read_lazily, terrain_bands
 from rasterseg.zonal.run_length import position
 
 BAND_METRES = 50
@@ -31,33 +24,6 @@ _WEIGHT = 256  # of a pixel of its zone's mean area
 _FIXED = 10_000  # units per 1 in sums
 _POSITIONS = 2**41
 _SUMS = ("all", "height", "z", "slopes", "slope", "east", "north", "rated", "confidence")
-
-
-def open_heights(dem: Source | xr.DataArray, grid: Grid) -> da.Array:
-    """Metres on a grid as (1, y, x), from a DEM's file or from an array on that grid."""
-    if isinstance(dem, xr.DataArray):
-        scene = as_scene(dem)
-        names = scene["band"].values.tolist()
-        if len(names) > 1 and "elevation" not in names:
-            raise InputError(None, "the DEM has several bands", "select one, or name it elevation")
-        return layer_on(scene, grid, "the DEM", names.index("elevation") if names[1:] else 0)
-    # Before resampling, which would blend an undeclared 32767 into the heights around it.
-    return read_lazily([replace(terrain_bands(dem)[0], convert=_on_land)], grid)[0]
-
-
-def layer_on(scene: xr.DataArray, grid: Grid, name: str, *bands: int) -> da.Array:
-    """Some bands of a scene that lies on the map's grid, with NaN where they are missing."""
-    own = grid_of(scene)
-    if own.shape != grid.shape or own.offset_in(grid) != (0, 0):
-        raise InputError(
-            None, f"{name} is not on the map's grid", "open it with open_scene(grid=labels)"
-        )
-    data = select_bands(scene.data, bands)
-    if data.dtype.kind == "f":
-        return data
-    nodata = scene.rio.nodata
-    floats = data.astype(np.float32)
-    return floats if nodata is None else da.where(data == nodata, np.float32("nan"), floats)
 
 
 def terrain_of(

@@ -6,13 +6,12 @@ from functools import partial
 
 import dask.array as da
 import numpy as np
-import xarray as xr
 from PIL import Image
 
 from rasterseg.chunked.execute import stream
 from rasterseg.chunked.halo import map_tiles
 from rasterseg.glaciers.divides import CoverRuns
-from rasterseg.glaciers.roles import COVERS, DEBRIS, ICE, LAKE, UNOBSERVED
+from rasterseg.glaciers.roles import Cover
 from rasterseg.raster.palette import rgb
 from rasterseg.raster.window import Window
 from rasterseg.report.page import Layer
@@ -20,21 +19,12 @@ from rasterseg.zonal.run_length import position
 
 _SIDE = 1600
 _COVERS = {
-    ICE: ("Glacier", "#5cc2f0", 110),
-    DEBRIS: ("Debris cover", "#c9772f", 170),
-    LAKE: ("Lake", "#1746c9", 220),
-    UNOBSERVED: ("Unobserved", "#b9a3d6", 220),
+    Cover.ICE: ("Glacier", "#5cc2f0", 110),
+    Cover.DEBRIS: ("Debris cover", "#c9772f", 170),
+    Cover.LAKE: ("Lake", "#1746c9", 220),
+    Cover.UNOBSERVED: ("Unobserved", "#b9a3d6", 220),
 }
 _DOUBT = {0.5: "#b3124d", 0.75: "#f6a83c", 1.0: "#f7f7f2"}
-
-
-def backdrop_bands(scene: xr.DataArray) -> list[int]:
-    """Red, green and blue if bands are so named; else the first three, or the first."""
-    names = [str(name).lower() for name in scene["band"].values]
-    if {"red", "green", "blue"} <= set(names):
-        return [names.index(name) for name in ("red", "green", "blue")]
-    bands = np.flatnonzero(~scene["derived"].values).tolist() or [0]
-    return bands[:3] if len(bands) >= 3 else bands[:1]
 
 
 def map_layers(
@@ -51,7 +41,7 @@ def map_layers(
         layers = [Layer("Image", picture=_address(pixels, "JPEG"))]
     rows, columns = (np.arange(0, length, step) for length in ground.grid.shape)
     cover = ground.cover[ground.runs.index(position(ground.grid.shape, rows[:, None], columns))]
-    colors = np.zeros((COVERS, 4), np.uint8)
+    colors = np.zeros((len(Cover), 4), np.uint8)
     for value, (_, color, opacity) in _COVERS.items():
         colors[value] = *rgb(color), opacity
     key = {name: color for value, (name, color, _) in _COVERS.items() if value in ground.cover}

@@ -19,7 +19,7 @@ from rasterseg.glaciers.divides import (
 from rasterseg.glaciers.folder import InventoryRecord
 from rasterseg.glaciers.inventory.hypsometry import terrain_of
 from rasterseg.glaciers.outlines import Outlines, glims_ids, new_ids
-from rasterseg.glaciers.roles import DEBRIS, GROUND, LAKE
+from rasterseg.glaciers.roles import Cover
 from rasterseg.raster.geodesy import lon_lat, pixel_steps, transformed
 from rasterseg.zonal.polygons import outlines_of
 
@@ -65,9 +65,9 @@ def tabulate(
     found = _with_old(measure_glaciers(ground, zone, len(old)), ground, zone, old)
     glaciers, zone, absent = _kept(found, zone, record.min_area_km2)
     ponds = np.unique(
-        large_bodies(ground, ground.cover == LAKE, record.min_area_km2), return_inverse=True
+        large_bodies(ground, ground.cover == Cover.LAKE, record.min_area_km2), return_inverse=True
     )[1]
-    shore = (ground.cover >= GROUND) & (ground.cover != LAKE)
+    shore = (ground.cover >= Cover.BARE) & (ground.cover != Cover.LAKE)
     found = measure(ground, ponds, int(ponds.max()), shore)
     lakes, ponds, _ = _kept(found, ponds, record.min_area_km2)
 
@@ -90,12 +90,12 @@ def tabulate(
     )
     glaciers = _identified(glaciers.join(shared), old)
     lakes = lakes.join(shared.iloc[count:].reset_index(drop=True))
-    lakes["lake_id"] = [f"LAKE-{number:05}" for number in range(1, len(lakes) + 1)]
+    lakes["lake_id"] = [f"Cover.LAKE-{number:05}" for number in range(1, len(lakes) + 1)]
     lakes["rgi_id"] = np.append("", glaciers["rgi_id"].to_numpy(object))[
         _fed_by(ground, ponds, zone)
     ]
 
-    covered = ground.runs.holding(np.where(ground.cover == DEBRIS, zone, 0))
+    covered = ground.runs.holding(np.where(ground.cover == Cover.DEBRIS, zone, 0))
     debris = glaciers[["rgi_id", "debris_km2"]].assign(
         geometry=transformed(outlines_of(covered, count), grid.transform)
     )
@@ -126,7 +126,7 @@ def _with_old(
     beyond[leaving] = shapely.area(shapely.difference(shapes[leaving], frame))
     corners, cloud = hidden_parts(ground, count)
     owner = np.where(zone > 0, zone, ground.owner)
-    seen = np.bincount(owner, ground.km2 * (ground.cover >= GROUND), count + 1)[1 : count + 1]
+    seen = np.bincount(owner, ground.km2 * (ground.cover >= Cover.BARE), count + 1)[1 : count + 1]
     pixels = np.bincount(ground.owner, ground.runs.lengths, count + 1)[1:]
     outside = beyond * (np.bincount(ground.owner, ground.km2, count + 1)[1:] / pixels.clip(1))
     whole = seen + corners + cloud + outside
@@ -137,7 +137,7 @@ def _with_old(
     share = np.where(table[_FLAGS].any(axis=1), np.nan, 1.0)
     share[:count] = np.divide(seen, whole, np.zeros(count), where=whole > 0)
     areas = ["area_km2", "area_err_km2", "debris_km2"]
-    before = np.bincount(ground.owner, ground.km2 * (ground.cover >= GROUND), count + 1)[1:]
+    before = np.bincount(ground.owner, ground.km2 * (ground.cover >= Cover.BARE), count + 1)[1:]
     return table.join(known.assign(old_area_km2=before.round(9))).assign(
         observed_share=share.round(4),
         debris_share=(table["debris_km2"] / table["area_km2"]).round(4),

@@ -15,6 +15,7 @@ from rasterseg.api.fit import fit
 from rasterseg.api.segment import segment
 from rasterseg.api.write import write
 from rasterseg.chunked.halo import map_tiles
+from rasterseg.chunked.plan import PlannedPass
 from rasterseg.chunked.windows import map_pixels, select_bands
 from rasterseg.errors import InputError
 from rasterseg.glaciers.features import available_features
@@ -57,6 +58,8 @@ _BY_LOOK: dict[str, Any] = {
     "power": 1.0,
     "sharpness": 1.0,
 }
+# Those of `labels_from_outlines`, but for its fit. A second round checks the debris, if any.
+OUTLINE_LABEL_PASSES = (PlannedPass("Writing", 1, 2), PlannedPass("Labels", 1, 2))
 
 
 def labels_from_outlines(

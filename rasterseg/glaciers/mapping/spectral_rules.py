@@ -8,6 +8,7 @@ import xarray as xr
 
 from rasterseg.chunked.windows import read_windows
 from rasterseg.raster.nodata import as_floats
+from rasterseg.raster.spectral_index import normalised_difference
 from rasterseg.raster.window import Window
 from rasterseg.scenes.arrays import nodata_of
 
@@ -58,8 +59,7 @@ class SpectralRules:
         return found if self.kelvin is None else found & ~(bands[self.kelvin] < _TOO_COLD_FOR_WATER)
 
     def _index(self, bands: np.ndarray, other: int) -> np.ndarray:
-        green, longer = np.maximum(bands[self.visible], 0), np.maximum(bands[other], 0)
-        return (green - longer) / np.maximum(green + longer, 1e-20)
+        return normalised_difference(bands[self.visible], bands[other])
 
     def calibrated(self, sample: np.ndarray) -> SpectralRules:
         """With thresholds from (band, n) pixels on and around glaciers, in any units."""

@@ -17,7 +17,7 @@ from rasterseg.errors import InputError
 from rasterseg.glaciers import folder
 from rasterseg.glaciers.divides import find_glaciers, measure_glaciers
 from rasterseg.glaciers.outlines import GLACIER_LAYER, Outlines, disjoint, new_ids, read_outlines
-from rasterseg.glaciers.roles import OUTSIDE, UNOBSERVED
+from rasterseg.glaciers.roles import Cover
 from rasterseg.io.xarrays import grid_of
 from rasterseg.labels.maps import open_map
 from rasterseg.raster.geodesy import LON_LAT, lon_lat, reprojected, transformed, uniform_area
@@ -47,7 +47,7 @@ class DatedMap:
 
 
 @dataclass(frozen=True, eq=False)
-class Survey:
+class MappedIce:
     """What one scene shows, in the common CRS."""
 
     scene: DatedMap
@@ -61,9 +61,9 @@ class Survey:
         return shapely.STRtree(self.ice["geometry"].to_numpy())
 
 
-def open_scenes(paths: Sequence[Path]) -> list[DatedMap]:
+def open_maps(paths: Sequence[Path]) -> list[DatedMap]:
     """In order of date."""
-    scenes = []
+    maps = []
     for path in dict.fromkeys(paths):
         record = folder.read_record(path)
         try:
@@ -71,30 +71,30 @@ def open_scenes(paths: Sequence[Path]) -> list[DatedMap]:
         except ValueError:
             raise InputError(path, "its map has no date", "make it again with `date`") from None
         labels = open_map(path / folder.CLASSES)
-        scenes.append(DatedMap(path, record, labels, grid_of(labels), day))
-    return sorted(scenes, key=lambda scene: (scene.day, scene.grid.centre, scene.path.name))
+        maps.append(DatedMap(path, record, labels, grid_of(labels), day))
+    return sorted(maps, key=lambda scene: (scene.day, scene.grid.centre, scene.path.name))
 
 
-def common_grid(scenes: Sequence[DatedMap]) -> Grid:
-    """A grid over all scenes: in their own CRS if that is true to area, else in one that is."""
-    crs = scenes[0].grid.crs
-    if not all(scene.grid.crs == crs and uniform_area(scene.grid) for scene in scenes):
-        middles = [lon_lat(s.grid, *np.array(s.grid.shape) / 2) for s in scenes]
+def common_grid(maps: Sequence[DatedMap]) -> Grid:
+    """A grid over all maps: in their own CRS if that is true to area, else in one that is."""
+    crs = maps[0].grid.crs
+    if not all(scene.grid.crs == crs and uniform_area(scene.grid) for scene in maps):
+        middles = [lon_lat(s.grid, *np.array(s.grid.shape) / 2) for s in maps]
         longitudes, latitudes = np.transpose(middles)
         longitude = np.degrees(np.angle(np.exp(1j * np.radians(longitudes)).sum()))
         centre = {"lon_0": round(float(longitude), 2), "lat_0": round(float(latitudes.mean()), 2)}
         crs = CRS.from_dict(proj="laea", datum="WGS84", **centre)
     bare = replace(LON_LAT, crs=crs)
-    left, bottom, right, top = shapely.total_bounds([scene.extent(bare) for scene in scenes])
+    left, bottom, right, top = shapely.total_bounds([scene.extent(bare) for scene in maps])
     # Of many pixels, because features are looked for up to one pixel beyond a grid.
     transform = Affine((right - left) / 1000, 0, left, 0, (bottom - top) / 1000, top)
     return Grid((1000, 1000), transform, crs)
 
 
-def inherited_outlines(scenes: Sequence[DatedMap], common: Grid) -> Outlines:
+def inherited_outlines(maps: Sequence[DatedMap], common: Grid) -> Outlines:
     """The glaciers to which the inventories gave old ids. They split the ice, and have no date."""
     found = [Outlines.none()]
-    for scene in scenes:
+    for scene in maps:
         path = scene.path / folder.OUTLINES
         if named := folder.old_ids(path, GLACIER_LAYER):
             own = read_outlines(path, scene.grid, layer=GLACIER_LAYER)
@@ -108,7 +108,7 @@ def inherited_outlines(scenes: Sequence[DatedMap], common: Grid) -> Outlines:
     return disjoint(Outlines(shapes, table.iloc[first]))
 
 
-def survey(scene: DatedMap, known: shapely.STRtree, common: Grid) -> Survey:
+def survey(scene: DatedMap, known: shapely.STRtree, common: Grid) -> MappedIce:
     """Split a scene's ice by the known glaciers, as an inventory does."""
     extent = scene.extent(common)
     near = np.sort(known.query(extent, "intersects"))
@@ -120,10 +120,10 @@ def survey(scene: DatedMap, known: shapely.STRtree, common: Grid) -> Survey:
     ice = measure_glaciers(ground, zone, len(near))
     ice["glacier"] = np.append(near, np.full(len(ice) - len(near), -1))
     ice["geometry"] = scene.placed(outlines_of(ground.runs.holding(zone), len(ice)), common)
-    gaps = pieces(ground.runs.holding((ground.cover == UNOBSERVED).astype(np.int32)))[0]
-    strip = ground.margin(ground.owner > 0, (ground.owner == 0) & (ground.cover != OUTSIDE))
+    gaps = pieces(ground.runs.holding((ground.cover == Cover.UNOBSERVED).astype(np.int32)))[0]
+    strip = ground.margin(ground.owner > 0, (ground.owner == 0) & (ground.cover != Cover.OUTSIDE))
     errors = np.bincount(ground.owner, strip, len(near) + 1)[1:]
-    return Survey(
+    return MappedIce(
         scene,
         extent,
         shapely.STRtree(scene.placed(gaps, common)),
@@ -132,14 +132,14 @@ def survey(scene: DatedMap, known: shapely.STRtree, common: Grid) -> Survey:
     )
 
 
-def with_new_glaciers(known: Outlines, surveys: Sequence[Survey], common: Grid) -> Outlines:
+def with_new_glaciers(known: Outlines, mapped: Sequence[MappedIce], common: Grid) -> Outlines:
     """Add the ice that no outline claims. What overlaps from date to date is one glacier."""
-    loose = [each.ice["glacier"].to_numpy() < 0 for each in surveys]
-    shapes = [s.ice["geometry"].to_numpy()[new] for s, new in zip(surveys, loose, strict=True)]
+    loose = [each.ice["glacier"].to_numpy() < 0 for each in mapped]
+    shapes = [s.ice["geometry"].to_numpy()[new] for s, new in zip(mapped, loose, strict=True)]
     bodies = shapely.get_parts(shapely.disjoint_subset_union_all(np.concatenate(shapes)))
     bodies = bodies[shapely.area(bodies) > 0]
     tree = shapely.STRtree(bodies)
-    for each, new, own in zip(surveys, loose, shapes, strict=True):
+    for each, new, own in zip(mapped, loose, shapes, strict=True):
         if new.any():
             each.ice.loc[new, "glacier"] = len(known) + tree.nearest(shapely.point_on_surface(own))
     x, y = shapely.get_coordinates(shapely.point_on_surface(bodies)).T

@@ -1,0 +1,172 @@
+"""The tables of change: each glacier's dates and areas, and their totals."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import shapely
+from rasterio.crs import CRS
+
+from rasterseg.errors import InputError
+from rasterseg.glaciers.change.maps import (
+    DatedMap,
+    MappedIce,
+    survey,
+    with_new_glaciers,
+)
+from rasterseg.glaciers.change.pairs import (
+    NOTHING,
+    Observation,
+    PairRule,
+    best_pair,
+    by_date,
+    compare,
+    successive,
+)
+from rasterseg.glaciers.divides import reaches
+from rasterseg.glaciers.outlines import Outlines
+from rasterseg.raster.grid import Grid
+from rasterseg.report.page import size_classes
+
+_FLAGS = ("cut_by_edge", "cut_by_cloud")
+_LEAST_WEIGHT_KM2 = 1e-9  # so that glaciers without ice on their first date have a period too
+_SUMMED = [
+    *("area_first_km2", "area_last_km2", "change_km2", "change_err_km2"),
+    *("lost_km2", "gained_km2", "hidden_km2"),
+]
+
+
+@dataclass(frozen=True, eq=False)
+class Change:
+    """The tables that `measure_change` writes. Geometries are shapely polygons in `crs`."""
+
+    glaciers: pd.DataFrame  # one row each; the numbers are NaN unless `status` says "compared"
+    changes: pd.DataFrame  # the change map: stable, lost, gained and hidden ground
+    intervals: pd.DataFrame  # each glacier from one usable date to the next
+    totals: pd.DataFrame  # of all compared glaciers, then by size
+    crs: CRS
+
+
+def _views(
+    glaciers: Outlines, old: shapely.STRtree, mapped: list[MappedIce], km2: float
+) -> list[list[Observation]]:
+    """Each glacier's views, in no order."""
+    zones = glaciers.geometries
+    views: list[list[Observation]] = [[] for _ in zones]
+    bounds, errors = shapely.bounds(zones), np.zeros(len(zones))
+    for each in mapped:
+        owners, reach = each.ice["glacier"], shapely.bounds(each.tree.geometries)
+        np.minimum.at(bounds[:, :2], owners, reach[:, :2])
+        np.maximum.at(bounds[:, 2:], owners, reach[:, 2:])
+        np.maximum.at(errors, each.outline_errors.index, each.outline_errors.to_numpy())
+    frames = shapely.STRtree(shapely.box(*(bounds + (-1, -1, 1, 1)).T))
+    for each in mapped:
+        shapely.prepare(each.extent)
+        rows = each.ice.groupby("glacier").indices
+        columns = {name: each.ice[name].to_numpy() for name in (*_FLAGS, "area_err_km2")}
+        for glacier in frames.query(each.extent, "intersects"):
+            frame, own = frames.geometries[glacier], rows.get(glacier, [])
+            gaps = each.gaps.geometries[np.sort(each.gaps.query(frame, "intersects"))]
+            beyond = NOTHING if each.extent.covers(frame) else frame - each.extent
+            # Without mere touches, which leave lines.
+            parts = shapely.get_parts(shapely.intersection(gaps, frame)) if len(gaps) else gaps
+            hidden = (
+                shapely.union_all([beyond, *parts[shapely.area(parts) > 0]])
+                if len(gaps)
+                else beyond
+            )
+            shapes = each.tree.geometries[own]
+            ice = shapes[0] if len(own) == 1 else shapely.union_all(shapes) if len(own) else NOTHING
+            edge, cloud = (bool(columns[name][own].any()) for name in _FLAGS)
+            edge = edge or zones[glacier].intersects(beyond)
+            cloud = cloud or (not edge and zones[glacier].intersects(hidden))
+            error, scene = columns["area_err_km2"][own].sum() / km2, each.scene
+            name = scene.path.resolve().name
+            views[glacier].append(
+                Observation(name, scene.day, 0, ice, hidden, error, (each.tree,), edge, cloud)
+            )
+    for glacier, (first, last) in enumerate(glaciers.table[["earliest", "latest"]].to_numpy(float)):
+        if first == first:
+            when = (first + last) / 2, (last - first) / 2
+            error = errors[glacier] / km2
+            views[glacier].append(
+                Observation("outlines", *when, zones[glacier], NOTHING, error, (old,))
+            )
+    return views
+
+
+def tabulate(maps: list[DatedMap], known: Outlines, rule: PairRule, common: Grid) -> Change:
+    """Read the maps, and compare each glacier on the dates that suit it best."""
+    old = shapely.STRtree(known.geometries)
+    mapped = [survey(each, old, common) for each in maps]
+    glaciers = with_new_glaciers(known, mapped, common)
+    assert common.crs is not None
+    km2 = common.crs.units_factor[1] ** 2 / 1e6
+    least = min(each.scene.record.min_area_km2 for each in mapped)
+    names = glaciers.table[["rgi_id", "glac_name"]].astype(object).fillna("").to_numpy()
+    rows, intervals, changes = [], [], []
+    for number, views in enumerate(_views(glaciers, old, mapped, km2)):
+        zone, (name, title) = glaciers.geometries[number], names[number]
+        new = number >= len(old.geometries)
+        if new and not reaches(np.array([view.ice.area * km2 for view in views]), least).any():
+            continue
+        # An outline from the day of a map would stand in for that map.
+        days = {view.day for view in views if view.source != "outlines"}
+        views = by_date(zone, [v for v in views if v.source != "outlines" or v.day not in days])
+        row = {"rgi_id": name, "glac_name": title, "is_new": new}
+        pair = best_pair(zone, views, rule)
+        if pair is None:
+            dated = len(views) > 1 and rule.apart(views[0], views[-1])
+            row["status"] = "too little observed" if dated else "no second date"
+        else:
+            numbers, parts = compare(zone, *pair, km2)
+            row |= {"status": "compared", **numbers}
+            changes += [(name, kind, s.area * km2, s) for kind, s in parts.items() if s.area]
+            for step in successive(zone, views, rule):
+                between = numbers if step == pair else compare(zone, *step, km2)[0]
+                intervals.append({"rgi_id": name, **between})
+        rows.append(row | {"geometry": zone})
+    table = pd.DataFrame(rows)
+    if "years" not in table:
+        raise InputError(
+            None,
+            f"no glacier has {rule.min_observed:.0%} of its ground observed on two dates "
+            f"{rule.min_years:g} years apart",
+            "lower `min_observed` or `min_years`",
+        )
+    table = table.assign(**{name: table[name].eq(True) for name in _FLAGS})
+    return Change(
+        table[[*table.columns.drop("geometry"), "geometry"]].round(6),
+        pd.DataFrame(changes, columns=["rgi_id", "change", "area_km2", "geometry"]).round(6),
+        pd.DataFrame(intervals).round(6),
+        _totals(table[table["status"] == "compared"]).round(6),
+        common.crs,
+    )
+
+
+def _totals(compared: pd.DataFrame) -> pd.DataFrame:
+    """Errors add up, because one image and one model err alike on every glacier.
+
+    Rates are over the mean period. A sum of rates would follow the noise of the shortest periods.
+    """
+    years, weight = compared["years"], compared["area_first_km2"].clip(lower=_LEAST_WEIGHT_KM2)
+    counted = compared[_SUMMED].assign(
+        glaciers=1,
+        weight=weight,
+        years=weight * years,
+        rate_err_km2_yr=compared["rate_err_km2_yr"] * years,
+    )
+    by_size = counted.groupby(size_classes(compared["area_first_km2"]), observed=True).sum()
+    totals = pd.concat([counted.sum().to_frame("all").T, by_size.rename(str)])
+    percent = 100 / totals["area_first_km2"].where(totals["area_first_km2"] > 0)
+    years = totals["years"] / totals["weight"]
+    rate, rate_error = totals["change_km2"] / years, totals["rate_err_km2_yr"] / years
+    totals = totals[["glaciers", *_SUMMED]].assign(
+        years=years,
+        rate_km2_yr=rate,
+        rate_err_km2_yr=rate_error,
+        change_pct=totals["change_km2"] * percent,
+        rate_pct_yr=rate * percent,
+        rate_err_pct_yr=rate_error * percent,
+    )
+    return totals.astype({"glaciers": int}).rename_axis("size_km2").reset_index()

@@ -1,0 +1,201 @@
+"""Open and check what an inventory is made from, without a pass over any raster."""
+
+import datetime
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import PurePosixPath
+
+import dask.array as da
+import numpy as np
+import shapely
+import xarray as xr
+
+from rasterseg.chunked.windows import map_pixels, select_bands
+from rasterseg.errors import InputError, option
+from rasterseg.glaciers.divides import MIN_AREA_KM2
+from rasterseg.glaciers.outlines import Outlines, read_outlines
+from rasterseg.glaciers.roles import Chosen, ClassRoles, class_names, roles_of_map
+from rasterseg.io.sources import Source, redacted
+from rasterseg.io.xarrays import grid_of
+from rasterseg.jobs.job import describe
+from rasterseg.labels.maps import open_map
+from rasterseg.model.file import load_model
+from rasterseg.model.model import Model
+from rasterseg.raster.geodesy import transformed
+from rasterseg.raster.grid import Grid
+from rasterseg.raster.nodata import as_floats
+from rasterseg.raster.slope import on_land
+from rasterseg.scenes.adapt import as_scene
+from rasterseg.scenes.arrays import nodata_of
+from rasterseg.scenes.open import open_scene, read_lazily, terrain_bands
+
+Raster = Source | xr.DataArray
+
+
+@dataclass(frozen=True, eq=False)
+class InventoryInputs:
+    """A class map, and lazy (band, y, x) floats on its grid."""
+
+    labels: xr.DataArray
+    grid: Grid
+    source: str  # the map, as messages name it
+    classes: ClassRoles | Mapping[str, Chosen]  # the options, if the map's values must be counted
+    date: str | None
+    min_area: float
+    old: Outlines
+    heights: da.Array
+    image: da.Array | None  # one band or three
+    confidence: da.Array | None
+    model: tuple[str, ...]  # lines that describe it
+    held_out_accuracy: float | None
+    file_names: Mapping[str, str]  # of the map, the DEM and the outlines; empty for arrays
+
+
+def open_inputs(
+    labels: Raster,
+    classes: ClassRoles | Mapping[str, Chosen],
+    *,
+    dem: Raster,
+    outlines: Source | None = None,
+    outline_layer: str | None = None,
+    id_field: str | None = None,
+    date: str | datetime.date | None = None,
+    min_area: float = MIN_AREA_KM2,
+    image: Raster | Sequence[Source] | None = None,
+    confidence: Raster | None = None,
+    model: Model | Source | Sequence[str] | None = None,
+    held_out_accuracy: float | None = None,
+) -> InventoryInputs:
+    """As `make_inventory`. `classes` are the roles, or its options such as `lake_class`."""
+    source = next(map(redacted, files_among(labels)), "the map")
+    labels = _as_map(labels)
+    grid = grid_of(labels)
+    check_areas(grid, source, min_area)
+    if isinstance(classes, ClassRoles):
+        classes = classes.with_nodata(labels.rio.nodata)
+    elif class_names(labels):
+        classes = roles_of_map(labels, source, classes)
+    date = date or labels.attrs.get("date")
+    backdrop = None
+    if image is not None:
+        scene = _as_scene(image, grid)
+        backdrop = _bands_on(scene, grid, "the image", _shown_bands(scene))
+        date = date or scene.attrs.get("date")
+    if isinstance(model, str | os.PathLike):
+        model = load_model(model)
+    if isinstance(model, Model):
+        if held_out_accuracy is None:
+            held_out_accuracy = model.report.held_out_accuracy
+        model = [f"Bands: {', '.join(band.name for band in model.bands)}", *describe(model)]
+    files = {"map": source, "dem": dem, "outlines": outlines}
+    return InventoryInputs(
+        labels,
+        grid,
+        source,
+        classes,
+        _iso_date(date),
+        min_area,
+        old_outlines(outlines, grid, outline_layer, id_field),
+        _open_heights(dem, grid),
+        backdrop,
+        None if confidence is None else _open_confidence(confidence, grid),
+        tuple(model or ()),
+        held_out_accuracy,
+        {key: _file_name(value) for key, value in files.items()},
+    )
+
+
+def check_areas(grid: Grid, source: str, min_area: float) -> None:
+    """Refuse what keeps areas from being measured."""
+    if not 0 <= min_area < np.inf:
+        raise InputError(option("min_area", min_area), "", "give km², from 0")
+    if grid.crs is None or not (grid.crs.is_projected or grid.crs.is_geographic):
+        raise InputError(source, "has no CRS, so areas are unknown", "georeference it")
+
+
+def old_outlines(
+    source: Source | None, grid: Grid, layer: str | None, id_field: str | None
+) -> Outlines:
+    """The outlines that touch a grid. A file with none there is refused."""
+    if source is None:
+        return Outlines.none()
+    old = read_outlines(source, grid, layer=layer, id_field=id_field)
+    extent = transformed(shapely.box(0, 0, *grid.shape[::-1]), grid.transform)
+    return old.touching([extent], source)
+
+
+def files_among(*given: object) -> list[str]:
+    """The paths among some inputs, and those that arrays were opened from."""
+    paths: list[str] = []
+    for item in given:
+        if isinstance(item, xr.DataArray):
+            paths += files_among(item.attrs.get("sources"), item.encoding.get("source"))
+        elif isinstance(item, str | os.PathLike):
+            paths.append(os.fspath(item))
+        elif isinstance(item, list | tuple):
+            paths += files_among(*item)
+    return paths
+
+
+def _file_name(given: object) -> str:
+    return PurePosixPath(redacted(given)).name if isinstance(given, str | os.PathLike) else ""
+
+
+def _iso_date(given: object) -> str | None:
+    try:
+        return datetime.datetime.fromisoformat(str(given)).date().isoformat() if given else None
+    except ValueError:
+        raise InputError(option("date", given), "", "write it as YYYY-MM-DD") from None
+
+
+def _as_map(labels: Raster) -> xr.DataArray:
+    if not isinstance(labels, xr.DataArray):
+        return open_map(labels)
+    scene = as_scene(labels.astype(np.uint8) if labels.dtype == bool else labels)
+    if scene.sizes["band"] != 1 or scene.dtype.kind == "f":
+        raise InputError("the map", "must be one band of integers of up to 32 bits", "see open_map")
+    return scene.isel(band=0, drop=True).rename("labels")
+
+
+def _as_scene(raster: Raster | Sequence[Source], grid: Grid) -> xr.DataArray:
+    return as_scene(raster) if isinstance(raster, xr.DataArray) else open_scene(raster, grid=grid)
+
+
+def _open_heights(dem: Raster, grid: Grid) -> da.Array:
+    if not isinstance(dem, xr.DataArray):
+        # Before resampling, which would blend an undeclared 32767 into the heights around it.
+        return read_lazily([replace(terrain_bands(dem)[0], convert=on_land)], grid)[0]
+    scene = as_scene(dem)
+    names = scene["band"].values.tolist()
+    if len(names) > 1 and "elevation" not in names:
+        raise InputError("the DEM", "has several bands", "select one, or name it elevation")
+    return _bands_on(scene, grid, "the DEM", [names.index("elevation") if len(names) > 1 else 0])
+
+
+def _open_confidence(confidence: Raster, grid: Grid) -> da.Array:
+    scene, name = _as_scene(confidence, grid), "the confidence"
+    if scene.sizes["band"] != 1 or scene.dtype.kind != "f":
+        raise InputError(name, "must be one band of floats from 0 to 1", "check the file")
+    return _bands_on(scene, grid, name, [0])
+
+
+def _shown_bands(scene: xr.DataArray) -> list[int]:
+    """Red, green and blue if bands are so named; else the first three, or the first."""
+    names = [str(name).lower() for name in scene["band"].values]
+    if {"red", "green", "blue"} <= set(names):
+        return [names.index(name) for name in ("red", "green", "blue")]
+    bands = np.flatnonzero(~scene["derived"].values).tolist() or [0]
+    return bands[:3] if len(bands) >= 3 else bands[:1]
+
+
+def _bands_on(scene: xr.DataArray, grid: Grid, name: str, bands: list[int]) -> da.Array:
+    """Some bands of a scene that lies on the map's grid, with NaN where they are missing."""
+    own = grid_of(scene)
+    if own.shape != grid.shape or own.offset_in(grid) != (0, 0):
+        raise InputError(name, "is not on the map's grid", "open it with open_scene(grid=labels)")
+    data = select_bands(scene.data, bands)
+    if data.dtype.kind == "f":
+        return data
+    return map_pixels(partial(as_floats, nodata=nodata_of(scene)), data, np.float32, len(bands))
