@@ -90,7 +90,7 @@ def tabulate(
     )
     glaciers = _identified(glaciers.join(shared), old)
     lakes = lakes.join(shared.iloc[count:].reset_index(drop=True))
-    lakes["lake_id"] = [f"Cover.LAKE-{number:05}" for number in range(1, len(lakes) + 1)]
+    lakes["lake_id"] = [f"LAKE-{number:05}" for number in range(1, len(lakes) + 1)]
     lakes["rgi_id"] = np.append("", glaciers["rgi_id"].to_numpy(object))[
         _fed_by(ground, ponds, zone)
     ]
