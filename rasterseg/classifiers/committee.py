@@ -5,11 +5,14 @@ examples, are the log-likelihood up to a term that all segments share, and BP ne
 """
 
 from functools import cached_property
+from typing import ClassVar
 
 import msgspec
 import numpy as np
 
-from rasterseg.classifiers.mixture import Mixture
+from rasterseg.classifiers.mixture import Mixture, StoredMixture
+from rasterseg.classifiers.protocols import VALUE_LIMIT
+from rasterseg.classifiers.stored import ModelShape, copy_as, require
 from rasterseg.kernels.simd import LANES, WIDE, aligned
 from rasterseg.kernels.voters import add_network, add_trees
 
@@ -74,6 +77,8 @@ class Committee(
 ):
     """The mixture's log-likelihood times its `share`, plus the votes, which carry their own."""
 
+    value_limit: ClassVar[float] = VALUE_LIMIT
+
     bands: np.ndarray  # those of the mixture, with every image band among them
     mixture: Mixture
     share: float
@@ -96,3 +101,53 @@ class Committee(
         for voter in self.voters:
             voter.vote(pixels, out)
         out[:, lacking] = alone
+
+
+class StoredNetwork(msgspec.Struct, tag="network", forbid_unknown_fields=True):
+    bands: np.ndarray
+    layers: tuple[np.ndarray, np.ndarray, np.ndarray]
+
+    def load(self, segments: int) -> Network:
+        require(self.bands.ndim == 1 and all(layer.ndim == 2 for layer in self.layers), "voters")
+        inputs = [layer.shape[1] - 1 for layer in self.layers]
+        require([*inputs, segments] == [len(self.bands), *map(len, self.layers)], "voters")
+        return copy_as(Network, self)
+
+
+class StoredTrees(msgspec.Struct, tag="trees", forbid_unknown_fields=True):
+    bands: np.ndarray
+    thresholds: np.ndarray
+    leaves: np.ndarray
+
+    def load(self, segments: int) -> Trees:
+        require(self.bands.ndim == 2 and self.thresholds.shape == self.bands.shape, "voters")
+        trees, depth = self.bands.shape
+        small = trees <= MAX_TREES and depth <= MAX_DEPTH
+        require(small and self.leaves.shape == (trees, segments - 1, 2**depth), "voters")
+        return copy_as(Trees, self)
+
+
+class StoredCommittee(msgspec.Struct, tag="committee", forbid_unknown_fields=True):
+    bands: np.ndarray
+    mixture: StoredMixture
+    share: float
+    voters: tuple[StoredNetwork | StoredTrees, ...]
+
+    @classmethod
+    def of(cls, q: Committee) -> StoredCommittee:
+        voters = tuple(
+            copy_as(StoredTrees, one) if isinstance(one, Trees) else copy_as(StoredNetwork, one)
+            for one in q.voters
+        )
+        return copy_as(cls, q, mixture=StoredMixture.of(q.mixture), voters=voters)
+
+    def load(self, shape: ModelShape) -> Committee:
+        for index in (self.bands, *(voter.bands for voter in self.voters)):
+            known = index.dtype.kind == "i" and 0 <= index.min() <= index.max() < shape.bands
+            require(known, "voters' bands")
+        has_image = np.isin(shape.image_bands, self.bands).all()
+        require(self.bands.ndim == 1 and has_image, "mixture's bands")
+        require(0 < self.share <= 1, "committee's settings")
+        mixture = self.mixture.load(shape._replace(bands=len(self.bands)))
+        voters = tuple(voter.load(shape.segments) for voter in self.voters)
+        return Committee(self.bands, mixture, self.share, voters)

@@ -1,6 +1,6 @@
 """Other people's classifiers in the place of q. They see bands in their own units."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import msgspec
 import numpy as np
@@ -12,6 +12,7 @@ LEAST_PROBABILITY = 1e-4
 class Given(msgspec.Struct, frozen=True):
     """The bands are the class probabilities, on any scale."""
 
+    value_limit: ClassVar[float] = np.inf
     floor: float
 
     def log_likelihood(
@@ -27,6 +28,7 @@ class Given(msgspec.Struct, frozen=True):
 class Estimator(msgspec.Struct, frozen=True):
     """Any fitted object with `predict_proba`, as in scikit-learn."""
 
+    value_limit: ClassVar[float] = np.inf
     estimator: Any
 
     def log_likelihood(

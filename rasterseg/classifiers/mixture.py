@@ -3,15 +3,18 @@
 from collections.abc import Iterator
 from functools import cached_property
 from math import lgamma
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import msgspec
 import numpy as np
 
 from rasterseg.classifiers.pixels import by_bands_present, gather
+from rasterseg.classifiers.protocols import VALUE_LIMIT, ShadedCell
+from rasterseg.classifiers.stored import ModelShape, copy_as, is_partition, require
 from rasterseg.kernels.likelihood import mixture_terms
 from rasterseg.kernels.simd import WIDE, aligned
-from rasterseg.kernels.sums import RUN, add_moments
+from rasterseg.kernels.sums import RUN, add_moments, add_node_sums
+from rasterseg.shading.lattice import Lattice
 
 # In squared standard deviations of the scene: keeps saturated and constant bands invertible.
 VARIANCE_FLOOR = 1e-4
@@ -39,6 +42,9 @@ class Members(NamedTuple):
 
 class Mixture(msgspec.Struct, frozen=True, dict=True, tag="mixture", forbid_unknown_fields=True):
     """Segment s owns components `first[s]:first[s + 1]`. Values are in standardised units."""
+
+    value_limit: ClassVar[float] = VALUE_LIMIT
+    over_levels: ClassVar[bool] = False
 
     first: np.ndarray
     weights: np.ndarray
@@ -78,7 +84,6 @@ class Mixture(msgspec.Struct, frozen=True, dict=True, tag="mixture", forbid_unkn
     def log_likelihood(
         self, pixels: np.ndarray, segments: slice, partial: np.ndarray, out: np.ndarray
     ) -> None:
-        """Fill `out` (segment, n). `partial` lists the observed pixels that lack a band."""
         self._terms(pixels, np.arange(len(pixels)), segments, out, _NO_SHARES)
         for bands, index in by_bands_present(pixels, partial):
             some = gather(pixels, index)[bands]
@@ -94,10 +99,7 @@ class Mixture(msgspec.Struct, frozen=True, dict=True, tag="mixture", forbid_unkn
     def members(
         self, pixels: np.ndarray, segments: slice, weights: np.ndarray, index: np.ndarray | None
     ) -> Iterator[Members]:
-        """Share each segment's `weights` among its components.
-
-        `index` lists the observed pixels, or is None if all are observed in every band.
-        """
+        """Share each segment's `weights` among its components. See `Density.add_statistics`."""
         first = self.first[segments.start : segments.stop + 1]
         everything = [(np.arange(len(pixels)), None)]
         for bands, group in everything if index is None else by_bands_present(pixels, index):
@@ -128,7 +130,6 @@ class Mixture(msgspec.Struct, frozen=True, dict=True, tag="mixture", forbid_unkn
         index: np.ndarray | None,
         out: np.ndarray,
     ) -> None:
-        """Add the moments of weighted pixels to `out`. Arguments are as for `members`."""
         for group in self.members(pixels, segments, weights, index):
             size = len(group.bands) + 1
             means = np.ascontiguousarray(self.means[group.components][:, group.bands], np.float32)
@@ -141,7 +142,7 @@ class Mixture(msgspec.Struct, frozen=True, dict=True, tag="mixture", forbid_unkn
             out[group.components, 0, -1] += mass
 
     def maximise(self, statistics: np.ndarray) -> Mixture:
-        """The M-step. Each component also counts a few pixels drawn from the pooled covariance."""
+        """Each component also counts a few pixels drawn from the pooled covariance."""
         moments, mass = _symmetric(statistics), statistics[:, 0, -1]
         pull = moments[:, 0, 0] + 1e-9
         observed_shift = moments[:, 1:, 0] / pull[:, None]
@@ -164,6 +165,30 @@ class Mixture(msgspec.Struct, frozen=True, dict=True, tag="mixture", forbid_unkn
             covariances=covariances
             + (self.ridge + (0 if self.slack is None else self.slack)) * np.eye(bands),
         )
+
+    def shading_terms(self, cell: ShadedCell, lattice: Lattice, basis: np.ndarray) -> np.ndarray:
+        nodes, channels = lattice.nodes_of(cell.window), basis.shape[1]
+        terms = np.zeros((*nodes.shape, channels, channels + 1))
+        pixels, weights = (image.reshape(len(image), -1) for image in (cell.values, cell.posterior))
+        for group in self.members(pixels, cell.segments, weights, cell.observed):
+            values, pull = (_as_image(group, a, cell) for a in (group.pixels, group.pull))
+            moments = np.zeros((*nodes.shape, len(pull), len(values) + 1))
+            add_node_sums(values, pull, *lattice.owners(cell.window), moments)
+            terms += np.tensordot(moments, self._linear_map(group, basis), 2)
+        return terms
+
+    def as_gaussians(self) -> Mixture:
+        return self
+
+    def _linear_map(self, group: Members, basis: np.ndarray) -> np.ndarray:
+        """What each component's sums of (1, x) add to a node's terms."""
+        whitening, offsets, _ = (part[group.components] for part in self.marginal(group.bands))
+        white_basis, channels = whitening @ basis[group.bands], basis.shape[1]
+        linear = np.zeros((len(whitening), len(group.bands) + 1, channels, channels + 1))
+        linear[:, 0, :, 0] = np.einsum("cbi,cb->ci", white_basis, offsets)
+        linear[:, 1:, :, 0] = whitening.mT @ white_basis
+        linear[:, 0, :, 1:] = white_basis.mT @ white_basis
+        return linear
 
     def _terms(
         self,
@@ -191,6 +216,41 @@ class Mixture(msgspec.Struct, frozen=True, dict=True, tag="mixture", forbid_unkn
         full = lift @ _symmetric(moments) @ lift.mT
         full[:, 1:, 1:] += mass[:, None, None] * (covariances - regression @ across)
         return np.tril(full)
+
+
+class StoredMixture(msgspec.Struct, tag="mixture", forbid_unknown_fields=True):
+    first: np.ndarray
+    weights: np.ndarray
+    means: np.ndarray
+    covariances: np.ndarray
+    freedom: float = 0.0
+    shrinkage: float = 0.0
+    ridge: float = 1e-4
+    shared_mean: bool = False
+    slack: np.ndarray | None = None
+    partner: StoredMixture | None = None
+
+    @classmethod
+    def of(cls, q: Mixture) -> StoredMixture:
+        return copy_as(cls, q, partner=q.partner and cls.of(q.partner))
+
+    def load(self, shape: ModelShape) -> Mixture:
+        count, bands = self.weights.size, shape.bands
+        require(is_partition(self.first, shape.segments, count), "components")
+        require(self.weights.shape == (count,) and (self.weights > 0).all(), "weights")
+        require(self.means.shape == (count, bands) and 0 <= self.freedom < 1e6, "means")
+        require(self.covariances.shape == (count, bands, bands), "covariances")
+        require(np.linalg.eigvalsh(self.covariances).min() > 1e-12, "covariances")
+        return copy_as(Mixture, self, partner=self.partner and self.partner.load(shape))
+
+
+def _as_image(group: Members, values: np.ndarray, cell: ShadedCell) -> np.ndarray:
+    """Put a group's columns back in their places in the cell."""
+    if group.where is None:
+        return values.reshape(-1, *cell.values.shape[1:])
+    image = np.zeros((len(values), *cell.values.shape[1:]), np.float32)
+    image.reshape(len(values), -1)[:, group.where] = values[:, : len(group.where)]
+    return image
 
 
 def _symmetric(lower: np.ndarray) -> np.ndarray:

@@ -1,10 +1,43 @@
 """Lists of standardised pixels, (band, n) float32 with NaN for what is missing."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
 from rasterseg.kernels.simd import WIDE, aligned
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Weighted pixels of one segment, padded for the kernels."""
+
+    pixels: np.ndarray
+    weights: np.ndarray
+    count: int
+    index: np.ndarray | None  # None if no band is missing
+
+    @classmethod
+    def of(cls, pixels: np.ndarray, weights: np.ndarray | None = None) -> Examples:
+        everything = np.arange(pixels.shape[1])
+        weights = np.ones(len(everything)) if weights is None else weights
+        index = everything if np.isnan(pixels).any() else None
+        packed = gather(pixels, everything), gather(weights[None], everything)
+        return cls(*packed, len(everything), index)
+
+    @property
+    def filled(self) -> np.ndarray:
+        """The pixels, with their own mean for what is missing or, failing that, the scene's."""
+        pixels = self.pixels[:, : self.count].astype(float)
+        if self.index is None:
+            return pixels
+        means = np.nansum(pixels, 1) / (self.count * self.present).clip(1)
+        return np.where(np.isnan(pixels), means[:, None], pixels)
+
+    @property
+    def present(self) -> np.ndarray:
+        """Per band, the share of the pixels that have it."""
+        return 1 - np.isnan(self.pixels[:, : self.count]).mean(1)
 
 
 def gather(values: np.ndarray, index: np.ndarray, fill: float = 0.0) -> np.ndarray:

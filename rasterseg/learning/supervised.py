@@ -6,9 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from rasterseg.classifiers.examples import Family, fit_q
+from rasterseg.classifiers.candidates import Hyperparameters
+from rasterseg.classifiers.families import fit_classifier
 from rasterseg.classifiers.mixture import VARIANCE_FLOOR
-from rasterseg.classifiers.refinement import refine, refinement_steps
+from rasterseg.classifiers.mixture_fitting import refine
 from rasterseg.learning.em import State, TrainingArea
 from rasterseg.learning.inputs import FitInputs, final_rounds, weight_for_share
 from rasterseg.learning.shading_settings import OWN_ROUNDS, shading_choices, shading_for
@@ -27,7 +28,7 @@ from rasterseg.raster.window import Window
 from rasterseg.sampling.mosaic import build_mosaic
 from rasterseg.sampling.sample import Piece, usable_counts
 from rasterseg.shading.lattice import Lattice
-from rasterseg.tuning.search import Tuned, Tuner, segment_bias
+from rasterseg.tuning.search import Tuned, Tuner, refinement_steps, segment_bias
 from rasterseg.tuning.validation import Validation, choose_examples, examples_on, prepare
 
 log = logging.getLogger(__name__)
@@ -56,7 +57,7 @@ def learn_with_labels(inputs: FitInputs, frequencies: np.ndarray) -> State:
         validation, tuned = _tune(inputs, state, frequencies)
 
     model = state.model.replace(
-        q=fit_q(
+        q=fit_classifier(
             tuned.family, validation.training(), inputs.value_steps * (mode == "none"), inputs.seed
         ),
         bias=segment_bias(validation, frequencies, tuned.prior_weight),
@@ -122,7 +123,9 @@ def _shaded_start(
         mosaic = build_mosaic(model, start, patches)
         examples = examples_on(mosaic, choose_examples(model, mosaic, inputs.seed))
         fitted = model.replace(
-            q=fit_q(Family(shrinkage=0.5), examples, inputs.value_steps, inputs.seed)
+            q=fit_classifier(
+                Hyperparameters(shrinkage=0.5), examples, inputs.value_steps, inputs.seed
+            )
         )
         return fitted, mean_log_likelihood(fitted, mosaic)
 

@@ -2,7 +2,10 @@
 
 import numpy as np
 
-from rasterseg.classifiers.examples import Examples, Family, cluster, fit_q
+from rasterseg.classifiers.candidates import Hyperparameters
+from rasterseg.classifiers.families import fit_classifier
+from rasterseg.classifiers.mixture_fitting import cluster
+from rasterseg.classifiers.pixels import Examples
 from rasterseg.learning.em import State
 from rasterseg.learning.inputs import FitInputs, final_rounds
 from rasterseg.learning.shading_settings import OWN_ROUNDS, shading_choices, shading_for
@@ -51,7 +54,7 @@ def learn_without_labels(inputs: FitInputs) -> State:
     if family != simplest_family(Options()):
         value_steps = inputs.value_steps * (mode == "none")
         model = model.replace(
-            q=fit_q(family, _mapped_examples(model, mosaic), value_steps, inputs.seed)
+            q=fit_classifier(family, _mapped_examples(model, mosaic), value_steps, inputs.seed)
         )
     rounds = options.em_rounds
     if rounds is None:
@@ -88,9 +91,9 @@ def _first_q(model: Model, mosaic: SampleMosaic, inputs: FitInputs, apart: bool)
     else:
         groups = cluster(_typical(mosaic, 0, index), model.segments, inputs.seed)
     members = [index[groups == s] if (groups == s).any() else index for s in range(model.segments)]
-    family = Family(shrinkage=0.02)
+    family = Hyperparameters(shrinkage=0.02)
     return model.replace(
-        q=fit_q(family, examples_on(mosaic, members), inputs.value_steps, inputs.seed)
+        q=fit_classifier(family, examples_on(mosaic, members), inputs.value_steps, inputs.seed)
     )
 
 

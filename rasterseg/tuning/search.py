@@ -9,9 +9,12 @@ import msgspec
 import numpy as np
 
 from rasterseg.chunked.resources import in_threads
-from rasterseg.classifiers.examples import Examples, Family, fit_q, refit
+from rasterseg.classifiers.candidates import Hyperparameters
+from rasterseg.classifiers.families import family_of, fit_classifier
 from rasterseg.classifiers.mixture import VARIANCE_FLOOR
-from rasterseg.classifiers.refinement import refine, refinement_steps
+from rasterseg.classifiers.mixture_fitting import refine
+from rasterseg.classifiers.pixels import Examples
+from rasterseg.classifiers.protocols import refit
 from rasterseg.model.inference import Inference
 from rasterseg.options import Options
 from rasterseg.tuning.calibration import fit_curve
@@ -47,7 +50,7 @@ _UNLABELLED_PIXELS = 20_000
 class Tuned:
     """The best settings found, with their held-out score."""
 
-    family: Family
+    family: Hyperparameters
     prior_weight: float
     rung: int
     score: Score
@@ -62,16 +65,25 @@ class _CrossFit(NamedTuple):
     density: float  # mean held-out log-likelihood under the true class
 
 
-def simplest_family(options: Options) -> Family:
+def simplest_family(options: Options) -> Hyperparameters:
     """One component per segment, unless the user asked for more."""
     shrinkage = 0.02 if options.shrinkage is None else options.shrinkage
-    return Family(
+    return Hyperparameters(
         options.distribution or "gaussian",
         options.components or 1,
         shrinkage,
         options.ridge or VARIANCE_FLOOR,
         blur=1.0 if options.blur is None else options.blur,
     )
+
+
+def refinement_steps(chosen: Hyperparameters, options: Options, after_em: bool) -> int:
+    """By default only mixtures of several components, and never what EM learned from the scene."""
+    if family_of(chosen).refine is None:
+        return 0
+    if options.refinements is not None:
+        return options.refinements
+    return 4 if chosen.components > 1 and not after_em else 0
 
 
 def segment_bias(
@@ -156,10 +168,10 @@ class Tuner:
         bias = self._bias(like.prior_weight)
         return self.validation.score(likelihood, bias, for_trials(like.inference))
 
-    def _cross_fit(self, family: Family) -> _CrossFit:
+    def _cross_fit(self, family: Hyperparameters) -> _CrossFit:
         seed = self.options.seed or 0
         qs = in_threads(
-            lambda examples: fit_q(family, examples, self.value_steps, seed), self.training
+            lambda examples: fit_classifier(family, examples, self.value_steps, seed), self.training
         )
         validation = self.validation
         likelihood = validation.held_out(qs)
@@ -173,7 +185,7 @@ class Tuner:
         return segment_bias(self.validation, self.frequencies, prior_weight)
 
     def _trial(
-        self, likelihood: np.ndarray, family: Family, prior_weight: float, rung: int
+        self, likelihood: np.ndarray, family: Hyperparameters, prior_weight: float, rung: int
     ) -> Tuned:
         inference = for_trials(self.rungs[rung])
         score = self.validation.score(likelihood, self._bias(prior_weight), inference)
@@ -274,7 +286,7 @@ class Tuner:
     def _best_family(self, best: Tuned, fitted: _CrossFit) -> tuple[Tuned, _CrossFit]:
         options, start, densest = self.options, best.family, fitted.density
 
-        def consider(family: Family, allowance: float) -> float:
+        def consider(family: Hyperparameters, allowance: float) -> float:
             """Adopt it if its Brier score is under `allowance` times the best's."""
             nonlocal best, fitted
             other = self._cross_fit(family)

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rasterseg.chunked.resources import in_threads
-from rasterseg.classifiers.examples import Examples, cluster
-from rasterseg.classifiers.pixels import gather
+from rasterseg.classifiers.mixture_fitting import cluster
+from rasterseg.classifiers.pixels import Examples, gather
 from rasterseg.kernels.simd import aligned
 from rasterseg.kernels.simplex import to_classes
 from rasterseg.model.inference import Inference, calibrate, infer

@@ -9,7 +9,7 @@ from support.input_files import save
 
 import rasterseg
 from rasterseg.classifiers.committee import Network, Trees
-from rasterseg.classifiers.voters import backpropagate, fit_network, fit_trees
+from rasterseg.classifiers.committee_fitting import backpropagate, fit_network, fit_trees
 from rasterseg.model.file import encode_model
 
 RNG = np.random.default_rng(0)

@@ -2,9 +2,10 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from rasterseg.classifiers.examples import Examples, refit
 from rasterseg.classifiers.histogram import FLOOR, Histograms
 from rasterseg.classifiers.mixture import Mixture
+from rasterseg.classifiers.pixels import Examples
+from rasterseg.classifiers.protocols import refit
 from rasterseg.kernels.simplex import FORBIDDEN, most_probable, recalibrate, to_classes, to_evidence
 
 NONE = np.empty(0, int)

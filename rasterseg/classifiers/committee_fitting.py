@@ -1,20 +1,22 @@
-"""Train a committee's voters. Every draw is seeded, and no sum goes through BLAS."""
+"""Fit a committee. Every draw is seeded, and no sum goes through BLAS."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
 
 from rasterseg.chunked.resources import in_threads
+from rasterseg.classifiers.candidates import Hyperparameters, Progress
 from rasterseg.classifiers.committee import Committee, Network, Trees
-from rasterseg.classifiers.mixture import Mixture
-from rasterseg.classifiers.pixels import gather
+from rasterseg.classifiers.mixture_fitting import MANY_COMPONENTS, fit_mixture, most_components
+from rasterseg.classifiers.pixels import Examples, gather
 from rasterseg.kernels.simd import aligned
 from rasterseg.kernels.voters import add_by_bin, apply_layer, layer_gradient, squash
 
 # In metres. Wide context finds debris, but also lets a voter recognise the places that it learned
 # from; so the mixture and two of the networks see no farther than these.
-LOCAL, _NEAR = 60, 100
+_LOCAL, _NEAR = 60, 100
 _HIDDEN, _BATCH, _RATE, _DECAY = (64, 32), 256, 0.01, 0.05
 _EPOCHS, _LEAST_STEPS, _MOST_STEPS = 6, 300, 2500
 _NOISE_NEAR, _NOISE_FAR, _WRONG_LABELS = 0.05, 0.12, 0.02
@@ -23,16 +25,27 @@ _SHARE_OF_BANDS = 0.15
 _LEAST_EXAMPLES = 20
 
 
-def fit_committee(
-    mixture: Mixture, examples: Sequence[np.ndarray], radii: np.ndarray, seed: int
-) -> Committee:
-    """Train voters on each segment's (band, n) pixels, beside a mixture of the local bands.
+def start(at: Progress) -> Hyperparameters:
+    """Of two classes, each is a blend of many materials. Of more, each tends to be one."""
+    components = most_components(2) if len(at.sizes) == 2 else MANY_COMPONENTS[0]
+    return replace(
+        at.best,
+        components=at.options.components or components,
+        shrinkage=0.1 if at.options.shrinkage is None else at.options.shrinkage,
+        radii=at.radii,
+    )
 
-    The mixture, the trees and the networks have a third of the say each.
-    """
-    local = np.flatnonzero(radii <= LOCAL)
-    usual = np.all([np.isnan(part).mean(1) < 0.5 for part in examples], 0)
-    complete = [part[:, ~np.isnan(part[usual]).any(0)] for part in examples]
+
+def fit_committee(
+    chosen: Hyperparameters, examples: Sequence[Examples], value_steps: np.ndarray, seed: int
+) -> Committee:
+    """A mixture of the local bands, trees and networks, with a third of the vote each."""
+    radii, parts = np.array(chosen.radii), [part.pixels[:, : part.count] for part in examples]
+    local = np.flatnonzero(radii <= _LOCAL)
+    student = Hyperparameters("student", chosen.components, chosen.shrinkage, chosen.ridge)
+    mixture = fit_mixture(student, [Examples.of(p[local]) for p in parts], value_steps[local], seed)
+    usual = np.all([np.isnan(part).mean(1) < 0.5 for part in parts], 0)
+    complete = [part[:, ~np.isnan(part[usual]).any(0)] for part in parts]
     counts = [part.shape[1] for part in complete]
     if min(counts) < _LEAST_EXAMPLES or not usual[local].any():
         return Committee(local, mixture, 1.0, ())
@@ -85,7 +98,7 @@ def fit_network(
         rate = _RATE * min(step / 20, 1) * (1 - step / (steps + 1))
         weights -= rate * (mean / (np.sqrt(square / (1 - 0.99**step)) + 1e-6) + _DECAY * weights)
     layers[-1][:, -1] -= np.log(priors)
-    return Network(bands, (_short(layers[0]), _short(layers[1]), _short(share * layers[2])))
+    return Network(bands, (_rounded(layers[0]), _rounded(layers[1]), _rounded(share * layers[2])))
 
 
 def backpropagate(
@@ -113,7 +126,7 @@ def fit_trees(
 ) -> Trees:
     """Newton boosting of the cross-entropy. A tree sees some examples, and a level some bands."""
     some = pixels[bands, :: 1 + len(truth) // _TREE_ROWS]
-    edges = _short(np.quantile(some, np.arange(1, _BINS) / _BINS, axis=1).T).astype(np.float32)
+    edges = _rounded(np.quantile(some, np.arange(1, _BINS) / _BINS, axis=1).T).astype(np.float32)
     bins = np.array(
         [np.searchsorted(e, pixels[b]) for e, b in zip(edges, bands, strict=True)], "u1"
     )
@@ -141,7 +154,7 @@ def fit_trees(
         update = _TREE_RATE * steps[best, edge].reshape(-1, segments).T
         odds += update.take(leaf, 1)
         leaves.append(share * (update[1:] - update[0]))
-    return Trees(bands[questions[0]], _short(edges[*questions]), _short(np.array(leaves)))
+    return Trees(bands[questions[0]], _rounded(edges[*questions]), _rounded(np.array(leaves)))
 
 
 def _softmax(odds: np.ndarray) -> np.ndarray:
@@ -149,6 +162,6 @@ def _softmax(odds: np.ndarray) -> np.ndarray:
     return p / p.sum(0)
 
 
-def _short(values: np.ndarray) -> np.ndarray:
+def _rounded(values: np.ndarray) -> np.ndarray:
     """Rounded, so that a model's file is a third as long."""
     return values.astype(float).round(5)
