@@ -2,8 +2,9 @@
 
 import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import combinations
 from typing import Any
 
@@ -13,6 +14,7 @@ import xarray as xr
 
 from rasterseg.chunked.cache import caching
 from rasterseg.errors import InputError, option
+from rasterseg.features.table import Features
 from rasterseg.labels.codes import Labels
 from rasterseg.labels.legends import LABEL_OPTIONS, merged_legend, recoded
 from rasterseg.labels.open import open_labels
@@ -21,6 +23,7 @@ from rasterseg.learning.inputs import FitInputs
 from rasterseg.learning.shading_settings import check_shading
 from rasterseg.learning.supervised import learn_with_labels
 from rasterseg.learning.unsupervised import learn_without_labels
+from rasterseg.mapping.features import available_features
 from rasterseg.mapping.matching import bands_of_scene, fingerprint, matched_scene
 from rasterseg.mapping.matrices import Table, class_index, pairwise_weights
 from rasterseg.mapping.passes import check_reach
@@ -33,6 +36,7 @@ from rasterseg.raster.nodata import as_floats
 from rasterseg.sampling.sample import Sample, draw_sample, observed, usable_counts, with_scaling
 from rasterseg.scenes.adapt import as_scene
 from rasterseg.scenes.arrays import name_of
+from rasterseg.shading.lattice import Lattice
 from rasterseg.tuning.smoothing import NEUTRAL, smoothing_levels
 
 log = logging.getLogger(__name__)
@@ -43,6 +47,7 @@ def fit(
     labels: Any = None,
     *,
     classes: int | None = None,
+    features: Features | None = None,
     segments: Mapping[str | int, int] | None = None,
     pairwise: Table | None = None,
     **options: Any,
@@ -58,6 +63,9 @@ def fit(
         (or None) per scene. Labels constrain learning; they do not pin the map.
     classes
         Without labels, the number of classes to find.
+    features
+        Context to learn from, as far as the first scene can give it. The model keeps the record,
+        and `segment` computes them again.
     segments
         Segments per class, by name or value, where a class has more than one.
     pairwise
@@ -80,7 +88,7 @@ def fit(
             None, "", "give either `labels` or `classes`, the number of classes to find"
         )
     if chosen.is_committee:
-        chosen = _for_committee(chosen, classes)
+        _for_committee(chosen, classes)
     if classes is not None:
         _check_without_labels(chosen)
     given: Any = scene if isinstance(scene, list | tuple) else [scene]
@@ -88,9 +96,10 @@ def fit(
         raise InputError(None, "the list of scenes is empty", "give at least one")
     arrays = [as_scene(one) for one in given]
     bands = bands_of_scene(arrays[0])
-    image_bands = np.flatnonzero([not band.derived for band in bands])
-    if not len(image_bands):
+    if all(band.derived for band in bands):
         raise InputError(name_of(arrays[0]), "has no image band, only derived ones")
+    if features is not None:
+        features = available_features(arrays[0], features)
     for array in arrays:
         check_reach(smoothing_levels(chosen, None, 1.0)[NEUTRAL], array.shape)
     if classes is None:
@@ -99,43 +108,101 @@ def fit(
     else:
         opened, legend = [None] * len(arrays), _numbered_legend(classes)
     scenes = [
-        matched_scene(bands, array, one and recoded(one, legend))
+        matched_scene(bands, array, one and recoded(one, legend), features)
         for array, one in zip(arrays, opened, strict=True)
     ]
     _check_classes(legend, scenes)
     check_shading(_untrained(bands, legend, segments), chosen, [s.window.shape for s in scenes])
+    learn = partial(_learn, arrays, bands, segments, pairwise)
+    if not chosen.is_committee:
+        return learn(scenes, legend, chosen)[0]
+    return _learn_after_shading(learn, scenes, legend, chosen)
 
+
+def _learn_after_shading(
+    learn: Callable[..., tuple[Model, list[Lattice | None]]],
+    scenes: Sequence[MatchedScene],
+    legend: Legend,
+    chosen: Options,
+) -> Model:
+    """A classifier that is no density cannot learn shading, so a density finds it first."""
+    own = _for_committee(chosen, None)
+    if chosen.shading == "none":
+        return learn(scenes, legend, own)[0]
+    given = msgspec.structs.asdict(chosen)
+    of_shading = Options(seed=chosen.seed, **_of_shading(given))
+    corrector, lattices = learn([one.without_features() for one in scenes], legend, of_shading)
+    legend = corrector.classes  # It may have left some out.
+    scenes = _recoded(scenes, legend)
+    if corrector.shading is None:
+        return learn(scenes, legend, own)[0]
+    scenes = [one.corrected(corrector, found) for one, found in zip(scenes, lattices, strict=True)]
+    model = learn(scenes, legend, own)[0]
+    choices = model.report.choices | _of_shading(corrector.report.choices)
+    report = msgspec.structs.replace(model.report, choices=choices)
+    return model.replace(corrector=corrector, report=report, scenes={})
+
+
+def _of_shading(options: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if name.startswith("shading")}
+
+
+def _learn(
+    arrays: Sequence[xr.DataArray],
+    bands: tuple[ModelBand, ...],
+    segments: Mapping[str | int, int] | None,
+    pairwise: Table | None,
+    scenes: Sequence[MatchedScene],
+    legend: Legend,
+    chosen: Options,
+) -> tuple[Model, list[Lattice | None]]:
+    """Draw the sample and learn one model. Returns it, and the shading of each scene."""
+    maker, source = scenes[0].preparation.features, name_of(arrays[0])
+    features = maker.features if maker else None
+    for band in features.bands if features else ():
+        bands += (ModelBand(band.name, derived=True, named=True, radius=band.radius),)
+    image_bands = np.flatnonzero([not band.derived for band in bands])
+    labelled = any(scene.labels for scene in scenes)
     sample = draw_sample(scenes, image_bands, chosen.seed or 0, chosen.is_committee)
-    if classes is None:
+    if labelled:
         usable = sum(usable_counts(piece.tile, image_bands) for piece in sample.patches)
         if not np.all(usable):
             legend = _without_unseen(legend, np.broadcast_to(usable, len(legend)), scenes)
-            scenes = [replace(s, labels=s.labels and recoded(s.labels, legend)) for s in scenes]
+            scenes = _recoded(scenes, legend)
             sample = draw_sample(scenes, image_bands, chosen.seed or 0, chosen.is_committee)
-    elif (pixels := sum(observed(tile, image_bands).sum() for _, tile in sample.areas)) < classes:
+    elif (pixels := sum(observed(t, image_bands).sum() for _, t in sample.areas)) < len(legend):
         raise InputError(
-            name_of(arrays[0]),
+            source,
             f"has fewer observed pixels ({pixels}) than classes to find",
             "check its size, its nodata and any mask",
         )
-    _check_varies(sample, name_of(arrays[0]))
+    _check_varies(sample, source)
 
     untrained = _untrained(with_scaling(bands, sample, scenes), legend, segments)
     weights = None
     if pairwise is not None:
         weights = pairwise_weights(pairwise, untrained, chosen.potts or Inference().potts)
-    job = FitInputs(scenes, sample, untrained, chosen, weights)
+    inputs = FitInputs(scenes, sample, untrained, chosen, weights)
     with caching():
-        state = _learn_with_report(job) if classes is None else learn_without_labels(job)
+        state = _learn_with_report(inputs) if labelled else learn_without_labels(inputs)
     keys = [fingerprint(one, array).digest for one, array in zip(scenes, arrays, strict=True)]
-    return state.model.replace(scenes=dict(zip(keys, state.lattices, strict=True)))
+    known = dict(zip(keys, state.lattices, strict=True))
+    return state.model.replace(scenes=known, features=features), state.lattices
+
+
+def _recoded(scenes: Sequence[MatchedScene], legend: Legend) -> list[MatchedScene]:
+    return [replace(one, labels=one.labels and recoded(one.labels, legend)) for one in scenes]
 
 
 def _for_committee(chosen: Options, classes: int | None) -> Options:
     """A committee has no density, which EM and shading would need."""
     if classes is not None:
         raise InputError(None, "`distribution='committee'` learns from labels", "give `labels`")
-    fixed = {"shading": "none", "em_rounds": 0, "unlabelled_weight": 0.0, "fit_on": "sample"}
+    if chosen.shading == "segment":
+        raise InputError(
+            option("shading", "segment"), "does not apply to a committee", "use `shading='shared'`"
+        )
+    fixed = {"em_rounds": 0, "unlabelled_weight": 0.0, "fit_on": "sample"}
     for name, value in (fixed | {"slack": 0.0, "refinements": 0}).items():
         if getattr(chosen, name) not in (None, "auto", value):
             raise InputError(
@@ -143,7 +210,7 @@ def _for_committee(chosen: Options, classes: int | None) -> Options:
                 "does not apply to a committee",
                 "leave it out, or use `distribution='student'`",
             )
-    return msgspec.structs.replace(chosen, **fixed)
+    return msgspec.structs.replace(chosen, shading="none", **fixed)
 
 
 def _check_without_labels(chosen: Options) -> None:
@@ -152,16 +219,16 @@ def _check_without_labels(chosen: Options) -> None:
             raise InputError(None, f"{option(name)} needs `labels`", "leave it out")
 
 
-def _learn_with_report(job: FitInputs) -> State:
-    model, names = job.untrained, [entry.name for entry in job.untrained.classes]
-    counted = [scene.labels for scene in job.scenes if scene.labels is not None]
+def _learn_with_report(inputs: FitInputs) -> State:
+    model, names = inputs.untrained, [entry.name for entry in inputs.untrained.classes]
+    counted = [scene.labels for scene in inputs.scenes if scene.labels is not None]
     labelled = sum(one.counts.sum((0, 1))[1:] @ one.permits[1:] for one in counted)
-    state = learn_with_labels(job, np.asarray(labelled, float))
+    state = learn_with_labels(inputs, np.asarray(labelled, float))
     report = msgspec.structs.replace(
         state.model.report,
         labelled=dict(zip(names, np.asarray(labelled).tolist(), strict=True)),
-        usable=dict(zip(names, _usable(job.sample, model.image_bands).tolist(), strict=True)),
-        unseen_bands=_unseen_bands(job.sample, model),
+        usable=dict(zip(names, _usable(inputs.sample, model.image_bands).tolist(), strict=True)),
+        unseen_bands=_unseen_bands(inputs.sample, model),
     )
     return State(state.model.replace(report=report), state.lattices)
 
@@ -266,7 +333,7 @@ def _check_classes(legend: Legend, scenes: Sequence[MatchedScene]) -> None:
             raise InputError(
                 _label_source(scenes),
                 f"no label tells {first.name} from {second.name}",
-                "label some ground as one of them alone, or make them one class",
+                "label some pixels as one of them alone, or make them one class",
             )
 
 
@@ -276,8 +343,8 @@ def _without_unseen(legend: Legend, usable: np.ndarray, scenes: Sequence[Matched
     if np.count_nonzero(usable) < 2:
         raise InputError(
             source,
-            f"the labels of {unseen} lie only on nodata or masked ground",
+            f"the labels of {unseen} lie only on nodata or masked pixels",
             "label at least two classes where the image has data",
         )
-    log.warning("%s: leaving out %s, which has no label on observed ground", source, unseen)
+    log.warning("%s: leaving out %s, which has no label on observed pixels", source, unseen)
     return tuple(entry for entry, count in zip(legend, usable, strict=True) if count)

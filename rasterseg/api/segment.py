@@ -29,6 +29,7 @@ from rasterseg.mapping.matching import (
 )
 from rasterseg.mapping.matrices import Table, loss_matrix, pairwise_weights
 from rasterseg.mapping.passes import map_scene, map_shading
+from rasterseg.mapping.scene import MatchedScene
 from rasterseg.model.inference import Inference, default_iterations
 from rasterseg.model.model import Model
 from rasterseg.model.outputs import MEASURES
@@ -38,6 +39,7 @@ from rasterseg.raster.legend import MapClass, label_dtype
 from rasterseg.scenes.adapt import as_scene
 from rasterseg.scenes.arrays import legend_attributes, name_of, on_grid
 from rasterseg.scenes.orientation import flipped
+from rasterseg.shading.lattice import Lattice
 
 log = logging.getLogger(__name__)
 
@@ -62,7 +64,7 @@ def segment(
     Parameters
     ----------
     scene
-        (band, y, x), with the model's bands in any order.
+        (band, y, x), with the model's bands in any order. The model adds its own features.
     model
         From `fit` or `load_model`. Or any fitted estimator with `predict_proba` and `classes_`,
         which is called on (pixel, band) arrays, tile by tile.
@@ -99,21 +101,28 @@ def segment(
     pins = None
     if pin_labels is not None:
         pins = _as_pins(open_labels(pin_labels, scene, **label_options), model)
-    ground, lattice = matched_scene(model.bands, scene, pins), None
-    if not foreign:
-        seen = fingerprint(ground, scene)
-        if seen.digest in model.scenes:
-            lattice = model.scenes[seen.digest]
-        else:
-            check_units(model.bands, seen, name_of(scene))
-            warn_if_unlike(model.bands, seen, name_of(scene))
-            if model.shading is not None:
-                with caching():
-                    lattice = shading_of_new_scene(model, TrainingArea(ground, 0))
-    arrays = map_scene(model, lattice, ground, sorted({"labels", *names} - {"shading"}), costs)
+    matched, lattice = matched_scene(model.input_bands, scene, pins, model.features), None
+    if model.corrector is not None:
+        lattice = _scene_shading(model.corrector, matched.without_features(), scene)
+    elif not foreign:
+        lattice = _scene_shading(model, matched, scene)
+    arrays = map_scene(model, lattice, matched, sorted({"labels", *names} - {"shading"}), costs)
     if lattice is not None and "shading" in names:
-        arrays["shading"] = map_shading(model, lattice, arrays["labels"])
+        arrays["shading"] = map_shading(model.corrector or model, lattice, arrays["labels"])
     return as_dataset({name: arrays[name] for name in names}, model, scene)
+
+
+def _scene_shading(model: Model, matched: MatchedScene, scene: xr.DataArray) -> Lattice | None:
+    """Recall the shading of a known scene. Check the units of a new one, and estimate its own."""
+    seen = fingerprint(matched, scene)
+    if seen.digest in model.scenes:
+        return model.scenes[seen.digest]
+    check_units(model.bands, seen, name_of(scene))
+    warn_if_unlike(model.bands, seen, name_of(scene))
+    if model.shading is None:
+        return None
+    with caching():
+        return shading_of_new_scene(model, TrainingArea(matched, 0))
 
 
 def configured(model: Model, pairwise: Table | None, options: dict[str, Any]) -> Model:
@@ -139,7 +148,7 @@ def checked_outputs(outputs: Sequence[str], model: Model) -> list[str]:
     names = [outputs] if isinstance(outputs, str) else list(outputs)
     if not names or set(names) - set(OUTPUTS):
         raise InputError(f"outputs {names}", "", f"choose among {', '.join(OUTPUTS)}")
-    if "shading" in names and model.shading is None:
+    if "shading" in names and model.shading_model is None:
         raise InputError(None, "the model has no shading to save", "fit it with `shading='shared'`")
     return names
 
@@ -168,13 +177,18 @@ def as_dataset(arrays: dict[str, da.Array], model: Model, scene: xr.DataArray) -
 def settings(model: Model) -> dict[str, Any]:
     """What was chosen, by the option that overrides each, leaving out what has no effect."""
     inference = model.inference
-    names = ["method", *["iterations"] * (inference.method != "none")]
-    names += ["potts"] * (inference.sweeps > 0 and inference.pairwise is None)
-    names += ["diffusion_steps"] * (inference.method == "bp+diffusion")
-    names += ["flow", "beta"] * (inference.steps > 0)
-    names += ["time_step"] * (inference.steps > 0 and inference.time_step is not None)
-    names += ["power", *["sharpness"] * (inference.curve is None)]
-    return model.report.choices | {name: getattr(inference, name) for name in names}
+    applies = {
+        "method": True,
+        "iterations": inference.method != "none",
+        "potts": inference.sweeps > 0 and inference.pairwise is None,
+        "diffusion_steps": inference.method == "bp+diffusion",
+        "flow": inference.steps > 0,
+        "beta": inference.steps > 0,
+        "time_step": inference.steps > 0 and inference.time_step is not None,
+        "power": True,
+        "sharpness": inference.curve is None,
+    }
+    return model.report.choices | {n: getattr(inference, n) for n in applies if applies[n]}
 
 
 def around_probabilities(q: Any, scene: xr.DataArray, legend: Sequence[MapClass]) -> Model:

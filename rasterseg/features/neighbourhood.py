@@ -1,16 +1,19 @@
 """A neighbourhood of a radius in metres, on a grid that is as coarse as the radius allows."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from affine import Affine
 
+from rasterseg.errors import InputError
 from rasterseg.kernels.neighbourhood import enlarge, local_moments
 from rasterseg.raster.grid import Grid
 from rasterseg.raster.slope import pixel_sides
 from rasterseg.raster.window import Window
 
+MAX_RADIUS_PIXELS = 1024
 # The variance of the weights cos²(πd / 2r), in r².
 _VARIANCE = 1 / 3 - 2 / np.pi**2
 # In pixels. A smaller radius would hardly reach the neighbours.
@@ -38,6 +41,17 @@ class Scale:
 
     @classmethod
     def of(cls, metres: float, grid: Grid) -> Scale:
+        if not grid.georeferenced:
+            raise InputError(
+                None, "the scene has no georeferencing, and features need metres", "give it a CRS"
+            )
+        if metres > MAX_RADIUS_PIXELS * grid.pixel_metres:
+            raise InputError(
+                None,
+                f"a scale of {metres:g} m is over {MAX_RADIUS_PIXELS} of the scene's pixels of "
+                f"{grid.pixel_metres:.3g} m",
+                "use a coarser `grid`, or smaller scales",
+            )
         radii = [max(metres / side, _SMALLEST) for side in pixel_sides(grid)]
         # Pixel sizes that differ by rounding alone must give the same cells.
         factor = int(np.sqrt(min(radii)) + 1e-3)
@@ -45,10 +59,11 @@ class Scale:
         cells = Grid(shape, grid.transform @ Affine.scale(factor), grid.crs)
         return cls(factor, _weights(radii[0], factor), _weights(radii[1], factor), cells)
 
-    def reach(self, spare: int = 0) -> int:
-        """How many pixels round a window bear on it, with `spare` more cells."""
+    @property
+    def reach(self) -> int:
+        """How many pixels round a window bear on it, and on derivatives between its cells."""
         taps = max(len(self.down), len(self.across)) // 2
-        return (taps + 1 + spare) * self.factor + self.factor // 2
+        return (taps + 2) * self.factor + self.factor // 2
 
     def cells(self, window: Window) -> Window:
         """The cells between whose centres the pixels of a window lie."""
@@ -69,17 +84,45 @@ class Scale:
         local_moments(pixels.values, corner, self.factor, *weights, mean, deviation)
         return mean, deviation
 
-    def fill(self, out: Plane, values: np.ndarray, gate: Plane) -> None:
-        """Interpolate the values of `self.cells(out.window)`. They are NaN where `gate` is."""
-        (top, _, left, _), cells = out.window, self.cells(out.window)
+    def interpolate(self, values: np.ndarray, window: Window, gate: Plane) -> np.ndarray:
+        """From the values of `self.cells(window)` to the window's pixels; NaN where `gate` is."""
+        (top, _, left, _), cells = window, self.cells(window)
+        out = np.empty(window.shape, np.float32)
         enlarge(
             np.ascontiguousarray(values),
             self.factor,
             (top - cells.top * self.factor, left - cells.left * self.factor),
             gate.values,
             (top - gate.window.top, left - gate.window.left),
-            out.values,
+            out,
         )
+        return out
+
+
+@dataclass
+class Neighbourhood:
+    """One band round each pixel of `core`, at one scale."""
+
+    band: Plane
+    scale: Scale
+    core: Window
+
+    def mean(self) -> np.ndarray:
+        return self.at_pixels(self._moments[0])
+
+    def deviation(self) -> np.ndarray:
+        return self.at_pixels(self._moments[1])
+
+    def at_pixels(self, values: np.ndarray) -> np.ndarray:
+        return self.scale.interpolate(values, self.core, self.band)
+
+    @property
+    def cells(self) -> Window:
+        return self.scale.cells(self.core)
+
+    @cached_property
+    def _moments(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.scale.moments(self.band, self.cells)
 
 
 def _weights(radius: float, factor: int) -> tuple[float, ...]:

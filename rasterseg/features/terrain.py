@@ -1,108 +1,106 @@
-"""The shape of the ground at several scales.
+"""The shape of the terrain.
 
 Gradients are taken first and smoothed afterwards. Smoothing the heights instead would flatten
 every slope beside a void or an edge.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
-from rasterio.crs import CRS
 
-from rasterseg.features.neighbourhood import Plane, Scale
+from rasterseg.features.neighbourhood import Neighbourhood, Plane, Scale
 from rasterseg.raster.grid import Grid
 from rasterseg.raster.slope import gradient
-from rasterseg.raster.sun import Sun, centre_degrees
 from rasterseg.raster.window import Window
 
-# The bands of each group, at every scale.
-MEASURES = {
-    "slope": ("slope",),
-    "aspect": ("rise_east", "rise_north"),
-    "ruggedness": ("ruggedness",),
-    "curvature": ("plan_curvature", "profile_curvature"),
-    "relief": ("relief", "position"),
-}
-# The squared gradient below which the ground has no direction of its own.
+# The squared gradient below which the terrain has no direction of its own.
 _FLAT = 1e-8
 
 
-@dataclass(frozen=True)
-class Terrain:
-    """The features that come from heights."""
+class SunVector(NamedTuple):
+    """The unit vector to the sun, along the axes of the CRS."""
 
-    grid: Grid
-    smoothing: Scale  # against noise, and the pattern of an upsampled DEM
-    scales: tuple[Scale, ...]
-    groups: tuple[str, ...]  # of MEASURES, in its order
-    sun: tuple[float, float, float] | None  # a unit vector along the CRS's x and y, and up
+    x: float
+    y: float
+    up: float
+
+
+class Surface(NamedTuple):
+    """Smoothed heights and their gradient, round `core`."""
+
+    heights: Plane
+    east: Plane
+    north: Plane
+    core: Window
+
+    @classmethod
+    def of(cls, heights: Plane, grid: Grid, smoothing: Scale, core: Window, margin: int) -> Surface:
+        around = core.grown(margin) & heights.window
+
+        def smoothed(values: np.ndarray) -> Plane:
+            rough = Plane(np.ascontiguousarray(values), heights.window)
+            mean, _ = smoothing.moments(rough, smoothing.cells(around))
+            return Plane(smoothing.interpolate(mean, around, heights), around)
+
+        east, north = gradient(heights.values, grid, heights.window)
+        return cls(smoothed(heights.values), smoothed(east), smoothed(north), core)
+
+    def illumination(self, sun: SunVector) -> np.ndarray:
+        p, q = self.east.cut(self.core), self.north.cut(self.core)
+        facing = sun.up - p * sun.x - q * sun.y
+        return np.maximum(facing / np.sqrt(1 + p * p + q * q), 0)
+
+
+@dataclass
+class Terrain(Neighbourhood):
+    """The neighbourhood of the smoothed heights. p and q are its mean gradient, east and north."""
+
+    surface: Surface
+
+    def slope(self) -> np.ndarray:
+        p, q = self._gradient
+        return self.at_pixels(np.degrees(np.arctan(np.sqrt(p**2 + q**2))))
+
+    def rise_east(self) -> np.ndarray:
+        return self.at_pixels(self._gradient[0])
+
+    def rise_north(self) -> np.ndarray:
+        return self.at_pixels(self._gradient[1])
+
+    def ruggedness(self) -> np.ndarray:
+        east, north = (deviation[1:-1, 1:-1] for _, deviation in self._gradient_moments)
+        return self.at_pixels(np.sqrt(east**2 + north**2))
+
+    def plan_curvature(self) -> np.ndarray:
+        return self.at_pixels(self._curvatures[0])
+
+    def profile_curvature(self) -> np.ndarray:
+        return self.at_pixels(self._curvatures[1])
+
+    def position(self) -> np.ndarray:
+        return self.band.cut(self.core) - self.mean()
+
+    @cached_property
+    def _gradient_moments(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """With one more cell on every side, for the second derivatives."""
+        parts = self.surface.east, self.surface.north
+        return [self.scale.moments(part, self.cells.grown(1)) for part in parts]
 
     @property
-    def reach(self) -> int:
-        return self._widest + self.smoothing.reach() + 1
+    def _gradient(self) -> list[np.ndarray]:
+        return [mean[1:-1, 1:-1] for mean, _ in self._gradient_moments]
 
-    @property
-    def _widest(self) -> int:
-        return max((scale.reach(1) for scale in self.scales), default=0)
-
-    def fill(self, outs: Iterator[Plane], heights: Plane, core: Window) -> None:
-        """Fill the next planes: each scale's measures, then illumination."""
-        around = core.grown(self._widest) & heights.window
-        rough = heights.values, *gradient(heights.values, self.grid, heights.window)
-        level, east, north = (self._smoothed(values, heights, around) for values in rough)
-        for scale in self.scales:
-            cells = scale.cells(core)
-            if set(self.groups) - {"relief"}:
-                for values in self._shapes(scale, east, north, cells):
-                    scale.fill(next(outs), values, heights)
-            if "relief" in self.groups:
-                mean, deviation = scale.moments(level, cells)
-                scale.fill(next(outs), deviation, heights)
-                scale.fill(position := next(outs), mean, heights)
-                np.subtract(level.cut(core), position.values, out=position.values)
-        if self.sun is not None:
-            p, q = east.cut(core), north.cut(core)
-            facing = self.sun[2] - p * self.sun[0] - q * self.sun[1]
-            np.maximum(facing / np.sqrt(1 + p * p + q * q), 0, out=next(outs).values)
-
-    def _smoothed(self, values: np.ndarray, heights: Plane, window: Window) -> Plane:
-        rough = Plane(np.ascontiguousarray(values), heights.window)
-        smooth = Plane(np.empty(window.shape, np.float32), window)
-        mean, _ = self.smoothing.moments(rough, self.smoothing.cells(window))
-        self.smoothing.fill(smooth, mean, heights)
-        return smooth
-
-    def _shapes(
-        self, scale: Scale, east: Plane, north: Plane, cells: Window
-    ) -> Iterator[np.ndarray]:
-        around = cells.grown(1)
-        inner = cells.within(around)
-        (p, p_deviation), (q, q_deviation) = (scale.moments(part, around) for part in (east, north))
-        pp, qq = p[inner] ** 2, q[inner] ** 2
-        if "slope" in self.groups:
-            yield np.degrees(np.arctan(np.sqrt(pp + qq)))
-        if "aspect" in self.groups:
-            yield from (p[inner], q[inner])
-        if "ruggedness" in self.groups:
-            yield np.sqrt(p_deviation[inner] ** 2 + q_deviation[inner] ** 2)
-        if "curvature" in self.groups:
-            xx, xy, yx, yy = (
-                d[inner] for part in (p, q) for d in gradient(part, scale.grid, around)
-            )
-            twist = (xy + yx) * p[inner] * q[inner]
-            pp, qq = pp + _FLAT, qq + _FLAT
-            per_km = -1000 / (pp + qq)
-            yield (xx * qq - twist + yy * pp) * per_km
-            yield (xx * pp + twist + yy * qq) * per_km
-
-
-def towards_sun(sun: Sun, grid: Grid) -> tuple[float, float, float]:
-    """The unit vector to the sun, along the axes of the CRS, whose y need not point north."""
-    azimuth, elevation = np.radians(sun)
-    if (place := centre_degrees(grid)) and grid.crs is not None and grid.crs.is_projected:
-        latitudes = np.clip(place[1] + np.array([-0.01, 0.01]), -90, 90)
-        x, y = grid.project(np.full(2, place[0]), latitudes, CRS.from_epsg(4326))
-        azimuth += np.arctan2(x[1] - x[0], y[1] - y[0])
-    level = np.cos(elevation)
-    return float(level * np.sin(azimuth)), float(level * np.cos(azimuth)), float(np.sin(elevation))
+    @cached_property
+    def _curvatures(self) -> tuple[np.ndarray, np.ndarray]:
+        """Along the contour and down the slope, per km."""
+        xx, xy, yx, yy = (
+            derivative[1:-1, 1:-1]
+            for mean, _ in self._gradient_moments
+            for derivative in gradient(mean, self.scale.grid, self.cells.grown(1))
+        )
+        p, q = self._gradient
+        twist, pp, qq = (xy + yx) * p * q, p**2 + _FLAT, q**2 + _FLAT
+        per_km = -1000 / (pp + qq)
+        return (xx * qq - twist + yy * pp) * per_km, (xx * pp + twist + yy * qq) * per_km

@@ -1,6 +1,7 @@
-"""Ground to learn from, and the E-step over all of it."""
+"""The E-step over a whole scene."""
 
 import logging
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -10,7 +11,8 @@ from rasterseg.chunked.execute import stream
 from rasterseg.chunked.halo import map_tiles
 from rasterseg.chunked.resources import setting
 from rasterseg.io.transaction import atomic_file
-from rasterseg.mapping.scene import MatchedScene, make_tile
+from rasterseg.mapping.passes import plan_mapping
+from rasterseg.mapping.scene import MatchedScene
 from rasterseg.model.model import Model
 from rasterseg.model.statistics import Statistics, StatisticsRequest, expect
 from rasterseg.model.tile import Tile
@@ -20,22 +22,23 @@ from rasterseg.shading.lattice import Lattice
 log = logging.getLogger(__name__)
 
 
-# A tile in memory is ground too: the one-chunk case.
 Ground = MatchedScene | Tile
 
 
 def gather_statistics(
-    model: Model, lattice: Lattice | None, wanted: StatisticsRequest, ground: Ground, title: str
+    model: Model,
+    lattice: Lattice | None,
+    wanted: StatisticsRequest,
+    scene: MatchedScene | Tile,
+    title: str,
 ) -> Statistics:
-    """The E-step: every observed pixel's share of the statistics, reduced over the ground."""
-    if isinstance(ground, Tile):
-        return expect(model, lattice, wanted, ground.window, ground)
-    labels = ground.labels
-    arrays = [ground.bands] if labels is None else [ground.bands, labels.codes]
-    permits = None if labels is None else labels.permits
-    task = partial(_expect, model, lattice, wanted, ground.nodata, permits)
-    tiled = map_tiles(task, arrays, model.inference.reach, name="expect")
-    total = Statistics.empty(model, lattice, ground.window, wanted)
+    """Every observed pixel's share of the statistics. A tile in memory is the one-chunk case."""
+    if isinstance(scene, Tile):
+        return expect(model, lattice, wanted, scene.window, scene)
+    plan = plan_mapping(scene, model.inference)
+    task = partial(_expect, model, lattice, wanted, scene.tile_maker)
+    tiled = map_tiles(task, scene.arrays, plan.halo, name="expect", chunks=plan.chunks)
+    total = Statistics.empty(model, lattice, scene.window, wanted)
     folder = setting("checkpoints")
     # The token covers the inputs and the model, so a rerun finds its own rounds only.
     saved = folder and folder / f"{tiled.token}-{__version__}.npz"
@@ -55,10 +58,9 @@ def _expect(
     model: Model,
     lattice: Lattice | None,
     wanted: StatisticsRequest,
-    nodata: float,
-    permits: np.ndarray | None,
+    make_tile: Callable[..., Tile],
     core: Window,
     window: Window,
     *blocks: np.ndarray,
 ) -> Statistics:
-    return expect(model, lattice, wanted, core, make_tile(nodata, permits, window, *blocks))
+    return expect(model, lattice, wanted, core, make_tile(window, *blocks))

@@ -1,4 +1,4 @@
-"""Meeting a scene with a model: the same bands, the same units, perhaps the same scene."""
+"""Match a scene to a model: the same bands, the same units, perhaps the same scene."""
 
 import hashlib
 import logging
@@ -9,13 +9,16 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
-from rasterseg.chunked.windows import read_windows, select_bands
+from rasterseg.chunked.windows import select_bands
 from rasterseg.errors import InputError
+from rasterseg.features.table import Features
 from rasterseg.io.xarrays import grid_of
 from rasterseg.labels.codes import Labels
 from rasterseg.labels.counts import count_values
+from rasterseg.mapping.features import check_inputs, feature_maker, radii_of
 from rasterseg.mapping.scene import MatchedScene
 from rasterseg.model.model import ModelBand
+from rasterseg.model.tile import Preparation
 from rasterseg.raster.grid import sample_windows
 from rasterseg.raster.nodata import as_floats
 from rasterseg.scenes.arrays import name_of, nodata_of
@@ -32,47 +35,50 @@ _FAR = 5
 class Fingerprint(NamedTuple):
     """What a few small windows show of a scene."""
 
-    digest: str  # the same for the same ground and values, whatever the files or chunks
+    digest: str  # the same for the same grid and values, whatever the files or chunks
     magnitudes: np.ndarray  # each band's root mean square; NaN if it had no value there
-
-
-_glimpses: dict[tuple, Fingerprint] = {}
 
 
 def bands_of_scene(scene: xr.DataArray) -> tuple[ModelBand, ...]:
     columns = (scene[name].values.tolist() for name in ("band", "derived", "named"))
-    return tuple(ModelBand(n, derived=d, named=real) for n, d, real in zip(*columns, strict=True))
+    return tuple(
+        ModelBand(name, derived=derived, named=named, radius=radius)
+        for name, derived, named, radius in zip(*columns, radii_of(scene), strict=True)
+    )
 
 
 def matched_scene(
-    bands: Sequence[ModelBand], scene: xr.DataArray, labels: Labels | None = None
+    bands: Sequence[ModelBand],
+    scene: xr.DataArray,
+    labels: Labels | None = None,
+    features: Features | None = None,
 ) -> MatchedScene:
-    """The scene's data, north-up, with the given bands in their order."""
+    """The scene's data, north-up, with the given bands in their order, and ready for features."""
+    maker = None
+    if features is not None:
+        check_inputs(features, scene)
+        maker = feature_maker(features, scene, [band.name for band in bands])
     data, flips = select_bands(scene.data, _positions(bands, scene)), grid_of(scene).flips
     if flips and labels is not None:
         codes, counts = flipped(labels.codes, flips), np.zeros_like(labels.counts)
         for code, pixels in count_values(codes, labels.source).items():
             counts[..., int(code)] = pixels
         labels = replace(labels, codes=codes, counts=counts)
-    return MatchedScene(flipped(data, flips), nodata_of(scene), labels)
+    return MatchedScene(flipped(data, flips), nodata_of(scene), labels, Preparation(maker))
 
 
-def fingerprint(ground: MatchedScene, scene: xr.DataArray) -> Fingerprint:
+def fingerprint(matched: MatchedScene, scene: xr.DataArray) -> Fingerprint:
     grid = grid_of(scene).north_up
     place = (grid.shape, *(f"{number:.9g}" for number in grid.transform[:6]))
-    key = (ground.bands.name, repr(ground.nodata), place)
-    if key not in _glimpses:
-        blocks = read_windows(ground.bands, sample_windows(grid.shape, 64, 3))
-        values = np.hstack([as_floats(b, ground.nodata).reshape(len(b), -1) for b in blocks])
-        seen = np.isfinite(values)
-        values = np.where(seen, values, np.float32(0))
-        # Windows of nothing but fill would not tell two scenes apart.
-        name = "" if values.any(1).all() else ground.bands.name
-        digest = hashlib.sha256(repr((place, name)).encode() + values.tobytes()).hexdigest()[:32]
-        squares = (values.astype(float) ** 2).sum(1) / np.where(seen.any(1), seen.sum(1), np.nan)
-        _glimpses.clear()  # Only the last is kept: `segment` usually follows `fit`.
-        _glimpses[key] = Fingerprint(digest, np.sqrt(squares))
-    return _glimpses[key]
+    tiles = matched.without_labels().read(sample_windows(grid.shape, 64, 3))
+    values = np.hstack([as_floats(t.block, t.nodata).reshape(len(t.block), -1) for t in tiles])
+    seen = np.isfinite(values)
+    values = np.where(seen, values, np.float32(0))
+    # Windows of nothing but fill would not tell two scenes apart.
+    name = "" if values[: len(matched.bands)].any(1).all() else matched.bands.name
+    digest = hashlib.sha256(repr((place, name)).encode() + values.tobytes()).hexdigest()[:32]
+    squares = (values.astype(float) ** 2).sum(1) / np.where(seen.any(1), seen.sum(1), np.nan)
+    return Fingerprint(digest, np.sqrt(squares))
 
 
 def check_units(bands: Sequence[ModelBand], seen: Fingerprint, source: str) -> None:
@@ -129,7 +135,7 @@ def _positions(bands: Sequence[ModelBand], scene: xr.DataArray) -> list[int]:
     if len(spare) != len(lacking) or derived or (renamed and names_agree):
         remedy = "add `dem`" if derived else "give the bands that it was fitted on"
         if any(band.radius for band in lacking):
-            remedy = "a model with features goes with `glaciers map`"
+            remedy = "it was fitted on the result of add_features, so give it that"
         raise InputError(
             name_of(scene),
             f"has the bands {_names(present)}, but the model needs {_names(bands)}",

@@ -1,29 +1,30 @@
 """Apply a model to a whole scene, lazily: one fused task per chunk."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import NamedTuple
 
 import dask.array as da
 import numpy as np
 
 from rasterseg.chunked.halo import Tiled, map_tiles
+from rasterseg.chunked.plan import Chunks, fit_halo
 from rasterseg.errors import InputError
-from rasterseg.mapping.scene import MatchedScene, make_tile
+from rasterseg.mapping.scene import MatchedScene
 from rasterseg.model.guide import affinity
 from rasterseg.model.inference import STEPS_PER_ROUND, Inference, even, spread
 from rasterseg.model.model import Model
 from rasterseg.model.outputs import blank_outputs, decide
-from rasterseg.model.tile import marginals, obey_labels, padded, pieces
+from rasterseg.model.tile import Tile, marginals, obey_labels, padded
 from rasterseg.raster.legend import label_dtype
 from rasterseg.raster.nodata import as_floats
 from rasterseg.raster.window import Window
 from rasterseg.shading.lattice import Lattice
 
 MAX_HALO = 1024
-# Given a tile's window and blocks, returns a function of a window and its ties between neighbours,
-# which returns that window's padded marginals.
-Source = Callable[..., Callable[[Window, np.ndarray | None], np.ndarray]]
+# Of a piece with its features: as made, standardised, and the part that a classifier copies.
+_PIECE_COPIES = 2.5
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,27 @@ class Guide:
     bands: da.Array
     nodata: float
     typical: np.ndarray
+
+
+class MappingPlan(NamedTuple):
+    """How a pass of inference cuts up a scene."""
+
+    halo: int
+    chunks: Chunks
+    working_bytes: int  # that a thread needs for the features, per pixel of its chunk
+
+
+def plan_mapping(scene: MatchedScene, inference: Inference) -> MappingPlan:
+    """The plan of the mapping pass and of the E-step. It reads no pixel."""
+    check_reach(inference, scene.bands.shape)
+    halo = inference.reach + scene.preparation.reach
+    chunks = tuple(fit_halo(lengths, halo) for lengths in scene.bands.chunks[-2:])
+    if scene.preparation.features is None:
+        return MappingPlan(halo, chunks, 0)
+    largest = np.array([max(lengths) for lengths in chunks])
+    piece = np.minimum(scene.preparation.piece_shape(inference.reach), largest)
+    share = (piece + 2 * inference.reach).prod() / largest.prod()
+    return MappingPlan(halo, chunks, int(_PIECE_COPIES * 4 * scene.band_count * share))
 
 
 def check_reach(inference: Inference, shape: tuple[int, ...]) -> None:
@@ -53,21 +75,22 @@ def map_scene(
     loss: np.ndarray | None = None,
     guide: Guide | None = None,
 ) -> dict[str, da.Array]:
-    """The named outputs. The scene's labels, if it has any, pin them."""
-    inference, labels = model.inference, scene.labels
-    check_reach(inference, scene.bands.shape)
-    model = model.replace(scenes={})
-    permits = None if labels is None else labels.permits
-    source: Source = partial(_from_bands, model, lattice, scene.nodata, permits)
-    arrays = [scene.bands] if labels is None else [scene.bands, labels.codes]
-    depth, remaining = inference.reach, inference.steps - STEPS_PER_ROUND
-    while remaining > 0:
-        state = _run(_Round(model, source, depth, None), arrays, guide)
-        arrays = [state.raster("marginals", np.float32, model.segments), *arrays[1:]]
-        steps = min(remaining, STEPS_PER_ROUND)
-        source, depth = partial(_from_marginals, model, permits, steps), even(steps)
-        remaining -= steps
-    tiled = _run(_Round(model, source, depth, tuple(names), loss), arrays, guide)
+    """The named outputs. The scene's labels, if it has any, pin them.
+
+    `lattice` is the scene's shading, as `model.shading_model` found it.
+    """
+    if model.corrector is not None:
+        scene, lattice = scene.corrected(model.corrector, lattice), None
+    model, inference = model.replace(scenes={}, corrector=None), model.inference
+    plan = plan_mapping(scene, inference)
+    work = _Round(model, scene.tile_maker, partial(marginals, model, lattice), inference.reach)
+    for done in range(STEPS_PER_ROUND, inference.steps, STEPS_PER_ROUND):
+        state = _run(work, scene, plan, guide).raster("marginals", np.float32, model.segments)
+        scene = MatchedScene(state, labels=scene.labels)
+        steps = min(inference.steps - done, STEPS_PER_ROUND)
+        work = _Round(model, scene.tile_maker, partial(_diffused, model, steps), even(steps))
+        plan = plan_mapping(scene, Inference("diffusion", steps))
+    tiled = _run(replace(work, names=tuple(names), loss=loss), scene, plan, guide)
     kinds = {
         "labels": (label_dtype(model.classes), None),
         "probabilities": (np.dtype(np.float32), len(model.classes)),
@@ -87,28 +110,30 @@ class _Round:
     """The work of one chunk. Without `names` it keeps the marginals, for another round."""
 
     model: Model
-    source: Source
+    make_tile: Callable[..., Tile]
+    # From a tile, a window of it and the ties between neighbours there, to padded marginals.
+    marginals: Callable[[Tile, Window, np.ndarray | None], np.ndarray]
     depth: int
-    names: tuple[str, ...] | None
+    names: tuple[str, ...] | None = None
     loss: np.ndarray | None = None
 
     def __call__(
         self,
         guide: tuple[float, np.ndarray] | None,
         core: Window,
-        tile: Window,
+        window: Window,
         *blocks: np.ndarray,
     ) -> dict[str, np.ndarray]:
         if self.names is None:
             outputs = {"marginals": np.empty((self.model.segments, *core.shape), np.float32)}
         else:
             outputs = blank_outputs(self.model, self.names, core)
-        marginals_of = self.source(tile, *blocks[: len(blocks) - (guide is not None)])
-        for part, grown in pieces(core, tile, self.depth):
+        tile = self.make_tile(window, *(blocks if guide is None else blocks[:-1]))
+        for part, grown in tile.pieces(core, self.depth):
             ties = None
             if guide is not None:
-                ties = affinity(as_floats(blocks[-1][grown.within(tile)], guide[0]), guide[1])
-            values = marginals_of(grown, ties)
+                ties = affinity(as_floats(blocks[-1][grown.within(window)], guide[0]), guide[1])
+            values = self.marginals(tile.prepared(grown), grown, ties)
             targets = {name: array[part.within(core)] for name, array in outputs.items()}
             if self.names is None:
                 targets["marginals"][:] = values[part.within(grown)]
@@ -117,44 +142,27 @@ class _Round:
         return outputs
 
 
-def _run(work: _Round, arrays: list[da.Array], guide: Guide | None) -> Tiled:
-    if guide is None:
-        return map_tiles(partial(work, None), arrays, work.depth, name="segment")
-    task = partial(work, (guide.nodata, guide.typical))
-    return map_tiles(task, [*arrays, guide.bands], work.depth, name="segment")
+def _run(work: _Round, scene: MatchedScene, plan: MappingPlan, guide: Guide | None) -> Tiled:
+    task, arrays = partial(work, None), scene.arrays
+    if guide is not None:
+        task, arrays = partial(work, (guide.nodata, guide.typical)), [*arrays, guide.bands]
+    return map_tiles(task, arrays, plan.halo, name="segment", chunks=plan.chunks)
 
 
-def _from_bands(
-    model: Model,
-    lattice: Lattice | None,
-    nodata: float,
-    permits: np.ndarray | None,
-    window: Window,
-    *blocks: np.ndarray,
-) -> Callable[[Window, np.ndarray | None], np.ndarray]:
-    return partial(marginals, model, lattice, make_tile(nodata, permits, window, *blocks))
-
-
-def _from_marginals(
-    model: Model, permits: np.ndarray | None, steps: int, whole: Window, *blocks: np.ndarray
-) -> Callable[[Window, np.ndarray | None], np.ndarray]:
-    tile = make_tile(np.nan, permits, whole, *blocks)
-
-    def diffused(window: Window, ties: np.ndarray | None) -> np.ndarray:
-        values = padded(tile.block[window.within(whole)])
-        spread(values, model.inference, steps, ties)
-        obey_labels(model, tile, window, values)
-        return values
-
-    return diffused
+def _diffused(
+    model: Model, steps: int, tile: Tile, window: Window, ties: np.ndarray | None
+) -> np.ndarray:
+    """More steps on a tile that holds marginals."""
+    values = padded(tile.block[window.within(tile.window)])
+    spread(values, model.inference, steps, ties)
+    obey_labels(model, tile, window, values)
+    return values
 
 
 def _shading(
     model: Model, lattice: Lattice, core: Window, _: Window, labels: np.ndarray
 ) -> dict[str, np.ndarray]:
-    assert model.shading is not None
-    scales = np.array([band.scale for band in model.bands])
-    basis = (model.shading.basis * scales[:, None])[model.image_bands]
+    basis = model.basis_in_units[model.image_bands]
     values = np.zeros((len(model.fields), len(basis), *core.shape), np.float32)
     for field, out in enumerate(values):
         lattice.add_to(out, field, basis, core.top, core.left)

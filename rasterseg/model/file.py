@@ -2,54 +2,26 @@
 
 import math
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 import numpy as np
+from msgspec.structs import asdict, astuple
 
 from rasterseg import __version__
 from rasterseg.classifiers.committee import Committee
 from rasterseg.classifiers.histogram import Histograms
 from rasterseg.classifiers.mixture import Mixture
 from rasterseg.errors import InputError
+from rasterseg.features.table import Features
+from rasterseg.features.terrain import SunVector
 from rasterseg.io.transaction import PathLike, atomic_file
+from rasterseg.model import stored
 from rasterseg.model.inference import Inference
 from rasterseg.model.model import Model, ModelBand, Report
 from rasterseg.options import MAX_LEVELS, MAX_SEGMENTS, MAX_WEIGHT_RATIO
-from rasterseg.raster.legend import Legend
+from rasterseg.raster.legend import MapClass
 from rasterseg.shading.lattice import Lattice, Shading
-
-FORMAT_VERSION = 1
-
-
-class _Header(msgspec.Struct):
-    format: Literal["rasterseg model"]
-    version: int
-
-
-class _StoredLattice(msgspec.Struct, forbid_unknown_fields=True):
-    step: int
-    shape: tuple[int, int, int, int]
-    values: bytes  # little-endian float32, which JSON holds as base64
-    spread: bytes | None = None  # likewise, some directions of that shape
-
-
-class _Stored(_Header, forbid_unknown_fields=True):
-    written_by: str
-    classes: Legend
-    bands: tuple[ModelBand, ...]
-    report: Report
-    inference: Inference
-    pixel_power: float
-    first_segment: np.ndarray
-    bias: np.ndarray
-    shading: Shading | None
-    q: Mixture | Histograms | Committee
-    scenes: dict[str, _StoredLattice | None]
-    glaciers: dict[str, Any] | None = None
-
-
-_SHARED = [name for name in Model.__struct_fields__ if name != "scenes"]
 
 
 def save_model(model: Model, path: PathLike, *, overwrite: bool = False) -> None:
@@ -59,48 +31,86 @@ def save_model(model: Model, path: PathLike, *, overwrite: bool = False) -> None
 
 
 def encode_model(model: Model) -> bytes:
-    scenes = {key: _packed(part) if part else None for key, part in model.scenes.items()}
-    fields = {name: getattr(model, name) for name in _SHARED}
-    stored = _Stored("rasterseg model", FORMAT_VERSION, __version__, scenes=scenes, **fields)
-    return msgspec.json.format(msgspec.json.encode(stored, enc_hook=_nested_lists), indent=1)
+    header = stored.Header("rasterseg model", stored.FORMAT_VERSION, __version__)
+    document = asdict(header) | asdict(_stored(model))
+    return msgspec.json.format(msgspec.json.encode(document, enc_hook=np.ndarray.tolist), indent=1)
 
 
 def load_model(path: PathLike) -> Model:
-    """Read a model that `save_model` or `--save-model` wrote."""
+    """Read a model that `save_model` or `--save-model` wrote, in this version or an earlier one."""
     try:
-        text = Path(path).read_text("utf-8-sig")
-        version = msgspec.json.decode(text, type=_Header).version
+        document = msgspec.json.decode(Path(path).read_text("utf-8-sig"))
+        version = msgspec.convert(document, stored.Header).version
     except OSError as error:
         raise InputError(path, f"cannot be read: {error.strerror}") from None
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise InputError(path, f"is not a rasterseg model in UTF-8 JSON: {error}") from None
-    if version != FORMAT_VERSION:
+    if version > stored.FORMAT_VERSION:
         raise InputError(path, f"has model format {version}", "upgrade rasterseg to read it")
+    body = {k: v for k, v in document.items() if k not in stored.Header.__struct_fields__}
     try:
-        stored = msgspec.json.decode(text, type=_Stored, dec_hook=_array)
-        scenes = {key: _unpacked(part) if part else None for key, part in stored.scenes.items()}
-        model = Model(scenes=scenes, **{name: getattr(stored, name) for name in _SHARED})
-        _check(model)
-    except (ValueError, msgspec.DecodeError) as error:
+        for earlier in range(version, stored.FORMAT_VERSION):
+            body = stored.MIGRATIONS[earlier](body)
+        return _loaded(msgspec.convert(body, stored.StoredModel, dec_hook=_array))
+    # A migration meets the JSON before anything has checked it.
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise InputError(path, f"the model is damaged: {error}", "fit it again") from None
+
+
+def _as(kind: type[msgspec.Struct], struct: msgspec.Struct | None) -> Any:
+    """Between a live struct and its stored twin. Fields match by position, not by name."""
+    return struct and kind(**dict(zip(kind.__struct_fields__, astuple(struct), strict=True)))
+
+
+def _stored(model: Model) -> stored.StoredModel:
+    return stored.StoredModel(
+        classes=tuple(_as(stored.StoredClass, entry) for entry in model.classes),
+        class_roles=model.class_roles,
+        bands=tuple(_as(stored.StoredBand, band) for band in model.bands),
+        features=_as(stored.StoredFeatures, model.features),
+        report=_as(stored.StoredReport, model.report),
+        inference=_as(stored.StoredInference, model.inference),
+        pixel_power=model.pixel_power,
+        first_segment=model.first_segment,
+        bias=model.bias,
+        shading=_as(stored.StoredShading, model.shading),
+        q=model.q,
+        scenes={key: _packed(part) if part else None for key, part in model.scenes.items()},
+        corrector=_stored(model.corrector) if model.corrector else None,
+    )
+
+
+def _loaded(record: stored.StoredModel) -> Model:
+    model = Model(
+        classes=tuple(_as(MapClass, entry) for entry in record.classes),
+        class_roles=record.class_roles,
+        bands=tuple(_as(ModelBand, band) for band in record.bands),
+        features=_as(Features, record.features),
+        report=_as(Report, record.report),
+        inference=_as(Inference, record.inference),
+        pixel_power=record.pixel_power,
+        first_segment=record.first_segment,
+        bias=record.bias,
+        shading=_as(Shading, record.shading),
+        q=record.q,
+        scenes={key: _unpacked(part) if part else None for key, part in record.scenes.items()},
+        corrector=_loaded(record.corrector) if record.corrector else None,
+    )
+    _check(model)
     return model
 
 
-def _packed(lattice: Lattice) -> _StoredLattice:
+def _packed(lattice: Lattice) -> stored.StoredLattice:
     values, spread = lattice.values.astype("<f4"), lattice.spread
     packed = None if spread is None else spread.astype("<f4").tobytes()
-    return _StoredLattice(lattice.step, values.shape, values.tobytes(), packed)
+    return stored.StoredLattice(lattice.step, values.shape, values.tobytes(), packed)
 
 
-def _unpacked(stored: _StoredLattice) -> Lattice:
-    values, spread = np.frombuffer(stored.values, "<f4").reshape(stored.shape), None
-    if stored.spread is not None:
-        spread = np.frombuffer(stored.spread, "<f4").reshape(-1, *values.shape)
-    return Lattice(stored.step, values, spread)
-
-
-def _nested_lists(array: np.ndarray) -> Any:
-    return array.tolist()
+def _unpacked(record: stored.StoredLattice) -> Lattice:
+    values, spread = np.frombuffer(record.values, "<f4").reshape(record.shape), None
+    if record.spread is not None:
+        spread = np.frombuffer(record.spread, "<f4").reshape(-1, *values.shape)
+    return Lattice(record.step, values, spread)
 
 
 def _array(_: type, nested: Any) -> np.ndarray:
@@ -149,6 +159,17 @@ def _check(model: Model) -> None:
     _require(_is_partition(model.first_segment, len(values), segments), "segments")
     sane = (1e-30 < band.scale < 1e38 and abs(band.centre) < 1e38 for band in model.bands)
     _require(len(model.image_bands) and all(sane), "bands")
+    inputs = [band.name for band in model.input_bands]
+    if (features := model.features) is not None:
+        names = inputs + [band.name for band in features.bands]
+        _require(names == [band.name for band in model.bands], "features")
+        needs = {need for band in features.bands for need in (*band.feature.needs, band.band)}
+        known = needs <= {*inputs, "", SunVector} and features.texture_bands is not None
+        _require(known and model.image_bands.max() < len(inputs), "features' inputs")
+    if (corrector := model.corrector) is not None:
+        shared = corrector.shading is not None and len(corrector.fields) == 1 and not model.shading
+        same = [band.name for band in corrector.bands] == inputs and not corrector.features
+        _require(shared and same and corrector.classes == model.classes, "corrector's parts")
     _require(0 < model.pixel_power <= 100, "powers")
     if (curve := model.inference.curve) is not None:
         _require(curve.ndim == 2 and len(curve) == 2 and (curve >= 0).all(), "calibration curves")

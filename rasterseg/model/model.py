@@ -1,12 +1,12 @@
 """A fitted model: everything that turns a scene into a map."""
 
-import re
 from functools import cached_property
 from typing import Any
 
 import msgspec
 import numpy as np
 
+from rasterseg.features.table import Features
 from rasterseg.model.inference import Inference
 from rasterseg.raster.legend import Legend
 from rasterseg.shading.lattice import Lattice, Shading
@@ -20,12 +20,7 @@ class ModelBand(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     scale: float = 1.0
     derived: bool = False  # from a DEM or the like: never shaded, and observes nothing
     named: bool = False  # whether the name is more than a position
-
-    @property
-    def radius(self) -> int:
-        """The metres of context that a derived band named like "slope_300m" sums up, or 0."""
-        match = re.search(r"_(\d{1,9})m$", self.name)
-        return int(match[1]) if match and self.derived else 0
+    radius: int = 0  # of the neighbourhood that a feature sums up, in metres
 
 
 class Report(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -41,7 +36,7 @@ class Report(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 class Model(msgspec.Struct, frozen=True, dict=True, eq=False, kw_only=True):
     """Made by `rasterseg.fit`, used by `rasterseg.segment`, and kept by `rasterseg.save_model`."""
 
-    bands: tuple[ModelBand, ...]
+    bands: tuple[ModelBand, ...]  # the scene's, then the features
     classes: Legend
     first_segment: np.ndarray  # class k owns segments first_segment[k]:first_segment[k + 1]
     bias: np.ndarray  # each segment's log prior
@@ -51,7 +46,20 @@ class Model(msgspec.Struct, frozen=True, dict=True, eq=False, kw_only=True):
     shading: Shading | None = None
     scenes: dict[str, Lattice | None] = {}  # those learned from, by fingerprint, with their shading
     report: Report = Report()
-    glaciers: dict[str, Any] | None = None  # the features and roles of `glaciers map`
+    features: Features | None = None
+    # For a q that is no density: a density with shading, which is subtracted before the features.
+    corrector: Model | None = None
+    class_roles: dict[str, tuple[int, ...]] = {}  # class values by role, such as "glacier"
+
+    @property
+    def input_bands(self) -> tuple[ModelBand, ...]:
+        """The bands that a scene must have."""
+        return self.bands[: len(self.bands) - len(self.features.bands if self.features else ())]
+
+    @property
+    def shading_model(self) -> Model | None:
+        """The model that estimates a scene's shading: this one, its corrector or none."""
+        return self if self.shading else self.corrector
 
     @property
     def segments(self) -> int:
@@ -75,6 +83,12 @@ class Model(msgspec.Struct, frozen=True, dict=True, eq=False, kw_only=True):
     @cached_property
     def image_bands(self) -> np.ndarray:
         return np.flatnonzero([not band.derived for band in self.bands])
+
+    @property
+    def basis_in_units(self) -> np.ndarray:
+        """(band, channel): what the shading adds to each band, in the band's own units."""
+        assert self.shading is not None
+        return self.shading.basis * np.array([band.scale for band in self.bands])[:, None]
 
     def replace(self, **changes: Any) -> Model:
         return msgspec.structs.replace(self, **changes)

@@ -13,7 +13,7 @@ from rasterseg.classifiers.mixture import Members, Mixture
 from rasterseg.kernels.levels import add_level_costs
 from rasterseg.kernels.sums import add_node_sums
 from rasterseg.model.model import Model
-from rasterseg.model.tile import Pixels, Tile, marginals, over_posterior, padded, pieces, unshaded
+from rasterseg.model.tile import Pixels, Tile, marginals, over_posterior, padded, unshaded
 from rasterseg.raster.window import CELL, Window
 from rasterseg.shading.lattice import Lattice
 
@@ -80,11 +80,12 @@ def expect(
 ) -> Statistics:
     """The statistics of `core`, from marginals computed with the tile's halo."""
     sums = Statistics.empty(model, lattice, core, wanted)
-    for part, grown in pieces(core, tile.window, model.inference.reach):
-        posterior = marginals(model, lattice, tile, grown)
+    for part, grown in tile.pieces(core, model.inference.reach):
+        piece = tile.prepared(grown)
+        posterior = marginals(model, lattice, piece, grown)
         for cell in part.cells(CELL):
             weights = padded(posterior[cell.within(grown)])
-            _add_cell(model, lattice, wanted, tile, cell, weights, sums)
+            _add_cell(model, lattice, wanted, piece, cell, weights, sums)
     return sums
 
 

@@ -1,22 +1,26 @@
-"""The model applied to one tile: subtract shading, take likelihoods, infer marginals."""
+"""The model applied to one tile: subtract shading, add features, classify, infer marginals."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from rasterseg.classifiers.external import Estimator, Given
+from rasterseg.features.maker import FeatureMaker
 from rasterseg.kernels.bands import standardise
 from rasterseg.kernels.simd import aligned
 from rasterseg.kernels.simplex import FORBIDDEN, to_classes
 from rasterseg.model.inference import infer
 from rasterseg.model.model import Model
-from rasterseg.raster.window import Window
+from rasterseg.raster.nodata import as_floats
+from rasterseg.raster.window import CELL, Window
 from rasterseg.shading.lattice import Lattice
 
 # In standard deviations. It keeps undeclared fill from overflowing a sum of squares.
 _FARTHEST = 1000
+# The most values in a piece with features, without its halo: 64 MB.
+_PIECE_VALUES = 2**24
 _NO_PIXELS = np.empty(0, np.intp)
 
 
@@ -39,17 +43,70 @@ class Pixels(NamedTuple):
 
 
 @dataclass(frozen=True)
+class Preparation:
+    """What comes between a scene's bands and q: a corrector's shading, and then the features."""
+
+    features: FeatureMaker | None = None
+    lattice: Lattice | None = None
+    basis: np.ndarray | None = None  # of the lattice, in the bands' own units
+
+    @property
+    def reach(self) -> int:
+        return self.features.reach if self.features else 0
+
+    def piece_shape(self, depth: int) -> tuple[int, int]:
+        """Strips narrow enough for the cache, and short enough for their features to be small."""
+        width = 256 * max(1, depth // 16)
+        if self.features is None:
+            return 4 * width, width
+        side = 4 * CELL
+        while side > CELL and side**2 * self.features.count > _PIECE_VALUES:
+            side //= 2
+        return side, min(side, width)
+
+    def __call__(self, core: Window, tile: Window, values: np.ndarray) -> np.ndarray:
+        """The bands that q sees on `core`. The float32 `values` of `tile` are used up."""
+        if self.lattice is not None and self.basis is not None:
+            self.lattice.add_to(values, 0, -self.basis, tile.top, tile.left)
+        if self.features is None:
+            return values[core.within(tile)]
+        # Tiles are north-up, but features are made on the scene's own grid.
+        shape, flips = self.features.grid.shape, self.features.grid.flips
+        windows = core.flipped(shape, flips), tile.flipped(shape, flips)
+        return np.flip(self.features(*windows, np.flip(values, flips)), flips)
+
+
+@dataclass(frozen=True)
 class Tile:
-    """Raw bands over `window`, and the label codes there if any apply."""
+    """Bands over `window`, and the label codes there if any apply."""
 
     window: Window
     block: np.ndarray
     nodata: float = np.nan
     codes: np.ndarray | None = None
     permits: np.ndarray | None = None  # (code, class)
+    preparation: Preparation = Preparation()  # still to be applied
 
     def without_labels(self) -> Tile:
-        return Tile(self.window, self.block, self.nodata)
+        return replace(self, codes=None, permits=None)
+
+    def prepared(self, window: Window) -> Tile:
+        """A tile that covers `window` with the bands that q sees."""
+        if self.preparation.features is None and self.preparation.lattice is None:
+            return self
+        around = window.grown(self.preparation.reach) & self.window
+        values = as_floats(self.block[around.within(self.window)], self.nodata)
+        block = np.ascontiguousarray(self.preparation(window, around, values))
+        codes = None if self.codes is None else self.codes[window.within(self.window)]
+        return Tile(window, block, np.nan, codes, self.permits)
+
+    def pieces(self, core: Window, depth: int) -> Iterator[tuple[Window, Window]]:
+        """Cut a chunk into the strips that are worked on: each one, and it with its halo."""
+        height, width = self.preparation.piece_shape(depth)
+        for square in core.cells(height):
+            for left in range(square.left, square.right, width):
+                part = Window(square.top, square.bottom, left, min(left + width, square.right))
+                yield part, part.grown(depth) & self.window
 
     def pixels(self, model: Model, window: Window) -> Pixels:
         values = aligned((len(self.block), *padded_shape(window)))
@@ -82,15 +139,6 @@ def padded(values: np.ndarray, fill: float = 0.0) -> np.ndarray:
     out = aligned((len(values), *padded_shape(window)))
     out[:, window.bottom :], out[:, :, window.right :], out[window.slices] = fill, fill, values
     return out
-
-
-def pieces(core: Window, tile: Window, depth: int) -> Iterator[tuple[Window, Window]]:
-    """Cut a chunk into strips narrow enough for the cache: each one, and it with its halo."""
-    width = 256 * max(1, depth // 16)
-    for square in core.cells(4 * width):
-        for left in range(square.left, square.right, width):
-            part = Window(square.top, square.bottom, left, min(left + width, square.right))
-            yield part, part.grown(depth) & tile
 
 
 def unshaded(

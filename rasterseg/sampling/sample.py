@@ -3,11 +3,12 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice, zip_longest
+from math import prod
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
 
-from rasterseg.chunked.windows import read_windows
 from rasterseg.labels.codes import BLOCK
 from rasterseg.mapping.scene import MatchedScene
 from rasterseg.model.model import ModelBand
@@ -45,8 +46,10 @@ def draw_sample(
 
     A `rich` sample is larger and comes from more places: context varies slowly over the ground.
     """
-    bands = len(scenes[0].bands)
-    if sum(scene.bands.size for scene in scenes) <= min(_WHOLE_SCENE, 700_000 * bands):
+    bands = scenes[0].band_count
+    if bands * sum(prod(scene.window.shape) for scene in scenes) <= min(
+        _WHOLE_SCENE, 700_000 * bands
+    ):
         whole = _read(scenes, [(index, scene.window) for index, scene in enumerate(scenes)])
         return Sample([piece for piece in whole if piece.tile.codes is not None], whole)
     rng = np.random.default_rng(seed)
@@ -118,7 +121,7 @@ def with_scaling(
         ordered = ordered.clip(low, high) if low < high else ordered
         centre = float(np.float32(ordered.mean()))
         scale = ordered.std() if ordered[0] < ordered[-1] else abs(centre) or 1.0
-        scaled.append(ModelBand(band.name, centre, float(scale), band.derived, band.named))
+        scaled.append(msgspec.structs.replace(band, centre=centre, scale=float(scale)))
     return tuple(scaled)
 
 
@@ -130,10 +133,8 @@ def _read(scenes: Sequence[MatchedScene], blocks: Sequence[tuple[int, Window]]) 
     found = {}
     for index, scene in enumerate(scenes):
         windows = [window for owner, window in blocks if owner == index]
-        arrays = [scene.bands] if scene.labels is None else [scene.bands, scene.labels.codes]
-        parts = (read_windows(array, windows) for array in arrays)
-        for window, *values in zip(windows, *parts, strict=True):
-            found[index, window] = Piece(index, scene.tile(window, *values))
+        for tile in scene.read(windows):
+            found[index, tile.window] = Piece(index, tile)
     return [found[block] for block in blocks]
 
 

@@ -224,8 +224,8 @@ def test_a_class_labelled_only_on_nodata_is_left_out_aloud(caplog):
         ({"labels": LABELS, "segments": [3, 2, 1]}, "by class"),
         ({"classes": 3, "prior_weight": 1}, "`prior_weight` needs `labels`"),
         ({"labels": LABELS, "potts": np.ones(3)}, "`potts`"),
-        ({"labels": LABELS, "potts": 0.5}, "`potts` 0.5"),
-        ({"labels": LABELS, "power": float("nan")}, "`power` nan"),
+        ({"labels": LABELS, "potts": 0.5}, "`potts=0.5`"),
+        ({"labels": LABELS, "power": float("nan")}, "`power=nan`"),
         ({"labels": LABELS, "pots": 3}, "unknown field pots"),
         ({"labels": LABELS, "pairwise": [[1, 2, 3], [1, 2, 3], [1, 2, 3]]}, "symmetric"),
         ({"labels": LABELS, "method": "diffusion", "time_step": 1}, "unstable"),
@@ -294,4 +294,4 @@ def test_a_pair_that_never_touches_leaves_the_others_smoothing_alone():
 
 def test_an_option_without_effect_is_named(caplog):
     rasterseg.fit(scene_of(IMAGE), LABELS, flow="robust", potts=3)
-    assert caplog.messages == ["--flow has no effect with --method bp"]
+    assert caplog.messages == ["`flow` has no effect with `method='bp'`"]

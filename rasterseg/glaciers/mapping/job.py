@@ -19,7 +19,7 @@ from rasterseg.chunked.windows import check_workers
 from rasterseg.errors import InputError, option
 from rasterseg.glaciers import folder
 from rasterseg.glaciers.divides import MIN_AREA_KM2
-from rasterseg.glaciers.features import Features, add_features, available_features
+from rasterseg.glaciers.features import Features, add_features
 from rasterseg.glaciers.inventory.make import check_areas, files_among, make_inventory, old_outlines
 from rasterseg.glaciers.inventory.tables import Inventory
 from rasterseg.glaciers.mapping.labels import labels_from_outlines
@@ -44,14 +44,6 @@ log = logging.getLogger(__name__)
 CONFIDENCE, MODEL = "confidence.tif", "model.json"
 FILES = (folder.CLASSES, CONFIDENCE, MODEL, *folder.INVENTORY_FILES)
 _SCENE_OPTIONS = tuple(inspect.signature(open_scene).parameters)
-_NO_FEATURES = Features(groups=())
-
-
-class _Notes(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """What a model's file keeps, so that it maps another scene in the same way."""
-
-    features: Features = _NO_FEATURES
-    classes: ClassRoles | None = None
 
 
 def map_glaciers(
@@ -129,21 +121,20 @@ def map_glaciers(
         check_workers(scene.data)
         old = old_outlines(outlines, grid, outline_layer, id_field)
         if model is not None:
-            fitted, stack, classes = _recalled(model, scene, roles, options)
+            fitted, classes = _recalled(model, roles, options)
         else:
-            features = available_features(scene, features)
-            stack = add_features(scene, features=features)
             if labels is None:
                 source = redacted(outlines or "")
                 labels = labels_from_outlines(scene, old.geometries, source, scratch)
-            opened = open_labels(labels, stack, **labelling)
+            opened = open_labels(labels, scene, **labelling)
             classes = _classes(opened.legend, opened.source, roles)
-            options.setdefault("distribution", "committee")
-            fitted = fit(stack, opened, **options)
-            fitted = fitted.replace(glaciers=msgspec.to_builtins(_Notes(features, classes)))
+            if options.setdefault("distribution", "committee") == "committee":
+                options.setdefault("shading", "none")
+            fitted = fit(scene, opened, features=features or Features(), **options)
+            fitted = fitted.replace(class_roles=msgspec.structs.asdict(classes))
         for line in describe(fitted, fitted=model is None):
             log.info("%s", line)
-        result = segment(stack, fitted, outputs=["labels", "confidence"])
+        result = segment(scene, fitted, outputs=["labels", "confidence"])
         write({staged[folder.CLASSES]: result.labels, staged[CONFIDENCE]: result.confidence})
         staged[MODEL].write_bytes(encode_model(fitted))
         present = {entry.value for entry in fitted.classes}
@@ -176,7 +167,7 @@ def plan_glaciers(reading: dict[str, Any], options: dict[str, Any], **given: Any
 
     def derive(scene: xr.DataArray) -> xr.DataArray:
         scene = _named(scene, given.get("band_names"))
-        return add_features(scene) if model is None else _recalled(model, scene, {}, {})[1]
+        return add_features(scene, features=_recalled(model, {}, {})[0].features if model else None)
 
     if model is None and options.get("distribution", "committee") == "committee":
         options = {"shading": "none"} | options
@@ -222,29 +213,16 @@ def _named(scene: xr.DataArray, given: str | Sequence[str] | None) -> xr.DataArr
 
 
 def _recalled(
-    given: Model | PathLike, scene: xr.DataArray, roles: dict[str, Chosen], options: dict[str, Any]
-) -> tuple[Model, xr.DataArray, ClassRoles]:
-    """A fitted model, the scene with its features, and the roles of its classes."""
+    given: Model | PathLike, roles: dict[str, Chosen], options: dict[str, Any]
+) -> tuple[Model, ClassRoles]:
+    """A fitted model, and the roles of its classes."""
     model, source = (given, "the model") if isinstance(given, Model) else (load_model(given), given)
-    try:
-        notes = msgspec.convert(model.glaciers or {}, _Notes)
-    except (msgspec.ValidationError, InputError) as error:
-        raise InputError(source, f"the model is damaged: {error}", "fit it again") from None
-    possible = available_features(scene, notes.features)
-    lacking = [band for band in notes.features.texture_bands or () if band not in scene.band]
-    lacking += [group for group in notes.features.groups if group not in possible.groups]
-    if lacking:
-        remedy = "the same bands, named by `band_names` if need be"
-        if lacking == ["illumination"]:
-            remedy = "the time of day, as in `date='2000-10-30T04:32'`"
-        raise InputError(
-            name_of(scene), f"lacks {lacking[0]}, which {source} needs", f"give {remedy}"
-        )
-    classes = notes.classes
-    if classes is None or any(chosen != () for chosen in roles.values()):
+    if model.class_roles and all(chosen == () for chosen in roles.values()):
+        known = model.class_roles.keys() & ClassRoles.__struct_fields__
+        classes = ClassRoles(**{role: model.class_roles[role] for role in known})
+    else:
         classes = _classes(model.classes, str(source), roles)
-    model = configured(model, options.pop("pairwise", None), options)
-    return model, add_features(scene, features=possible), classes
+    return configured(model, options.pop("pairwise", None), options), classes
 
 
 def _classes(legend: Legend, source: str, roles: dict[str, Chosen]) -> ClassRoles:

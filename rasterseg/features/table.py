@@ -1,0 +1,101 @@
+"""Every feature, declared once, and the record of those that a model uses."""
+
+from collections.abc import Callable
+from itertools import product
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from rasterseg.errors import InputError
+from rasterseg.features.neighbourhood import Neighbourhood
+from rasterseg.features.terrain import SunVector, Surface, Terrain
+
+
+class Feature(NamedTuple):
+    """A kind of band. Its inputs are the arguments of its function, and they set its reach.
+
+    A name stands for that band of the scene. With `Terrain` the feature is made at each terrain
+    scale, and with `Neighbourhood` for each texture band at each texture scale.
+    """
+
+    group: str
+    name: str
+    inputs: tuple[str | type, ...]
+    function: Callable[..., np.ndarray]
+
+    @property
+    def needs(self) -> set[str | type]:
+        """What a scene must have: bands by name, and perhaps `SunVector`."""
+        inputs = set(self.inputs) - {Neighbourhood}
+        return {"elevation" if one in (Terrain, Surface) else one for one in inputs}
+
+
+def _normalised_difference(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    # Surface reflectance dips below 0 in shadow, which would throw the ratio out of [-1, 1].
+    first, second = np.maximum(first, 0), np.maximum(second, 0)
+    return (first - second) / np.maximum(first + second, 1e-20)
+
+
+# Stored models rely on this order. A new feature gets a new group.
+TABLE = (
+    Feature("slope", "slope_{radius}m", (Terrain,), Terrain.slope),
+    Feature("aspect", "rise_east_{radius}m", (Terrain,), Terrain.rise_east),
+    Feature("aspect", "rise_north_{radius}m", (Terrain,), Terrain.rise_north),
+    Feature("ruggedness", "ruggedness_{radius}m", (Terrain,), Terrain.ruggedness),
+    Feature("curvature", "plan_curvature_{radius}m", (Terrain,), Terrain.plan_curvature),
+    Feature("curvature", "profile_curvature_{radius}m", (Terrain,), Terrain.profile_curvature),
+    Feature("relief", "relief_{radius}m", (Terrain,), Terrain.deviation),
+    Feature("relief", "position_{radius}m", (Terrain,), Terrain.position),
+    Feature("illumination", "illumination", (Surface, SunVector), Surface.illumination),
+    Feature("ndsi", "ndsi", ("green", "swir1"), _normalised_difference),
+    Feature("ndwi", "ndwi", ("green", "nir"), _normalised_difference),
+    Feature("texture", "{band}_mean_{radius}m", (Neighbourhood,), Neighbourhood.mean),
+    Feature("texture", "{band}_deviation_{radius}m", (Neighbourhood,), Neighbourhood.deviation),
+)
+GROUPS = tuple(dict.fromkeys(feature.group for feature in TABLE))
+
+
+class FeatureBand(NamedTuple):
+    """A feature at one scale, in metres, and of one band if it is a texture."""
+
+    feature: Feature
+    radius: int = 0
+    band: str = ""
+
+    @property
+    def name(self) -> str:
+        return self.feature.name.format(band=self.band, radius=self.radius)
+
+
+class Features(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """Which features to add. Scales are the radii of neighbourhoods, in metres."""
+
+    groups: tuple[str, ...] = GROUPS
+    terrain_scales: tuple[int, ...] = (100, 300, 600)
+    texture_scales: tuple[int, ...] = (60, 300)
+    # By default the bands that have common names, such as green, or else all image bands.
+    texture_bands: tuple[str, ...] | None = None
+
+    def __post_init__(self) -> None:
+        if unknown := [group for group in self.groups if group not in GROUPS]:
+            known = ", ".join(GROUPS)
+            raise InputError(
+                None, f"there is no group of features {unknown[0]!r}", f"choose from {known}"
+            )
+        for scales in (self.terrain_scales, self.texture_scales):
+            if len(set(scales)) < len(scales) or not all(scale > 0 for scale in scales):
+                raise InputError(f"scales {list(scales)}", "", "give distinct radii above 0 metres")
+
+    @property
+    def bands(self) -> list[FeatureBand]:
+        """In order: terrain scale by scale, the features without a scale, then texture."""
+        chosen = [feature for feature in TABLE if feature.group in self.groups]
+        terrain = [feature for feature in chosen if Terrain in feature.inputs]
+        texture = [feature for feature in chosen if Neighbourhood in feature.inputs]
+        textures = product(self.texture_bands or (), self.texture_scales, texture)
+        return [
+            *(FeatureBand(one, radius) for radius, one in product(self.terrain_scales, terrain)),
+            *(FeatureBand(one) for one in chosen if one not in terrain + texture),
+            *(FeatureBand(one, radius, band) for band, radius, one in textures),
+        ]

@@ -1,0 +1,179 @@
+"""Which features a scene can give, and the scene with them as further bands."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import dask.array as da
+import msgspec
+import numpy as np
+import xarray as xr
+from dask.base import tokenize
+from rasterio.crs import CRS
+
+from rasterseg.chunked.halo import map_tiles
+from rasterseg.chunked.plan import plan_chunks
+from rasterseg.chunked.windows import Reader, from_reader, narrowed, reader_layer, rechunked
+from rasterseg.errors import InputError, option
+from rasterseg.features.maker import FeatureMaker
+from rasterseg.features.neighbourhood import Scale
+from rasterseg.features.table import TABLE, Features
+from rasterseg.features.terrain import SunVector
+from rasterseg.io.band import check_size
+from rasterseg.io.xarrays import grid_of
+from rasterseg.raster.band_names import COMMON_NAMES
+from rasterseg.raster.nodata import as_floats
+from rasterseg.raster.sun import centre_degrees
+from rasterseg.raster.window import Window
+from rasterseg.scenes.adapt import as_scene, scene_array
+from rasterseg.scenes.arrays import name_of, nodata_of
+
+# Heights are smoothed against noise, and against the pattern of an upsampled DEM. Weights of this
+# radius in the DEM's own pixels cancel a pattern that repeats with them.
+_SMOOTHING_METRES, _SMOOTHING_PIXELS = 60, 1.5
+_FROM_HEIGHTS = {feature.group for feature in TABLE if "elevation" in feature.needs}
+
+
+def available_features(scene: xr.DataArray, features: Features | None = None) -> Features:
+    """`features` without what the scene cannot give: the record to store with a model."""
+    if not isinstance(features, Features | None):
+        raise InputError(option("features", features), "", "give a Features, as in Features()")
+    features, scene = features or Features(), as_scene(scene)
+    names = scene.band.values.tolist()
+    present = {*names, SunVector} if _sun_vector(scene) else set(names)
+    lacking = {feature.group for feature in TABLE if not feature.needs <= present}
+    groups = tuple(group for group in features.groups if group not in lacking)
+    textured = features.texture_bands
+    if textured is None:
+        images = [name for name, flag in zip(names, scene.derived.values, strict=True) if not flag]
+        common = [name for name in images if name in COMMON_NAMES]
+        textured = tuple(common if len(common) >= 3 else images)
+    textured = tuple(name for name in dict.fromkeys(textured) if name in names)
+    return msgspec.structs.replace(features, groups=groups, texture_bands=textured)
+
+
+def add_features(scene: xr.DataArray, *, features: Features | None = None) -> xr.DataArray:
+    """A lazy float32 scene with the features as further bands, all derived.
+
+    Parameters
+    ----------
+    scene
+        (band, y, x). Terrain needs the band "elevation", in metres, and illumination also the
+        attributes `sun_azimuth` and `sun_elevation`. The indices need "green" with "swir1" or
+        "nir". Features whose inputs are absent are left out.
+    features
+        The groups and scales.
+
+    Returns
+    -------
+    xarray.DataArray
+        With bands such as "slope_300m" and "nir_mean_60m", and their scales in the coordinate
+        `radius`. A feature is NaN where the band that it comes from is. The values do not depend
+        on the chunks.
+
+    Examples
+    --------
+    >>> add_features(scene, features=Features(groups=("slope",))).band.values[-3:].tolist()
+    ['slope_100m', 'slope_300m', 'slope_600m']
+    """
+    scene = as_scene(scene)
+    names, features = scene.band.values.tolist(), available_features(scene, features)
+    data = _lazily(feature_maker(features, scene, names), nodata_of(scene), scene.data)
+    added = features.bands
+    named, derived = (
+        scene[flag].values.tolist() + [True] * len(added) for flag in ("named", "derived")
+    )
+    radii = radii_of(scene) + [band.radius for band in added]
+    names += [band.name for band in added]
+    result = scene_array(data, grid_of(scene), None, names, named, derived)
+    result.attrs.update({key: value for key, value in scene.attrs.items() if key != "_FillValue"})
+    return result.assign_coords(radius=("band", radii))
+
+
+def radii_of(scene: xr.DataArray) -> list[int]:
+    # Until as_scene keeps the coordinate.
+    found = [re.search(r"_(\d{1,9})m$", name) for name in scene.band.values]
+    return [int(m[1]) if m and d else 0 for m, d in zip(found, scene.derived.values, strict=True)]
+
+
+def check_inputs(features: Features, scene: xr.DataArray) -> None:
+    """Refuse a scene that cannot give a model's features."""
+    possible = available_features(scene, features)
+    lacking = [band for band in features.texture_bands or () if band not in scene.band]
+    lacking += [group for group in features.groups if group not in possible.groups]
+    if lacking:
+        remedy = "give the same bands, named by `band_names` if need be"
+        if "elevation" not in scene.band and lacking[0] in _FROM_HEIGHTS:
+            remedy = "add `dem`"
+        elif lacking == ["illumination"]:
+            remedy = "give the time of day, as in `date='2000-10-30T04:32'`"
+        raise InputError(name_of(scene), f"lacks {lacking[0]}, which the model needs", remedy)
+
+
+def feature_maker(features: Features, scene: xr.DataArray, names: Sequence[str]) -> FeatureMaker:
+    """The maker of available features, from those bands of the scene."""
+    grid, bands = grid_of(scene), features.bands
+    if taken := {band.name for band in bands} & set(names):
+        raise InputError(
+            None, f"the scene already has the band {min(taken)}", "rename it or leave it out"
+        )
+    check_size("the scene with its features", len(names) + len(bands), grid.shape)
+    scales = {band.radius: Scale.of(band.radius, grid) for band in bands if band.radius}
+    smoothing = None
+    if any(band.feature.group in _FROM_HEIGHTS for band in bands):
+        metres = max(_SMOOTHING_METRES, _SMOOTHING_PIXELS * scene.attrs.get("dem_metres", 0))
+        smoothing = Scale.of(metres, grid)
+    return FeatureMaker(features, tuple(names), grid, scales, smoothing, _sun_vector(scene))
+
+
+def _sun_vector(scene: xr.DataArray) -> SunVector | None:
+    angles = [scene.attrs.get(name) for name in ("sun_azimuth", "sun_elevation")]
+    if None in angles:
+        return None
+    grid, (azimuth, elevation) = grid_of(scene), np.radians(np.array(angles, float))
+    if (place := centre_degrees(grid)) and grid.crs is not None and grid.crs.is_projected:
+        # The y axis of a projection need not point north.
+        latitudes = np.clip(place[1] + np.array([-0.01, 0.01]), -90, 90)
+        x, y = grid.project(np.full(2, place[0]), latitudes, CRS.from_epsg(4326))
+        azimuth += np.arctan2(x[1] - x[0], y[1] - y[0])
+    level = np.cos(elevation)
+    return SunVector(
+        *map(float, (level * np.sin(azimuth), level * np.cos(azimuth), np.sin(elevation)))
+    )
+
+
+@dataclass(frozen=True)
+class _FeatureReader:
+    """Reads a window of the scene with its margin, so that no chunk waits for its neighbours."""
+
+    maker: FeatureMaker
+    nodata: float
+    scene: Reader
+
+    def __call__(self, window: Window) -> np.ndarray:
+        tile = self._tile(window)
+        return self.maker(window, tile, as_floats(self.scene(tile), self.nodata))
+
+    def narrowed(self, window: Window) -> _FeatureReader:
+        return replace(self, scene=narrowed(self.scene, self._tile(window)))
+
+    def _tile(self, window: Window) -> Window:
+        return window.grown(self.maker.reach) & Window.of(self.maker.grid.shape)
+
+
+def _stacked(
+    maker: FeatureMaker, nodata: float, core: Window, tile: Window, block: np.ndarray
+) -> dict[str, np.ndarray]:
+    return {"features": maker(core, tile, as_floats(block, nodata))}
+
+
+def _lazily(maker: FeatureMaker, nodata: float, data: da.Array) -> da.Array:
+    layer = reader_layer(data)
+    chunks = plan_chunks(data.shape[1:], 4 * maker.count)
+    if layer is None:
+        task = partial(_stacked, maker, nodata)
+        tiles = map_tiles(task, [rechunked(data, chunks)], maker.reach, name="features")
+        return tiles.raster("features", np.float32, maker.count)
+    reader, chunks = _FeatureReader(maker, nodata, layer.reader), ((maker.count,), *chunks)
+    return from_reader(reader, chunks, np.float32, token=tokenize(layer.token, maker, nodata))
