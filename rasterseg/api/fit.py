@@ -13,6 +13,7 @@ import numpy as np
 import xarray as xr
 
 from rasterseg.chunked.cache import caching
+from rasterseg.classifiers.families import family_of, options_for_family
 from rasterseg.errors import InputError, option
 from rasterseg.features.table import Features
 from rasterseg.labels.codes import Labels
@@ -87,8 +88,7 @@ def fit(
         raise InputError(
             None, "", "give either `labels` or `classes`, the number of classes to find"
         )
-    if chosen.is_committee:
-        _for_committee(chosen, classes)
+    chosen = options_for_family(chosen, classes is None)
     if classes is not None:
         _check_without_labels(chosen)
     given: Any = scene if isinstance(scene, list | tuple) else [scene]
@@ -114,7 +114,7 @@ def fit(
     _check_classes(legend, scenes)
     check_shading(_untrained(bands, legend, segments), chosen, [s.window.shape for s in scenes])
     learn = partial(_learn, arrays, bands, segments, pairwise)
-    if not chosen.is_committee:
+    if family_of(chosen).is_density:
         return learn(scenes, legend, chosen)[0]
     return _learn_after_shading(learn, scenes, legend, chosen)
 
@@ -126,7 +126,7 @@ def _learn_after_shading(
     chosen: Options,
 ) -> Model:
     """A classifier that is no density cannot learn shading, so a density finds it first."""
-    own = _for_committee(chosen, None)
+    own = msgspec.structs.replace(chosen, shading="none")
     if chosen.shading == "none":
         return learn(scenes, legend, own)[0]
     given = msgspec.structs.asdict(chosen)
@@ -160,16 +160,16 @@ def _learn(
     maker, source = scenes[0].preparation.features, name_of(arrays[0])
     features = maker.features if maker else None
     for band in features.bands if features else ():
-        bands += (ModelBand(band.name, derived=True, named=True, radius=band.radius),)
+        bands += (ModelBand(band.name, derived=True, named=True, radius=round(band.radius)),)
     image_bands = np.flatnonzero([not band.derived for band in bands])
     labelled = any(scene.labels for scene in scenes)
-    sample = draw_sample(scenes, image_bands, chosen.seed or 0, chosen.is_committee)
+    sample = draw_sample(scenes, image_bands, chosen.seed or 0, family_of(chosen).sample)
     if labelled:
         usable = sum(usable_counts(piece.tile, image_bands) for piece in sample.patches)
         if not np.all(usable):
             legend = _without_unseen(legend, np.broadcast_to(usable, len(legend)), scenes)
             scenes = _recoded(scenes, legend)
-            sample = draw_sample(scenes, image_bands, chosen.seed or 0, chosen.is_committee)
+            sample = draw_sample(scenes, image_bands, chosen.seed or 0, family_of(chosen).sample)
     elif (pixels := sum(observed(t, image_bands).sum() for _, t in sample.areas)) < len(legend):
         raise InputError(
             source,
@@ -192,25 +192,6 @@ def _learn(
 
 def _recoded(scenes: Sequence[MatchedScene], legend: Legend) -> list[MatchedScene]:
     return [replace(one, labels=one.labels and recoded(one.labels, legend)) for one in scenes]
-
-
-def _for_committee(chosen: Options, classes: int | None) -> Options:
-    """A committee has no density, which EM and shading would need."""
-    if classes is not None:
-        raise InputError(None, "`distribution='committee'` learns from labels", "give `labels`")
-    if chosen.shading == "segment":
-        raise InputError(
-            option("shading", "segment"), "does not apply to a committee", "use `shading='shared'`"
-        )
-    fixed = {"em_rounds": 0, "unlabelled_weight": 0.0, "fit_on": "sample"}
-    for name, value in (fixed | {"slack": 0.0, "refinements": 0}).items():
-        if getattr(chosen, name) not in (None, "auto", value):
-            raise InputError(
-                option(name, getattr(chosen, name)),
-                "does not apply to a committee",
-                "leave it out, or use `distribution='student'`",
-            )
-    return msgspec.structs.replace(chosen, shading="none", **fixed)
 
 
 def _check_without_labels(chosen: Options) -> None:

@@ -20,7 +20,7 @@ class FeatureMaker:
     features: Features
     names: tuple[str, ...]  # of the scene's bands
     grid: Grid
-    scales: dict[int, Scale]  # by radius
+    scales: dict[float, Scale]  # by radius
     smoothing: Scale | None  # of the heights, if they are used
     sun: SunVector | None
 
@@ -50,7 +50,7 @@ class FeatureMaker:
             surface = Surface.of(heights, self.grid, self.smoothing, core, self._terrain_reach)
 
         @lru_cache(maxsize=1)  # Features that share a neighbourhood follow one another.
-        def argument(kind: str | type, radius: int, band: str) -> Any:
+        def argument(kind: str | type, radius: float, band: str) -> Any:
             if isinstance(kind, str):
                 return planes[kind].cut(core)
             if kind is Neighbourhood:

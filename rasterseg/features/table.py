@@ -10,6 +10,7 @@ import numpy as np
 from rasterseg.errors import InputError
 from rasterseg.features.neighbourhood import Neighbourhood
 from rasterseg.features.terrain import SunVector, Surface, Terrain
+from rasterseg.raster.spectral_index import normalised_difference
 
 
 class Feature(NamedTuple):
@@ -31,27 +32,21 @@ class Feature(NamedTuple):
         return {"elevation" if one in (Terrain, Surface) else one for one in inputs}
 
 
-def _normalised_difference(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    # Surface reflectance dips below 0 in shadow, which would throw the ratio out of [-1, 1].
-    first, second = np.maximum(first, 0), np.maximum(second, 0)
-    return (first - second) / np.maximum(first + second, 1e-20)
-
-
 # Stored models rely on this order. A new feature gets a new group.
 TABLE = (
-    Feature("slope", "slope_{radius}m", (Terrain,), Terrain.slope),
-    Feature("aspect", "rise_east_{radius}m", (Terrain,), Terrain.rise_east),
-    Feature("aspect", "rise_north_{radius}m", (Terrain,), Terrain.rise_north),
-    Feature("ruggedness", "ruggedness_{radius}m", (Terrain,), Terrain.ruggedness),
-    Feature("curvature", "plan_curvature_{radius}m", (Terrain,), Terrain.plan_curvature),
-    Feature("curvature", "profile_curvature_{radius}m", (Terrain,), Terrain.profile_curvature),
-    Feature("relief", "relief_{radius}m", (Terrain,), Terrain.deviation),
-    Feature("relief", "position_{radius}m", (Terrain,), Terrain.position),
+    Feature("slope", "slope_{radius:g}m", (Terrain,), Terrain.slope),
+    Feature("aspect", "rise_east_{radius:g}m", (Terrain,), Terrain.rise_east),
+    Feature("aspect", "rise_north_{radius:g}m", (Terrain,), Terrain.rise_north),
+    Feature("ruggedness", "ruggedness_{radius:g}m", (Terrain,), Terrain.ruggedness),
+    Feature("curvature", "plan_curvature_{radius:g}m", (Terrain,), Terrain.plan_curvature),
+    Feature("curvature", "profile_curvature_{radius:g}m", (Terrain,), Terrain.profile_curvature),
+    Feature("relief", "relief_{radius:g}m", (Terrain,), Terrain.deviation),
+    Feature("relief", "position_{radius:g}m", (Terrain,), Terrain.position),
     Feature("illumination", "illumination", (Surface, SunVector), Surface.illumination),
-    Feature("ndsi", "ndsi", ("green", "swir1"), _normalised_difference),
-    Feature("ndwi", "ndwi", ("green", "nir"), _normalised_difference),
-    Feature("texture", "{band}_mean_{radius}m", (Neighbourhood,), Neighbourhood.mean),
-    Feature("texture", "{band}_deviation_{radius}m", (Neighbourhood,), Neighbourhood.deviation),
+    Feature("ndsi", "ndsi", ("green", "swir1"), normalised_difference),
+    Feature("ndwi", "ndwi", ("green", "nir"), normalised_difference),
+    Feature("texture", "{band}_mean_{radius:g}m", (Neighbourhood,), Neighbourhood.mean),
+    Feature("texture", "{band}_deviation_{radius:g}m", (Neighbourhood,), Neighbourhood.deviation),
 )
 GROUPS = tuple(dict.fromkeys(feature.group for feature in TABLE))
 
@@ -60,7 +55,7 @@ class FeatureBand(NamedTuple):
     """A feature at one scale, in metres, and of one band if it is a texture."""
 
     feature: Feature
-    radius: int = 0
+    radius: float = 0
     band: str = ""
 
     @property
@@ -72,8 +67,8 @@ class Features(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     """Which features to add. Scales are the radii of neighbourhoods, in metres."""
 
     groups: tuple[str, ...] = GROUPS
-    terrain_scales: tuple[int, ...] = (100, 300, 600)
-    texture_scales: tuple[int, ...] = (60, 300)
+    terrain_scales: tuple[float, ...] = (100, 300, 600)
+    texture_scales: tuple[float, ...] = (60, 300)
     # By default the bands that have common names, such as green, or else all image bands.
     texture_bands: tuple[str, ...] | None = None
 
@@ -86,6 +81,13 @@ class Features(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
         for scales in (self.terrain_scales, self.texture_scales):
             if len(set(scales)) < len(scales) or not all(scale > 0 for scale in scales):
                 raise InputError(f"scales {list(scales)}", "", "give distinct radii above 0 metres")
+
+    def given(self, inputs: set[str | type]) -> Features:
+        """Those of the features that these inputs allow. See `Feature.needs`."""
+        lacking = {feature.group for feature in TABLE if not feature.needs <= inputs}
+        groups = tuple(group for group in self.groups if group not in lacking)
+        bands = tuple(name for name in dict.fromkeys(self.texture_bands or ()) if name in inputs)
+        return msgspec.structs.replace(self, groups=groups, texture_bands=bands)
 
     @property
     def bands(self) -> list[FeatureBand]:

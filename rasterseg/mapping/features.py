@@ -41,16 +41,12 @@ def available_features(scene: xr.DataArray, features: Features | None = None) ->
         raise InputError(option("features", features), "", "give a Features, as in Features()")
     features, scene = features or Features(), as_scene(scene)
     names = scene.band.values.tolist()
-    present = {*names, SunVector} if _sun_vector(scene) else set(names)
-    lacking = {feature.group for feature in TABLE if not feature.needs <= present}
-    groups = tuple(group for group in features.groups if group not in lacking)
-    textured = features.texture_bands
-    if textured is None:
+    if features.texture_bands is None:
         images = [name for name, flag in zip(names, scene.derived.values, strict=True) if not flag]
         common = [name for name in images if name in COMMON_NAMES]
-        textured = tuple(common if len(common) >= 3 else images)
-    textured = tuple(name for name in dict.fromkeys(textured) if name in names)
-    return msgspec.structs.replace(features, groups=groups, texture_bands=textured)
+        textured = common if len(common) >= 3 else images
+        features = msgspec.structs.replace(features, texture_bands=tuple(textured))
+    return features.given({*names, SunVector} if _sun_vector(scene) else set(names))
 
 
 def add_features(scene: xr.DataArray, *, features: Features | None = None) -> xr.DataArray:
@@ -84,7 +80,7 @@ def add_features(scene: xr.DataArray, *, features: Features | None = None) -> xr
     named, derived = (
         scene[flag].values.tolist() + [True] * len(added) for flag in ("named", "derived")
     )
-    radii = radii_of(scene) + [band.radius for band in added]
+    radii = radii_of(scene) + [round(band.radius) for band in added]
     names += [band.name for band in added]
     result = scene_array(data, grid_of(scene), None, names, named, derived)
     result.attrs.update({key: value for key, value in scene.attrs.items() if key != "_FillValue"})

@@ -40,7 +40,7 @@ class Model(msgspec.Struct, frozen=True, dict=True, eq=False, kw_only=True):
     classes: Legend
     first_segment: np.ndarray  # class k owns segments first_segment[k]:first_segment[k + 1]
     bias: np.ndarray  # each segment's log prior
-    q: Any  # see mixture.py, histogram.py, committee.py and foreign.py
+    q: Any  # a `Classifier`, which for EM or shading must be a `Density`; None until fitted
     inference: Inference
     pixel_power: float = 1.0  # calibrates the likelihood for methods other than the tuned one
     shading: Shading | None = None

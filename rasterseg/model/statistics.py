@@ -8,12 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rasterseg.classifiers.histogram import Histograms
-from rasterseg.classifiers.mixture import Members, Mixture
-from rasterseg.kernels.levels import add_level_costs
-from rasterseg.kernels.sums import add_node_sums
+from rasterseg.classifiers.protocols import ShadedCell
 from rasterseg.model.model import Model
-from rasterseg.model.tile import Pixels, Tile, marginals, over_posterior, padded, unshaded
+from rasterseg.model.tile import Tile, marginals, over_posterior, padded, unshaded
 from rasterseg.raster.window import CELL, Window
 from rasterseg.shading.lattice import Lattice
 
@@ -46,9 +43,7 @@ class Statistics:
     q: np.ndarray  # as `q.no_statistics()`
     mass: np.ndarray  # of each segment, over all observed pixels
     nodes: Window
-    # (field, node row, node column, channel, 1 + channel): Σ γ Σ⁻¹ (x - h - μ), then Σ γ Σ⁻¹.
-    # Over levels the last axis is 1 + level: Σ γ, then -Σ γ ln q(x - level).
-    lattice: np.ndarray
+    lattice: np.ndarray  # (field, ...), with the rest as in `Density.shading_terms`
 
     @classmethod
     def empty(
@@ -117,71 +112,10 @@ def _add_cell(
             for share, point in over_posterior(model, lattice, field, pixels):
                 part = flat if share == 1 else share * flat
                 model.q.add_statistics(point.flat, segments, part, point.observed, moments)
-        if wanted.shading and lattice is not None:
-            if lattice.levels is None:
-                terms = _shading_terms(model, lattice, pixels, segments, posterior[segments])
-            else:
-                terms = _level_costs(model, lattice, pixels, field, posterior[segments])
+        if wanted.shading and lattice is not None and model.shading is not None:
+            own = posterior[segments]
+            shaded = ShadedCell(cell, pixels.values, pixels.observed, field, segments, own)
+            terms = model.q.shading_terms(shaded, lattice, model.shading.basis)
             sums.on_nodes(lattice.nodes_of(cell))[:, field] += fixed(terms)
     if learns_q:
         sums.q += fixed(moments)
-
-
-def _shading_terms(
-    model: Model, lattice: Lattice, pixels: Pixels, segments: slice, posterior: np.ndarray
-) -> np.ndarray:
-    assert model.shading is not None
-    q: Mixture = model.q
-    nodes, (rows, columns) = lattice.nodes_of(pixels.window), lattice.owners(pixels.window)
-    channels = model.shading.basis.shape[1]
-    terms = np.zeros((*nodes.shape, channels, channels + 1))
-    flat = posterior.reshape(len(posterior), -1)
-    for group in q.members(pixels.flat, segments, flat, pixels.observed):
-        values, pull = (
-            _as_image(group, a, posterior.shape[1:]) for a in (group.pixels, group.pull)
-        )
-        moments = np.zeros((*nodes.shape, len(pull), len(values) + 1))
-        add_node_sums(values, pull, rows, columns, moments)
-        linear = _linear_map(q, group, model.shading.basis)
-        terms += np.tensordot(moments, linear, 2)
-    return terms
-
-
-def _level_costs(
-    model: Model, lattice: Lattice, pixels: Pixels, field: int, posterior: np.ndarray
-) -> np.ndarray:
-    assert model.shading is not None and lattice.levels is not None
-    q: Histograms = model.q
-    basis, levels, nodes = model.shading.basis, lattice.levels, lattice.nodes_of(pixels.window)
-    costs = np.zeros((basis.shape[1], *nodes.shape, 1 + levels.count))
-    for band, channel in zip(*np.nonzero(basis), strict=True):
-        gain = basis[band, channel] / q.widths[band]
-        add_level_costs(
-            (pixels.values[band] - q.lowest[band]) / q.widths[band],
-            posterior,
-            np.ascontiguousarray(q.log_density[model.fields[field], band]),
-            *lattice.owners(pixels.window),
-            gain * levels.lowest[field, channel][nodes.slices],
-            gain * levels.spacing[field, channel],
-            costs[channel],
-        )
-    return np.moveaxis(costs, 0, 2)
-
-
-def _as_image(group: Members, values: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    if group.where is None:
-        return values.reshape(-1, *shape)
-    image = np.zeros((len(values), *shape), np.float32)
-    image.reshape(len(values), -1)[:, group.where] = values[:, : len(group.where)]
-    return image
-
-
-def _linear_map(q: Mixture, group: Members, basis: np.ndarray) -> np.ndarray:
-    """What each component's sums of (1, x) add to a node's terms."""
-    whitening, offsets, _ = (part[group.components] for part in q.marginal(group.bands))
-    white_basis = whitening @ basis[group.bands]
-    linear = np.zeros((len(whitening), len(group.bands) + 1, basis.shape[1], basis.shape[1] + 1))
-    linear[:, 0, :, 0] = np.einsum("cbi,cb->ci", white_basis, offsets)
-    linear[:, 1:, :, 0] = whitening.mT @ white_basis
-    linear[:, 0, :, 1:] = white_basis.mT @ white_basis
-    return linear

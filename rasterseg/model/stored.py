@@ -6,9 +6,7 @@ from typing import Any, Literal
 import msgspec
 import numpy as np
 
-from rasterseg.classifiers.committee import Committee
-from rasterseg.classifiers.histogram import Histograms
-from rasterseg.classifiers.mixture import Mixture
+from rasterseg.classifiers.families import StoredClassifier
 
 
 class Header(msgspec.Struct):
@@ -38,8 +36,8 @@ class StoredBand(_Strict):
 
 class StoredFeatures(_Strict):
     groups: tuple[str, ...]
-    terrain_scales: tuple[int, ...]
-    texture_scales: tuple[int, ...]
+    terrain_scales: tuple[float, ...]
+    texture_scales: tuple[float, ...]
     texture_bands: tuple[str, ...] | None
 
 
@@ -97,7 +95,7 @@ class StoredModel(_Strict):
     first_segment: np.ndarray
     bias: np.ndarray
     shading: StoredShading | None
-    q: Mixture | Histograms | Committee
+    q: StoredClassifier
     scenes: dict[str, StoredLattice | None]
     corrector: StoredModel | None
 

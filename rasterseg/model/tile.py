@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rasterseg.classifiers.external import Estimator, Given
+from rasterseg.classifiers.protocols import VALUE_LIMIT
 from rasterseg.features.maker import FeatureMaker
 from rasterseg.kernels.bands import standardise
 from rasterseg.kernels.simd import aligned
@@ -17,8 +17,6 @@ from rasterseg.raster.nodata import as_floats
 from rasterseg.raster.window import CELL, Window
 from rasterseg.shading.lattice import Lattice
 
-# In standard deviations. It keeps undeclared fill from overflowing a sum of squares.
-_FARTHEST = 1000
 # The most values in a piece with features, without its halo: 64 MB.
 _PIECE_VALUES = 2**24
 _NO_PIXELS = np.empty(0, np.intp)
@@ -111,11 +109,9 @@ class Tile:
     def pixels(self, model: Model, window: Window) -> Pixels:
         values = aligned((len(self.block), *padded_shape(window)))
         top, left = window.top - self.window.top, window.left - self.window.left
-        farthest = np.float32(np.inf if isinstance(model.q, Given | Estimator) else _FARTHEST)
+        limit = np.float32(VALUE_LIMIT if model.q is None else model.q.value_limit)
         block, nodata = self.block, float(self.nodata)
-        if not standardise(
-            block, top, left, window.shape, *model.scaling, nodata, farthest, values
-        ):
+        if not standardise(block, top, left, window.shape, *model.scaling, nodata, limit, values):
             return Pixels(window, values, _NO_PIXELS, None)
         return survey(model, window, values)
 

@@ -1,4 +1,4 @@
-"""A sample of the ground whose size does not grow with the scene, nor depend on its chunks."""
+"""A sample of pixels whose size does not grow with the scene, nor depend on its chunks."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -9,6 +9,7 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
+from rasterseg.classifiers.families import SampleBudget
 from rasterseg.labels.codes import BLOCK
 from rasterseg.mapping.scene import MatchedScene
 from rasterseg.model.model import ModelBand
@@ -17,11 +18,10 @@ from rasterseg.raster.window import Window
 
 # Budgets in band values, so that many bands mean fewer pixels.
 _WHOLE_SCENE = 6_000_000
-_PATCH_VALUES = 20_000_000
 _AREA_VALUES = 6_000_000
 _READ_AT_ONCE = 8_000_000
-_FIRST_BLOCKS, _MOST_BLOCKS, _MOST_AREAS = 48, 1024, 16
-_RICH_VALUES, _RICH_BLOCKS = 40_000_000, 96
+_MOST_BLOCKS, _MOST_AREAS = 1024, 16
+_USUAL = SampleBudget()
 _ENOUGH_PER_CLASS = 1000
 _MARGIN, _SPARSE_CELL = 10, 64
 
@@ -40,16 +40,14 @@ class Sample:
 
 
 def draw_sample(
-    scenes: Sequence[MatchedScene], image_bands: np.ndarray, seed: int, rich: bool = False
+    scenes: Sequence[MatchedScene],
+    image_bands: np.ndarray,
+    seed: int,
+    budget: SampleBudget = _USUAL,
 ) -> Sample:
-    """Small scenes whole; of large ones, random blocks until every class is well covered.
-
-    A `rich` sample is larger and comes from more places: context varies slowly over the ground.
-    """
-    bands = scenes[0].band_count
-    if bands * sum(prod(scene.window.shape) for scene in scenes) <= min(
-        _WHOLE_SCENE, 700_000 * bands
-    ):
+    """Small scenes whole; of large ones, random blocks until every class is well covered."""
+    bands, pixels = scenes[0].band_count, sum(prod(scene.window.shape) for scene in scenes)
+    if bands * pixels <= _WHOLE_SCENE and pixels <= 700_000:
         whole = _read(scenes, [(index, scene.window) for index, scene in enumerate(scenes)])
         return Sample([piece for piece in whole if piece.tile.codes is not None], whole)
     rng = np.random.default_rng(seed)
@@ -59,11 +57,14 @@ def draw_sample(
         return Sample(areas=_observed_areas(scenes, image_bands, areas, batch, rng))
     sample, kept, read = Sample(), 0, 0
     orders = _blocks_by_class(scenes, rng)
-    budget, first = (_RICH_VALUES, _RICH_BLOCKS) if rich else (_PATCH_VALUES, _FIRST_BLOCKS)
-    quartered = rich and bands * sum(_labelled_pixels(scene) for scene in scenes) > budget
+    labelled = sum(scene.labels.counts[..., 1:].sum() for scene in scenes if scene.labels)
+    quartered = budget.spread and bands * labelled > budget.values
     usable, seen = np.zeros(len(orders), int), set()
     while read < _MOST_BLOCKS:
-        wanted = usable == 0 if kept > budget else (usable < _ENOUGH_PER_CLASS) | (read < first)
+        if kept > budget.values:
+            wanted = usable == 0
+        else:
+            wanted = (usable < _ENOUGH_PER_CLASS) | (read < budget.blocks)
         turns = zip_longest(*(order for order, on in zip(orders, wanted, strict=True) if on))
         fresh = dict.fromkeys(b for turn in turns for b in turn if b and b not in seen)
         blocks = list(islice(fresh, min(batch, _MOST_AREAS)))
@@ -79,7 +80,8 @@ def draw_sample(
                 usable += counts
                 kept += sum(patch.tile.block.size for patch in patches)
                 sample.patches += patches
-                sample.areas += [piece][: areas - len(sample.areas)]
+                if len(sample.areas) < areas:
+                    sample.areas.append(piece)
     return sample
 
 
@@ -192,10 +194,6 @@ def _blocks_by_class(
         [(index, _block(scenes[index], number)) for _, index, number in sorted(entries)]
         for entries in keyed.values()
     ]
-
-
-def _labelled_pixels(scene: MatchedScene) -> int:
-    return 0 if scene.labels is None else int(scene.labels.counts[..., 1:].sum())
 
 
 def _scarcest_quarter(tile: Tile, usable: np.ndarray) -> Tile:

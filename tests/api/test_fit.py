@@ -223,7 +223,7 @@ def test_a_class_labelled_only_on_nodata_is_left_out_aloud(caplog):
         ({"labels": LABELS, "segments": {1: 40, 2: 40}}, "limit is 64"),
         ({"labels": LABELS, "segments": [3, 2, 1]}, "by class"),
         ({"classes": 3, "prior_weight": 1}, "`prior_weight` needs `labels`"),
-        ({"labels": LABELS, "potts": np.ones(3)}, "`potts`"),
+        ({"labels": LABELS, "potts": np.ones(3)}, "`potts="),
         ({"labels": LABELS, "potts": 0.5}, "`potts=0.5`"),
         ({"labels": LABELS, "power": float("nan")}, "`power=nan`"),
         ({"labels": LABELS, "pots": 3}, "unknown field pots"),
