@@ -15,7 +15,7 @@ _EXPORTS = {
     "open_labels": "labels.open",
     "open_map": "labels.maps",
     "open_scene": "scenes.open",
-    "run_workflow": "jobs.batch",
+    "run_workflow": "jobs.workflow",
     "running": "chunked.resources",
     "save_model": "model.file",
     "segment": "api.segment",

@@ -1,11 +1,17 @@
-"""The options of learning and inference, declared once for the API, the CLI and workflow files."""
+"""Every option, declared once for Python, the command line and workflow files.
 
+A group's docstring is its title in `--help`.
+"""
+
+import datetime
 import logging
-from typing import Annotated, Any, Literal, get_args
+import os
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal, TypedDict
 
 import msgspec
-from msgspec import Meta
 
+from rasterseg.declarations import Option, declared, file, number, schema
 from rasterseg.errors import InputError, option
 
 MAX_SEGMENTS = 64
@@ -16,105 +22,216 @@ MAX_WEIGHT_RATIO = 1e6
 Method = Literal["bp", "diffusion", "bp+diffusion", "gibbs", "none"]
 Flow = Literal["tv", "isotropic", "robust", "scalar"]
 Distribution = Literal["gaussian", "student", "histogram", "zero-mean", "committee"]
+SavedRaster = Literal["probabilities", "confidence", "margin", "entropy", "shading"]
 ShadingMode = Literal["auto", "none", "shared", "segment"]
 ShadingPrior = Literal["smooth", "bounded"]
 ShadingEstimate = Literal["map", "mean"]
 
 
-def _about(text: str, group: str, **bounds: Any) -> Meta:
-    return Meta(description=text, extra={"group": group}, **bounds)
+type _File = str | os.PathLike | None
+type _Date = str | datetime.date | None
+type _Classes = str | int | Sequence[str | int]
 
 
-def _learning(text: str, **bounds: Any) -> Meta:
-    return _about(text, "learning", **bounds)
+class SceneOptions(TypedDict, total=False):
+    """Scene"""
+
+    dem: Annotated[_File, file("Heights, added as the bands elevation (m) and slope (degrees).")]
+    bands: Annotated[
+        Sequence[int | str] | str | None,
+        Option("The image bands to use, by name or by number from 1 across the files.", "A,B,..."),
+    ]
+    band_names: Annotated[
+        Sequence[str] | str | None,
+        Option("A name for each of those bands, such as red,green,blue,nir.", "A,B,..."),
+    ]
+    nodata: Annotated[
+        float | str | None,
+        Option("The stored value of missing pixels, if not the declared one.", "VALUE|none"),
+    ]
+    mask: Annotated[_File, file("The area to leave out: polygons, or a raster that is not zero.")]
+    grid: Annotated[Any, file("Work on this raster's grid, not on the finest image's.", "RASTER")]
+    bounds: Annotated[
+        tuple[float, float, float, float] | None,
+        Option("The part to map: left, bottom, right and top in the grid's CRS.", "L B R T"),
+    ]
+    date: Annotated[
+        _Date,
+        Option("The date of the image. As 2000-10-30T04:25 it gives the sun too.", "DATE", str),
+    ]
+    stack: Annotated[bool, Option("Accept files of different dates as bands.")]
+    sensor: Annotated[
+        str | None,
+        Option("aster, landsat or sentinel2, if file names do not tell; or none.", "NAME"),
+    ]
+    keep_clouds: Annotated[bool, Option("Do not screen a sensor's product for cloud.")]
 
 
-def _inference(text: str, **bounds: Any) -> Meta:
-    return _about(text, "inference", **bounds)
+# A series has no use for these.
+OF_ONE_DATE = ("band_names", "date", "stack")
 
 
-class Options(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """What the user decided. Whatever is None is chosen from the data."""
+class LabelOptions(TypedDict, total=False):
+    """Labels and references"""
 
-    distribution: Annotated[Distribution, _learning("The family of q.")] | None = None
-    components: Annotated[int, _learning("Most components per segment.", ge=1, le=256)] | None = (
+    label_field: Annotated[str | None, Option("The vectors' field that holds the class.", "NAME")]
+    label_layer: Annotated[str | None, Option("The layer to read, if there are several.", "NAME")]
+    background: Annotated[
+        str | None, Option("A class for what lies outside the vectors, or for zeros.", "NAME")
+    ]
+    foreground: Annotated[
+        str | None, Option("The one class that the vectors or a mask stand for.", "NAME")
+    ]
+    unlabelled: Annotated[
+        float | str | None, Option("The value that means no label.", "VALUE|none", int | str)
+    ]
+    label_extent: Annotated[Any, file("Where the labels hold: polygons, or a raster's non-zeros.")]
+
+
+class DecisionOptions(TypedDict, total=False):
+    """Deciding the labels"""
+
+    pin_labels: Annotated[bool, Option("Make the map obey the labels.")]
+    loss: Annotated[Any, file("The cost of each decided and true class.", "CSV")]
+
+
+class SaveOptions(TypedDict, total=False):
+    """More outputs"""
+
+    save_probabilities: Annotated[_File, Option("One band per class.", "FILE", str)]
+    save_confidence: Annotated[_File, Option("The largest probability.", "FILE", str)]
+    save_margin: Annotated[_File, Option("Its lead over the second.", "FILE", str)]
+    save_entropy: Annotated[_File, Option("From 0 (certain) to 1.", "FILE", str)]
+    save_shading: Annotated[_File, Option("The shading, which is then learned.", "FILE", str)]
+    save_model: Annotated[_File, Option("The model, as JSON.", "FILE", str)]
+
+
+class RunOptions(TypedDict, total=False):
+    """Running (no effect on results)"""
+
+    chunk: Annotated[int | None, Option("Side of a chunk; by default from the memory.", "PIXELS")]
+    workers: Annotated[int | None, Option("Threads; by default all cores that are allowed.")]
+    memory: Annotated[
+        str | int | None, Option("Budget of this process or of each worker, such as 2GB.", "SIZE")
+    ]
+    cache: Annotated[
+        str | int | None, Option("Disk space for pixels that EM reads again; 0 for none.", "SIZE")
+    ]
+    scheduler: Annotated[
+        _File, Option("The address or scheduler file of a Dask cluster.", "ADDRESS|FILE", str)
+    ]
+
+
+class OutlineOptions(TypedDict, total=False):
+    """Old outlines"""
+
+    outlines: Annotated[_File, file("They split the ice into glaciers, and lend their ids.")]
+    outline_layer: Annotated[str | None, Option("The layer to read, if there are several.", "NAME")]
+    id_field: Annotated[str | None, Option("The field of ids, if not RGI's or GLIMS's.", "NAME")]
+
+
+def _role(text: str) -> Option:
+    return Option(text, "CLASS", list[str | int] | str | int, repeats=True)
+
+
+class RoleOptions(TypedDict, total=False):
+    """Classes (by name or value, each repeatable; by default from their names)"""
+
+    glacier_class: Annotated[_Classes, _role("The classes of glacier ice.")]
+    debris_class: Annotated[_Classes, _role("Those of debris-covered ice, which is glacier too.")]
+    lake_class: Annotated[_Classes, _role("Those of lakes.")]
+    cloud_class: Annotated[_Classes, _role("Those that hide the surface, as nodata does.")]
+
+
+class InventoryOptions(TypedDict, total=False):
+    """Inventory"""
+
+    min_area: Annotated[float, Option("Of a glacier or lake, in km²; by default 0.01.", "KM2")]
+
+
+class ChangeOptions(TypedDict, total=False):
+    """Change"""
+
+    outline_date: Annotated[str | None, Option("The date of outlines that have none.", "DATE")]
+    min_observed: Annotated[float, Option("Share of a glacier seen on both dates; by default 0.5.")]
+    min_years: Annotated[float, Option("Least time between the dates; by default 0.5.")]
+
+
+class InferenceOptions(msgspec.Struct, frozen=True, kw_only=True):
+    """Inference (chosen from the data unless given)"""
+
+    method: Annotated[Method | None, Option("How neighbours are made to agree.")] = None
+    iterations: Annotated[
+        int | None, number("Iterations of the method's first engine.", ge=0, le=100_000)
+    ] = None
+    potts: Annotated[
+        float | None, number("Weight of equal neighbours.", ge=1, le=MAX_WEIGHT_RATIO)
+    ] = None
+    pairwise: Annotated[Any, file("Weights of neighbouring classes, for Potts's.", "CSV")] = None
+    power: Annotated[float | None, number("Power of the likelihood.", gt=0, le=100)] = None
+    flow: Annotated[Flow | None, Option("The kind of diffusion.")] = None
+    beta: Annotated[float | None, number("Diffusion's β.", ge=1e-6, le=100)] = None
+    time_step: Annotated[float | None, number("Diffusion's Δt.", gt=0)] = None
+    diffusion_steps: Annotated[
+        int | None, number("Steps after BP in bp+diffusion.", ge=0, le=100_000)
+    ] = None
+    sharpness: Annotated[
+        float | None, number("Power that calibrates probabilities.", gt=0, le=100)
+    ] = None
+    seed: Annotated[int | None, number("Seed of every random choice.", ge=0, lt=2**32)] = None
+
+
+class Options(InferenceOptions, frozen=True, kw_only=True):
+    """Learning (chosen from the data unless given)"""
+
+    segments: Annotated[Any, Option("Segments of a class.", "CLASS=N", dict[str, int])] = None
+    distribution: Annotated[Distribution | None, Option("The family of q.")] = None
+    components: Annotated[int | None, number("Most components per segment.", ge=1, le=256)] = None
+    shrinkage: Annotated[
+        float | None, number("Share of the pooled covariance in each one.", ge=0, le=1)
+    ] = None
+    ridge: Annotated[
+        float | None, number("Least variance, as a share of the scene's.", ge=1e-6, le=10)
+    ] = None
+    slack: Annotated[
+        float | None, number("More variance in smooth bands, such as a DEM.", ge=0, le=1e3)
+    ] = None
+    blur: Annotated[
+        float | None, number("Of histograms: 0 none, 1 Silverman's rule.", ge=0, le=100)
+    ] = None
+    refinements: Annotated[int | None, number("Discriminative steps after EM.", ge=0, le=100)] = (
         None
     )
-    shrinkage: (
-        Annotated[float, _learning("Share of the pooled covariance in each one.", ge=0, le=1)]
-        | None
-    ) = None
-    ridge: (
-        Annotated[float, _learning("Least variance, as a share of the scene's.", ge=1e-6, le=10)]
-        | None
-    ) = None
-    slack: (
-        Annotated[float, _learning("More variance in smooth bands, such as a DEM.", ge=0, le=1e3)]
-        | None
-    ) = None
-    blur: (
-        Annotated[float, _learning("Of histograms: 0 none, 1 Silverman's rule.", ge=0, le=100)]
-        | None
-    ) = None
-    refinements: (
-        Annotated[int, _learning("Discriminative steps after EM.", ge=0, le=100)] | None
-    ) = None
-    prior_weight: (
-        Annotated[float, _learning("Class priors: 0 equal, 1 as in the labels.", ge=0, le=1)] | None
-    ) = None
-    unlabelled_weight: (
-        Annotated[float, _learning("Weight of an unlabelled pixel in learning q.", ge=0, le=1)]
-        | None
-    ) = None
-    shading: Annotated[ShadingMode, _learning("A smooth field under the classes.")] | None = None
-    shading_form: (
-        Annotated[Literal["vector", "scalar"], _learning("A field per band, or one for all.")]
-        | None
-    ) = None
-    shading_step: Annotated[int, _learning("Pixels between lattice nodes.", ge=1)] | None = None
-    shading_prior: (
-        Annotated[ShadingPrior, _learning("Small changes likelier, or large ones barred.")] | None
-    ) = None
-    shading_estimate: (
-        Annotated[ShadingEstimate, _learning("The likeliest field, or the posterior mean.")] | None
-    ) = None
-    shading_sigma: (
-        Annotated[float, _learning("Typical change per pixel, in the bands' units.", gt=0, le=1e30)]
-        | None
-    ) = None
-    shading_delta: (
-        Annotated[float, _learning("Largest change per pixel, if bounded.", gt=0, le=1e30)] | None
-    ) = None
-    shading_levels: (
-        Annotated[int, _learning("Values that a node chooses from.", ge=3, le=MAX_LEVELS)] | None
-    ) = None
-    em_rounds: Annotated[int, _learning("Rounds of EM.", ge=0, le=10_000)] | None = None
-    fit_on: (
-        Annotated[Literal["all", "sample"], _learning("The pixels that q is learned from.")] | None
-    ) = None
-    seed: Annotated[int, _about("Seed of every random choice.", "seed", ge=0, lt=2**32)] | None = (
-        None
-    )
-
-    method: Annotated[Method, _inference("How neighbours are made to agree.")] | None = None
-    iterations: (
-        Annotated[int, _inference("Iterations of the method's first engine.", ge=0, le=100_000)]
-        | None
-    ) = None
-    potts: (
-        Annotated[float, _inference("Weight of equal neighbours.", ge=1, le=MAX_WEIGHT_RATIO)]
-        | None
-    ) = None
-    power: Annotated[float, _inference("Power of the likelihood.", gt=0, le=100)] | None = None
-    flow: Annotated[Flow, _inference("The kind of diffusion.")] | None = None
-    beta: Annotated[float, _inference("Diffusion's β.", ge=1e-6, le=100)] | None = None
-    time_step: Annotated[float, _inference("Diffusion's Δt.", gt=0)] | None = None
-    diffusion_steps: (
-        Annotated[int, _inference("Steps after BP in bp+diffusion.", ge=0, le=100_000)] | None
-    ) = None
-    sharpness: (
-        Annotated[float, _inference("Power that calibrates probabilities.", gt=0, le=100)] | None
-    ) = None
+    prior_weight: Annotated[
+        float | None, number("Class priors: 0 equal, 1 as in the labels.", ge=0, le=1)
+    ] = None
+    unlabelled_weight: Annotated[
+        float | None, number("Weight of an unlabelled pixel in learning q.", ge=0, le=1)
+    ] = None
+    shading: Annotated[ShadingMode | None, Option("A smooth field under the classes.")] = None
+    shading_form: Annotated[
+        Literal["vector", "scalar"] | None, Option("A field per band, or one for all.")
+    ] = None
+    shading_step: Annotated[int | None, number("Pixels between lattice nodes.", ge=1)] = None
+    shading_prior: Annotated[
+        ShadingPrior | None, Option("Small changes likelier, or large ones barred.")
+    ] = None
+    shading_estimate: Annotated[
+        ShadingEstimate | None, Option("The likeliest field, or the posterior mean.")
+    ] = None
+    shading_sigma: Annotated[
+        float | None, number("Typical change per pixel, in the bands' units.", gt=0, le=1e30)
+    ] = None
+    shading_delta: Annotated[
+        float | None, number("Largest change per pixel, if bounded.", gt=0, le=1e30)
+    ] = None
+    shading_levels: Annotated[
+        int | None, number("Values that a node chooses from.", ge=3, le=MAX_LEVELS)
+    ] = None
+    em_rounds: Annotated[int | None, number("Rounds of EM.", ge=0, le=10_000)] = None
+    fit_on: Annotated[
+        Literal["all", "sample"] | None, Option("The pixels that q is learned from.")
+    ] = None
 
     @property
     def is_committee(self) -> bool:
@@ -123,28 +240,24 @@ class Options(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
 
 def parse_options(given: dict[str, Any]) -> Options:
     """Check names, types and ranges. NumPy scalars count as plain numbers."""
-    plain = {k: v.tolist() if hasattr(v, "tolist") else v for k, v in given.items()}
+    # Tables by class can be checked only against the labels.
+    plain = {
+        name: value.tolist() if hasattr(value, "tolist") else value
+        for name, value in given.items()
+        if name not in ("segments", "pairwise")
+    }
     try:
-        return msgspec.convert(plain, Options)
+        checked = msgspec.convert(plain, schema(Options, InferenceOptions))
     except msgspec.ValidationError as error:
         problem, _, name = str(error).rstrip("`").partition(" - at `$.")
         problem = problem.replace("`", "").replace(" | null", "")
         raise InputError(option(name, plain[name]) if name else None, problem) from None
-
-
-def option_group(group: str) -> dict[str, tuple[Any, Meta]]:
-    """The type and description of each option in a group: "learning", "inference" or "seed"."""
-    declared = {f.name: get_args(get_args(f.type)[0]) for f in msgspec.structs.fields(Options)}
-    return {
-        name: (kind, meta)
-        for name, (kind, meta) in declared.items()
-        if meta.extra["group"] == group
-    }
+    return Options(**msgspec.structs.asdict(checked))
 
 
 def parse_inference_options(given: dict[str, Any]) -> Options:
     """As `parse_options`, where a model is already fitted."""
-    for name in option_group("learning"):
+    for name in declared(Options):
         if given.get(name) is not None:
             raise InputError(None, f"{option(name)} applies to fitting, not to a fitted model")
     return parse_options(given)
@@ -152,19 +265,16 @@ def parse_inference_options(given: dict[str, Any]) -> Options:
 
 def warn_of_idle_options(options: Options, method: Method) -> None:
     """Name each option that another one leaves without effect."""
-    histogram = options.distribution == "histogram"
-    idle = {
-        option("method", method): [
-            *("flow", "beta", "time_step") * ("diffusion" not in method),
-            *("diffusion_steps",) * (method != "bp+diffusion"),
-            *("potts",) * (method in ("diffusion", "none")),
-        ],
-        option("distribution", options.distribution or "auto"): (
-            ["components", "shrinkage", "ridge", "slack", "refinements"] if histogram else ["blur"]
-        ),
-        "`shading='none'`": ["shading_step", "shading_form", "shading_sigma"]
-        * (options.shading == "none"),
-    }
+    of_method = []
+    if "diffusion" not in method:
+        of_method += ["flow", "beta", "time_step"]
+    if method != "bp+diffusion":
+        of_method.append("diffusion_steps")
+    if method in ("diffusion", "none"):
+        of_method.append("potts")
+    idle = {option("method", method): of_method}
+    if options.shading == "none":
+        idle[option("shading", "none")] = ["shading_step", "shading_form", "shading_sigma"]
     for cause, names in idle.items():
         for name in names:
             if getattr(options, name) is not None:

@@ -9,7 +9,7 @@ import rasterseg
 PACKAGE = Path(rasterseg.__file__).parent
 # From the bottom. Folders of one layer do not import each other.
 LAYERS = [
-    {"errors"},
+    {"errors", "declarations"},
     {"options", "raster"},
     {"kernels", "report"},
     {"chunked", "features", "shading"},
@@ -53,7 +53,7 @@ def folder(module):
 
 
 def test_every_folder_has_a_layer():
-    assert {folder(importer) for importer, _ in IMPORTS} == set(RANK)
+    assert {path.stem for path in PACKAGE.iterdir()} - {"__pycache__"} == set(RANK)
 
 
 def test_no_folder_imports_one_above_or_beside_it():

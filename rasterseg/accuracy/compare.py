@@ -10,6 +10,7 @@ from rasterseg.accuracy.counts import BOUNDARY_REACH, calibration_sums, cross_ta
 from rasterseg.accuracy.measures import Evaluation, Pair, Totals, summarise
 from rasterseg.chunked.execute import stream
 from rasterseg.chunked.halo import map_tiles
+from rasterseg.chunked.plan import PlannedPass
 from rasterseg.chunked.windows import rechunked
 from rasterseg.errors import InputError
 from rasterseg.io.transaction import PathLike
@@ -55,8 +56,8 @@ def evaluate(
 
     Examples
     --------
-    >>> evaluate("labels.tif", "points.gpkg", label_field="cover").accuracy  # doctest: +SKIP
-    0.93
+    >>> evaluate("labels.tif", "truth.tif").accuracy > 0.97
+    True
     """
     mapped, legend = _open(labels)
     grid = grid_of(mapped)
@@ -98,6 +99,12 @@ def evaluate(
     return summarise(Totals(**totals), _pairs(legend, truth, partners), matched_by, bool(unit))
 
 
+def evaluation_passes(has_probabilities: bool) -> list[PlannedPass]:
+    """Those of `evaluate` on files. It first counts the map's and the reference's values."""
+    scaling = [PlannedPass("Scale", 0, 1)] if has_probabilities else []
+    return [PlannedPass("Labels", 2, 2), *scaling, PlannedPass("Evaluating")]
+
+
 def _open(labels: PathLike | xr.DataArray) -> tuple[xr.DataArray, Legend]:
     """The map, and its classes: those that it names and those that it holds."""
     opened = labels if isinstance(labels, xr.DataArray) else open_map(labels)
@@ -107,7 +114,7 @@ def _open(labels: PathLike | xr.DataArray) -> tuple[xr.DataArray, Legend]:
     if opened is labels and opened.chunks and values.classes:
         # Looking for other values would run a lazy map's inference twice.
         return mapped, tuple(values.classes[value] for value in sorted(values.classes))
-    classes = {value: entry for value, entry in values.classes.items() if _named((entry,))}
+    classes = {value: entry for value, entry in values.classes.items() if entry.is_named}
     for value in count_values(values.data, name).keys() - {values.nodata}:
         if not float(value).is_integer():
             raise InputError(name, f"holds {value:g}, but a class map holds whole numbers")
@@ -122,7 +129,7 @@ def _nodata(raster: xr.DataArray) -> float:
 
 
 def _named(legend: Legend) -> bool:
-    return any(entry.name != str(entry.value) for entry in legend)
+    return any(entry.is_named for entry in legend)
 
 
 def _names(legend: Legend) -> str:
@@ -137,7 +144,7 @@ def _partners(legend: Legend, among: Legend, by: str) -> list[int]:
 
     def same_value(one: MapClass, other: MapClass) -> bool:
         # Among named classes, one that is only a number can still be known by it.
-        return one.value == other.value and not (_named((one,)) and _named((other,)))
+        return one.value == other.value and not (one.is_named and other.is_named)
 
     partners = [-1] * len(legend)
     for same in (same_name, same_value) if by == "name" else (same_value,):

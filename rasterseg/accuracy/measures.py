@@ -161,7 +161,7 @@ def _score(
     actual, claimed = int(confusion[index].sum()), int(confusion[:, index].sum())
     sides = [side for side in (pair.mapped, pair.reference) if side]
     return ClassScore(
-        name=next((side.name for side in sides if side.name != str(side.value)), sides[0].name),
+        name=next((side.name for side in sides if side.is_named), sides[0].name),
         value=pair.mapped.value if pair.mapped else None,
         reference_name=pair.reference.name if pair.reference else None,
         reference_value=pair.reference.value if pair.reference else None,

@@ -23,11 +23,11 @@ from rasterseg.chunked.resources import active_client
 from rasterseg.errors import InputError
 from rasterseg.io.transaction import (
     PathLike,
-    check_targets,
-    claim,
+    Transaction,
+    check_raster_names,
     discard,
     is_zarr,
-    publish,
+    transaction,
     work_folder,
 )
 from rasterseg.io.write.cog import CogWriter
@@ -70,7 +70,8 @@ def write(
 
     Examples
     --------
-    >>> write({"labels.tif": result.labels, "p.tif": result.probabilities})  # doctest: +SKIP
+    >>> result = segment(scene, load_model("model.json"))
+    >>> write({"map.tif": result.labels, "p.tif": result.probabilities})
     """
     if isinstance(array, xr.DataArray) and path is not None:
         given: Mapping[PathLike, xr.DataArray] = {path: array}
@@ -79,14 +80,19 @@ def write(
     else:
         raise InputError(None, "write takes a DataArray and a path, or {path: DataArray, ...}")
     inputs = [source for raster in given.values() for source in _sources(raster)]
-    check_targets(given, inputs, overwrite)
-    rasters = {Path(name): _standard(raster, Path(name)) for name, raster in given.items()}
-    with claim(*rasters):
-        check_targets(given, inputs, overwrite)  # Another run may just have ended.
-        staged: dict[Path, Path] = {}
-        for shape in dict.fromkeys(raster.shape[-2:] for raster in rasters.values()):
-            staged |= _stage({p: r for p, r in rasters.items() if r.shape[-2:] == shape})
-        publish(staged)
+    check_raster_names(given)
+    paths = {str(number): path for number, path in enumerate(given)}
+    with transaction(paths, inputs, overwrite) as outputs:
+        stage_rasters(dict(zip(paths, given.values(), strict=True)), outputs)
+
+
+def stage_rasters(given: Mapping[str, xr.DataArray], outputs: Transaction) -> None:
+    """Compute rasters as the outputs of those names, in one pass per shape."""
+    rasters = {name: _standard(raster, outputs.paths[name]) for name, raster in given.items()}
+    for shape in dict.fromkeys(raster.shape[-2:] for raster in rasters.values()):
+        names = [name for name, raster in rasters.items() if raster.shape[-2:] == shape]
+        staged = _stage({outputs.paths[name]: rasters[name] for name in names})
+        outputs.staged.update(zip(names, staged, strict=True))
 
 
 def _sources(raster: xr.DataArray) -> list[str]:
@@ -177,7 +183,7 @@ def _aligned(lengths: tuple[int, ...], unit: int) -> tuple[int, ...]:
     return split(total, _USUAL_SIDE)
 
 
-def _stage(rasters: dict[Path, xr.DataArray]) -> dict[Path, Path]:
+def _stage(rasters: dict[Path, xr.DataArray]) -> list[Path]:
     """Compute rasters of one shape, and return where each waits in its work folder."""
     arrays = [raster.data for raster in rasters.values()]
     shape = arrays[0].shape[-2:]
@@ -203,7 +209,7 @@ def _stage(rasters: dict[Path, xr.DataArray]) -> dict[Path, Path]:
         returned = sum(r.nbytes for p, r in rasters.items() if not is_zarr(p)) // prod(shape)
         tiled = map_tiles(encode, arrays, name="encode", chunks=chunks)
         stream(tiled, receive, title="Writing", skip=done, returned=returned)
-        return {p: w.finish(j) for p, w, j in zip(rasters, writers, journals, strict=True)}
+        return [writer.finish(journal) for writer, journal in zip(writers, journals, strict=True)]
 
 
 def _resume(

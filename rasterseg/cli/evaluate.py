@@ -5,23 +5,21 @@ from typing import Any
 import click
 import msgspec
 
-from rasterseg.cli.options import LABELS, RUNNING_UNPLANNED, command, session
+from rasterseg.cli.options import command, perform
+from rasterseg.options import LabelOptions
 
 
-@LABELS
-@RUNNING_UNPLANNED
-@command
-@click.argument("labels", metavar="MAP")
+@command(LabelOptions)
+@click.argument("images", metavar="MAP")
 @click.option("--reference", required=True, metavar="FILE", help="A raster, polygons or points.")
 @click.option("--probabilities", metavar="FILE", help="The map's, to check their calibration.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON in place of tables.")
-def evaluate(labels: str, reference: str, probabilities: str, as_json: bool, **values: Any) -> None:
+def evaluate(reference: str, as_json: bool = False, **given: Any) -> None:
     """Score a map against a reference, and estimate areas."""
-    from rasterseg.accuracy.compare import evaluate as score
     from rasterseg.accuracy.text import format_evaluation
+    from rasterseg.jobs.evaluation import Job, Scoring
 
-    with session(values):
-        result = score(labels, reference, probabilities=probabilities, **LABELS.take(values))
+    result = perform(Scoring(Job.of(labels=reference, **given)))
     if as_json:
         click.echo(msgspec.json.format(msgspec.json.encode(result)))
     else:

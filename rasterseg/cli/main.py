@@ -6,7 +6,7 @@ import os
 import re
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from importlib import import_module
 from typing import Any
 
@@ -45,41 +45,46 @@ def rasterseg() -> None:
     """Spatially coherent class maps with probabilities, from satellite rasters of any size."""
 
 
-def with_flags(message: str) -> str:
-    """Rewrite the options that a message names, such as `shading='none'`, as flags."""
+class Messages(logging.Handler):
+    """Prints the library's messages, with the options that they name as flags."""
 
-    def flag(found: re.Match[str]) -> str:
-        name, value = found[1].replace("_", "-"), (found[2] or "").strip("'")
-        return f"--{name}" if value in ("", "True") else f"--{name} {value}"
+    only: Collection[str] | None = None  # the keywords that are flags, if not all are
 
-    return re.sub(r"`([a-z_]+)(?:=([^`]*))?`", flag, message)
-
-
-class _Notes(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "Warning: " if record.levelno >= logging.WARNING else ""
-        click.echo(prefix + with_flags(record.getMessage()), err=True)
+        click.echo(prefix + self.with_flags(record.getMessage()), err=True)
+
+    def with_flags(self, message: str) -> str:
+        """Rewrite `shading='none'` as --shading none."""
+
+        def flag(found: re.Match[str]) -> str:
+            if self.only is not None and found[1] not in self.only:
+                return found[0]
+            name, value = found[1].replace("_", "-"), (found[2] or "").strip("'")
+            return f"--{name}" if value in ("", "True") else f"--{name} {value}"
+
+        return re.sub(r"`([a-z_]+)(?:=([^`]*))?`", flag, message)
 
 
 def run(arguments: Sequence[str] | None = None) -> int:
     """Run a command in this process, and return its exit status."""
-    log, notes = logging.getLogger("rasterseg"), _Notes()
-    log.addHandler(notes)
+    log, messages = logging.getLogger("rasterseg"), Messages()
+    log.addHandler(messages)
     try:
-        return rasterseg.main(arguments, "rasterseg", standalone_mode=False) or 0
+        return rasterseg.main(arguments, "rasterseg", standalone_mode=False, obj=messages) or 0
     except click.exceptions.NoArgsIsHelpError as error:
         error.show()
         return 2
     except click.ClickException as error:
         return _fail(error.format_message(), 2)
     except InputError as error:
-        return _fail(with_flags(str(error)), 1)
+        return _fail(messages.with_flags(str(error)), 1)
     except MemoryError:
         return _fail("out of memory; lower --memory, --chunk or --workers", 1)
     except click.Abort:
         return _fail("interrupted; run the same command again to continue", 130)
     finally:
-        log.removeHandler(notes)
+        log.removeHandler(messages)
 
 
 def main() -> None:

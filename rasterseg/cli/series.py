@@ -1,36 +1,26 @@
 """The command that maps a series of dates."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import click
 
-from rasterseg.cli.options import (
-    INFERENCE,
-    LABELS,
-    MEASURES,
-    RUNNING,
-    SCENE,
-    Group,
-    command,
-    option,
-    overwrite,
-    session,
+from rasterseg.cli.options import command, overwrite, perform
+from rasterseg.options import (
+    OF_ONE_DATE,
+    DecisionOptions,
+    InferenceOptions,
+    LabelOptions,
+    SceneOptions,
 )
 
-_FOR_ALL_DATES = ("dem", "bands", "nodata", "mask", "grid", "bounds", "sensor", "keep_clouds")
-_SCENE = Group(SCENE.title, *(o for o in SCENE.options if o.name in _FOR_ALL_DATES))
-_SEQUENCE = Group(
-    "From date to date",
-    option("--label-date", "DATE", "The date that the labels show, or last. [default: first]"),
-    option("--rounds", "N", "Re-estimations of the classes per date. [default: 2]", type=int),
-    option("--persistence", "X", "Earlier dates' share of the priors. [default: 0.3]", type=float),
-    option("--pin-labels", None, "Make the labelled date's map obey the labels."),
-)
-_MEASURES = Group(
-    "More outputs, as DIR/probabilities/DATE.tif and so on",
-    *(option(o.opts[0], None, o.help or "") for o in MEASURES.options),
-)
+_KINDS = ("probabilities", "confidence", "margin", "entropy")
+
+
+def _saves(function: Any) -> Any:
+    for kind in reversed(_KINDS):
+        flag = click.option(f"--save-{kind}", is_flag=True, help=f"Write DIR/{kind}/DATE.tif too.")
+        function = flag(function)
+    return function
 
 
 def _variables(_: Any, __: Any, given: tuple[str, ...]) -> dict[str, list[str]]:
@@ -42,13 +32,7 @@ def _variables(_: Any, __: Any, given: tuple[str, ...]) -> dict[str, list[str]]:
     return variables
 
 
-@_SEQUENCE
-@_SCENE
-@LABELS
-@INFERENCE
-@_MEASURES
-@RUNNING
-@command
+@command(SceneOptions, LabelOptions, InferenceOptions, DecisionOptions, without=OF_ONE_DATE)
 @click.argument("images", nargs=-1, metavar="[DATE.tif]...")
 @click.option(
     "--variable",
@@ -59,26 +43,23 @@ def _variables(_: Any, __: Any, given: tuple[str, ...]) -> dict[str, list[str]]:
 )
 @click.option("--labels", required=True, metavar="FILE", help="Training labels of one date.")
 @click.option("-o", "--output", required=True, metavar="DIR", help="The folder for DATE.tif.")
-@click.option("--loss", metavar="CSV", help="The cost of each decided and true class.")
+@click.option("--label-date", metavar="DATE", help="Of the labels; or last; by default first.")
+@click.option("--rounds", type=int, metavar="N", help="Re-estimations per date; by default 2.")
+@click.option(
+    "--persistence", type=float, help="Earlier dates' share of the priors; by default 0.3."
+)
+@_saves
 @overwrite
-def series(images: tuple[str, ...], variable: dict[str, list[str]], **values: Any) -> None:
+def series(output: str, images: tuple[str, ...] = (), **given: Any) -> None:
     """Map every date of a series from the labels of one.
 
     Each date's smoothed posteriors are the next one's priors. Frames of one day are merged.
     """
-    from rasterseg.jobs.series import open_dates, series
+    from rasterseg.jobs.series import Job, Series
 
-    if images and variable:
+    variables = given.pop("variable")
+    if images and variables:
         raise click.UsageError("give one file per date or --variable, not both")
-    outputs = [name.removeprefix("save_") for name in _MEASURES.take(values)]
-
-    def plan() -> Iterator[str]:
-        from rasterseg.jobs.plan import plan_series
-
-        dates = open_dates(variable or images, _SCENE.take(values))
-        return plan_series(dates, outputs, _SEQUENCE.take(values) | INFERENCE.take(values))
-
-    with session(values, plan):
-        for group in (_SEQUENCE, _SCENE, LABELS, INFERENCE):
-            values |= group.take(values)
-        series(variable or images, outputs=outputs, **values)
+    kinds = [kind for kind in _KINDS if given.pop(f"save_{kind}", False)]
+    own = {key: given.pop(key) for key in ("label_date", "rounds", "persistence") if key in given}
+    perform(Series(variables or images, Job.of([], **given), output, outputs=kinds, **own))

@@ -8,7 +8,7 @@ _EXPORTS = {
     "Change": "change.tables",
     "Inventory": "inventory.tables",
     "make_inventory": "inventory.make",
-    "map_glaciers": "mapping.job",
+    "map_glaciers": "mapping.map",
     "measure_change": "change.measure",
     "run_monitoring": "mapping.monitoring",
 }

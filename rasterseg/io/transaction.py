@@ -5,7 +5,6 @@ a rename within one file system. One run at a time holds the folder's lock.
 """
 
 import errno
-import logging
 import os
 import shutil
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -16,8 +15,6 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from rasterseg.errors import InputError, Unfinished
-
-log = logging.getLogger(__name__)
 
 PathLike = str | os.PathLike[str]
 RASTER_SUFFIXES = (".tif", ".tiff", ".zarr")
@@ -56,36 +53,31 @@ def check_targets(
     inputs: Iterable[PathLike] = (),
     overwrite: bool = False,
     *,
-    others: Iterable[PathLike] = (),
+    folder: PathLike | None = None,
 ) -> None:
-    """Raise `InputError` unless every output may be written.
+    """Raise `InputError` unless every output may be written. `folder` need not exist yet.
 
-    Parameters
-    ----------
-    paths
-        Raster outputs, which must end in .tif, .tiff or .zarr.
-    inputs
-        What the run reads. It is never replaced, under any name.
-    overwrite
-        Whether an existing output may be replaced.
-    others
-        Further outputs, of any suffix.
+    An input is never replaced, under any name.
     """
-    rasters = list(paths)
     sources = [Path(os.path.realpath(source)) for source in inputs if os.path.exists(source)]
     seen = set()
-    for given in (*rasters, *others):
+    for given in paths:
         if "://" in str(given) or str(given).startswith("/vsi"):
             raise InputError(None, "an output cannot be a URL", "write a local file and upload it")
         path = Path(given)
-        if given in rasters and path.suffix.lower() not in RASTER_SUFFIXES:
-            raise InputError(path, "a raster's name must end in .tif, .tiff or .zarr")
         if (real := os.path.realpath(path)) in seen:
             raise InputError(path, "is named for two outputs", "give each its own name")
         seen.add(real)
         with _reporting(path):
             _check_inputs(path, sources)
-            _check_place(path, overwrite)
+            if exists(path.parent) or folder is None or not path.is_relative_to(folder):
+                _check_place(path, overwrite)
+
+
+def check_raster_names(paths: Iterable[PathLike]) -> None:
+    for path in paths:
+        if Path(path).suffix.lower() not in RASTER_SUFFIXES:
+            raise InputError(Path(path).name, "a raster's name must end in .tif, .tiff or .zarr")
 
 
 def _check_inputs(path: Path, sources: list[Path]) -> None:
@@ -229,11 +221,6 @@ def staging_path(path: PathLike) -> Path:
     return staged / Path(path).name
 
 
-def is_staging(folder: Path) -> bool:
-    """Whether a folder holds what this run has yet to publish."""
-    return folder.name == _STAGED and folder.parent in _claimed.get()
-
-
 def publish(staged: Mapping[Path, Path]) -> None:
     """Rename finished files or stores, given as {output: staged}, along with their sidecars."""
     for path, source in staged.items():
@@ -254,49 +241,73 @@ def publish(staged: Mapping[Path, Path]) -> None:
             source.replace(path)
 
 
-@contextmanager
-def atomic_file(
-    path: PathLike, *, inputs: Iterable[PathLike] = (), overwrite: bool = False
-) -> Iterator[Path]:
-    """Yield a temporary path of the same name, which becomes `path` if the block succeeds.
+def make_folders(folders: Iterable[Path]) -> None:
+    for folder in folders:
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(folder, f"cannot be made a folder: {error.strerror}") from None
 
-    Examples
-    --------
-    >>> with atomic_file("model.json") as temporary:  # doctest: +SKIP
-    ...     temporary.write_text("{}")
+
+class Transaction:
+    """Named outputs that appear together. `transaction[name]` is where to write one meanwhile."""
+
+    def __init__(self, paths: Mapping[str, Path]) -> None:
+        self.paths = paths
+        self.staged: dict[str, Path] = {}
+
+    def __getitem__(self, name: str) -> Path:
+        if name not in self.staged:
+            self.staged[name] = staging_path(self.paths[name])
+        return self.staged[name]
+
+
+@contextmanager
+def transaction(
+    paths: Mapping[str, PathLike],
+    inputs: Sequence[PathLike] = (),
+    overwrite: bool = False,
+    *,
+    folder: PathLike | None = None,
+    claimed: Sequence[PathLike] = (),
+) -> Iterator[Transaction]:
+    """Check and claim some outputs, and put them in place if the block succeeds.
+
+    `folder` is made with any subfolders that the outputs need, and removed if it stays empty.
+    `claimed` are claimed in place of the outputs, for a job that stages those in its own way.
     """
-    check_targets((), inputs, overwrite, others=[path])
-    with claim(path):
-        check_targets((), inputs, overwrite, others=[path])  # Another run may just have ended.
-        staged = staging_path(path)
-        yield staged
-        publish({Path(path): staged})
+    check_targets(paths.values(), inputs, overwrite, folder=folder)
+    outputs = Transaction({name: Path(path) for name, path in paths.items()})
+    missing = {path.parent for path in outputs.paths.values() if not exists(path.parent)}
+    make_folders(missing)
+    try:
+        with claim(*claimed or outputs.paths.values()):
+            check_targets(paths.values(), inputs, overwrite)  # Another run may just have ended.
+            yield outputs
+            publish({path: outputs.staged[name] for name, path in outputs.paths.items()})
+    finally:
+        for made in sorted(missing, reverse=True):
+            with suppress(OSError):
+                made.rmdir()
+
+
+@contextmanager
+def atomic_file(path: PathLike, *, overwrite: bool = False) -> Iterator[Path]:
+    """Yield a temporary path of the same name, which becomes `path` if the block succeeds."""
+    with transaction({"file": path}, overwrite=overwrite) as outputs:
+        yield outputs["file"]
 
 
 @contextmanager
 def output_folder(
-    folder: PathLike, names: Sequence[str], inputs: Iterable[PathLike], overwrite: bool
+    folder: PathLike, names: Sequence[str], inputs: Sequence[PathLike], overwrite: bool
 ) -> Iterator[dict[str, Path]]:
-    """Yield a temporary path for each name. All appear in `folder` if the block succeeds."""
-    if "://" in str(folder):
-        raise InputError(None, "an output cannot be a URL", "write a local folder and upload it")
-    folder, inputs = Path(folder), list(inputs)
-    paths, existed = [folder / name for name in names], folder.exists()
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(folder, f"cannot be made a folder: {error.strerror}") from None
-    try:
-        check_targets((), inputs, overwrite, others=paths)
-        with claim(*paths):
-            check_targets((), inputs, overwrite, others=paths)  # Another run may just have ended.
-            staged = {path: staging_path(path) for path in paths}
-            yield {path.name: temporary for path, temporary in staged.items()}
-            publish(staged)
-    except InputError:
-        if not existed:
-            with suppress(OSError):
-                folder.rmdir()
-        raise
-    if not is_staging(folder):
-        log.info("Wrote %s in %s", ", ".join(names), folder)
+    with transaction(
+        in_folder(folder, {n: n for n in names}), inputs, overwrite, folder=folder
+    ) as outputs:
+        yield {name: outputs[name] for name in names}
+
+
+def in_folder(folder: PathLike, files: Mapping[str, str]) -> dict[str, PathLike]:
+    """The paths of named files. Unlike pathlib, this keeps a URL's slashes for the check."""
+    return {name: os.path.join(folder, file) for name, file in files.items()}

@@ -11,19 +11,20 @@ from rasterio.crs import CRS
 
 from rasterseg.accuracy.compare import evaluate
 from rasterseg.api.segment import segment
-from rasterseg.api.write import write
-from rasterseg.errors import InputError
-from rasterseg.io.transaction import atomic_file, check_targets
+from rasterseg.api.write import stage_rasters
+from rasterseg.io.transaction import atomic_file, check_targets, transaction
 from rasterseg.jobs.demo_scene import BANDS, CLASSES, PIXEL, Synthetic, glacier_scene
-from rasterseg.jobs.job import Job, Targets, run_task
+from rasterseg.jobs.job import Job
+from rasterseg.jobs.plan import run_plan
+from rasterseg.jobs.segmentation import Segmentation
 from rasterseg.labels.maps import open_map
 from rasterseg.raster.grid import Grid
-from rasterseg.raster.legend import Legend, MapClass
+from rasterseg.raster.legend import MapClass
 from rasterseg.raster.palette import rgb, with_colors
 from rasterseg.scenes.arrays import legend_attributes, on_grid
-from rasterseg.scenes.open import open_scene
 
-_RASTERS = ("image", "dem", "training", "truth", "labels", "probabilities", "shading")
+_INPUTS, _PICTURE = ("image", "dem", "training", "truth"), "demo.png"
+_LEGEND = with_colors(tuple(MapClass(value, name) for value, name in enumerate(CLASSES, 1)))
 _PANEL, _GAP, _TITLE = 480, 10, 30
 
 
@@ -33,54 +34,51 @@ class Demo(NamedTuple):
     picture: Path
 
 
-def run_demo(folder: Path, overwrite: bool = False) -> Demo:
-    """Write the scene's files to `folder`, and map it as `rasterseg segment` would."""
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(folder, f"cannot be made a folder: {error.strerror}") from None
-    paths = {name: str(folder / f"{name}.tif") for name in _RASTERS}
-    model_path, picture = str(folder / "model.json"), folder / "demo.png"
-    check_targets(paths.values(), overwrite=overwrite, others=[model_path, picture])
-
+def demo_plan(folder: Path, overwrite: bool = False) -> Segmentation:
+    """Write the scene's files to `folder`, and plan to map it as `rasterseg segment` would."""
+    paths = {name: folder / f"{name}.tif" for name in _INPUTS}
+    outputs = {name: folder / f"{name}.tif" for name in ("labels", "probabilities", "shading")}
+    outputs["model"] = folder / "model.json"
+    check_targets([*outputs.values(), folder / _PICTURE], overwrite=overwrite, folder=folder)
     made = glacier_scene()
-    legend = with_colors(tuple(MapClass(value, name) for value, name in enumerate(CLASSES, 1)))
-    grid = Grid(
-        made.truth.shape, Affine(PIXEL, 0, 480_000, 0, -PIXEL, 3_100_000), CRS.from_epsg(32645)
-    )
-
-    def classes(values: np.ndarray) -> xr.DataArray:
-        return on_grid(values, grid, nodata=0).assign_attrs(legend_attributes(legend))
-
     inputs = {
-        "image": on_grid(made.image, grid, band=list(BANDS)),
-        "dem": on_grid(made.elevation, grid),
-        "training": classes(made.strokes),
-        "truth": classes(made.truth),
+        "image": on_grid(made.image, _grid(made.truth), band=list(BANDS)),
+        "dem": on_grid(made.elevation, _grid(made.truth)),
+        "training": _class_raster(made.strokes),
+        "truth": _class_raster(made.truth),
     }
-    write({paths[name]: raster for name, raster in inputs.items()}, overwrite=overwrite)
-    task = Job([paths["image"]], paths["training"], scene={"dem": paths["dem"]})
-    outputs = {name: paths[name] for name in _RASTERS if name not in inputs}
-    model = run_task(task, Targets(outputs, model_path, overwrite))
+    with transaction(paths, overwrite=overwrite, folder=folder) as staged:
+        stage_rasters(inputs, staged)
+    return Segmentation(Job.of(paths["image"], labels=paths["training"], dem=paths["dem"]), outputs)
 
-    scene = open_scene(paths["image"], dem=paths["dem"])
+
+def run_demo(folder: Path, overwrite: bool = False) -> Demo:
+    """Map the scene, score the map, and draw it."""
+    plan, made = demo_plan(folder, overwrite), glacier_scene()
+    model = run_plan(plan, overwrite)
     maps = [
-        segment(scene, model, outputs=["labels"], method="none").labels,
-        open_map(paths["labels"]),
+        segment(plan.scene, model, outputs=["labels"], method="none").labels,
+        open_map(plan.outputs["labels"]),
     ]
-    held_out = classes(np.where(made.strokes, 0, made.truth))
+    held_out = _class_raster(np.where(made.strokes, 0, made.truth))
     alone, together = (evaluate(labels, held_out).accuracy or 0.0 for labels in maps)
     titles = f"Pixel by pixel: {100 * alone:.1f} %", f"rasterseg: {100 * together:.1f} %"
-    drawn = _picture(
-        made, legend, dict(zip(titles, (labels.values for labels in maps), strict=True))
-    )
-    with atomic_file(picture, overwrite=overwrite) as temporary:
+    drawn = _picture(made, dict(zip(titles, (labels.values for labels in maps), strict=True)))
+    with atomic_file(folder / _PICTURE, overwrite=overwrite) as temporary:
         drawn.save(temporary)
-    return Demo(together, alone, picture)
+    return Demo(together, alone, folder / _PICTURE)
 
 
-def _picture(made: Synthetic, legend: Legend, maps: dict[str, np.ndarray]) -> Image.Image:
-    colours = np.array([(0, 0, 0), *(rgb(entry.color or "") for entry in legend)], np.uint8)
+def _grid(values: np.ndarray) -> Grid:
+    return Grid(values.shape, Affine(PIXEL, 0, 480_000, 0, -PIXEL, 3_100_000), CRS.from_epsg(32645))
+
+
+def _class_raster(values: np.ndarray) -> xr.DataArray:
+    return on_grid(values, _grid(values), nodata=0).assign_attrs(legend_attributes(_LEGEND))
+
+
+def _picture(made: Synthetic, maps: dict[str, np.ndarray]) -> Image.Image:
+    colours = np.array([(0, 0, 0), *(rgb(entry.color or "") for entry in _LEGEND)], np.uint8)
 
     def stretched(bands: np.ndarray) -> np.ndarray:
         low, high = np.quantile(bands, [0.003, 0.997])
@@ -107,7 +105,7 @@ def _picture(made: Synthetic, legend: Legend, maps: dict[str, np.ndarray]) -> Im
         pen.text((left, top + 6), title, "black", font)
         panel = Image.fromarray(pixels).resize((_PANEL, _PANEL), Image.Resampling.BOX)
         sheet.paste(panel, (left, top + _TITLE))
-    for index, entry in enumerate(legend):
+    for index, entry in enumerate(_LEGEND):
         left, top = _GAP + 120 * index, 2 * cell[1] + _GAP
         pen.rectangle((left, top, left + 20, top + 20), entry.color, "gray")
         pen.text((left + 28, top), entry.name, "black", font)

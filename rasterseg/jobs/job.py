@@ -1,110 +1,105 @@
-"""Files to files: what the commands `segment`, `fit` and `smooth` do."""
+"""A job: the inputs and options of one command, however they were given."""
 
-import logging
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
-import msgspec
 import xarray as xr
 
-from rasterseg.api.fit import fit
-from rasterseg.api.segment import configured, segment, settings
-from rasterseg.api.smooth import smooth
-from rasterseg.api.write import write
-from rasterseg.chunked.cache import caching
-from rasterseg.chunked.resources import local_settings
-from rasterseg.chunked.windows import check_workers
+from rasterseg.api.segment import settings
+from rasterseg.declarations import declared
 from rasterseg.errors import InputError, option
-from rasterseg.io.sources import redacted
-from rasterseg.io.transaction import atomic_file, check_targets, claim, work_folder
-from rasterseg.labels.open import open_labels
-from rasterseg.mapping.matrices import loss_matrix
-from rasterseg.model.file import encode_model, load_model
 from rasterseg.model.model import Model
-from rasterseg.options import parse_inference_options
-from rasterseg.scenes.open import open_scene
+from rasterseg.options import (
+    DecisionOptions,
+    InferenceOptions,
+    LabelOptions,
+    Options,
+    OutlineOptions,
+    SceneOptions,
+    parse_inference_options,
+    parse_options,
+)
 
-log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Targets:
-    """Where the results go."""
-
-    rasters: Mapping[str, str] = field(default_factory=dict)  # by the name of the output
-    model: str | None = None
-    overwrite: bool = False
-
-    def checked(self, inputs: Sequence[str]) -> list[str]:
-        """Every path, unless one may not be written."""
-        others = [self.model] if self.model else []
-        check_targets(self.rasters.values(), inputs, self.overwrite, others=others)
-        return [*self.rasters.values(), *others]
+MODEL_GROUPS = (Options, InferenceOptions)
+_NAMING_FILES = (DecisionOptions, SceneOptions, LabelOptions, InferenceOptions, OutlineOptions)
+FILE_OPTIONS = tuple(name for name, about in declared(*_NAMING_FILES).items() if about.is_file)
 
 
 @dataclass(frozen=True)
 class Job:
-    """One scene's inputs and options, by the groups of the command line."""
+    """The classes come from one of `labels`, `classes` and `model`."""
 
-    images: Sequence[str]
-    labels: str | None = None
+    images: Sequence[Any]
+    labels: Any = None
     classes: int | None = None
-    model: str | None = None
-    pin_labels: bool = False
-    loss: str | None = None
-    scene: Mapping[str, Any] = field(default_factory=dict)
-    labelling: Mapping[str, Any] = field(default_factory=dict)
-    options: Mapping[str, Any] = field(default_factory=dict)  # of learning and inference
+    model: Any = None
+    options: Mapping[str, Any] = field(default_factory=dict)  # by keyword, of every group
+
+    @classmethod
+    def of(cls, images: Any, **keywords: Any) -> Self:
+        """From keywords, of which None, False and () mean that one was not given."""
+        given = {name: value for name, value in keywords.items() if is_given(value)}
+        sources = {name: given.pop(name, None) for name in ("labels", "classes", "model")}
+        several = isinstance(images, Iterable) and not isinstance(images, str | xr.DataArray)
+        return cls(list(images) if several else [images], **sources, options=given)
+
+    def group(self, *groups: type) -> dict[str, Any]:
+        """The options that were given, of some groups."""
+        return {name: value for name, value in self.options.items() if name in declared(*groups)}
 
     @property
     def inputs(self) -> list[str]:
         """Every file that is read."""
-        extra = [self.scene.get(name) for name in ("dem", "mask", "grid")]
-        extra += [self.labelling.get("label_extent"), self.options.get("pairwise")]
-        return _files(*self.images, self.labels, self.model, self.loss, *extra)
+        named = map(self.options.get, FILE_OPTIONS)
+        return list(dict.fromkeys(files_among(self.images, self.labels, self.model, *named)))
+
+    def check(self) -> None:
+        """Refuse options that are out of range, or do not go together."""
+        only_pins = self.model is not None and "pin_labels" in self.options
+        sources = [None if only_pins else self.labels, self.classes, self.model]
+        if sum(source is not None for source in sources) != 1:
+            raise InputError(None, "", "give one of `labels`, `classes` and `model`")
+        for name in self.options:
+            if self.labels is None and name in ("pin_labels", *declared(LabelOptions)):
+                raise InputError(None, f"{option(name)} needs `labels`")
+        parse = parse_options if self.model is None else parse_inference_options
+        parse(self.group(*MODEL_GROUPS))
+
+    def for_outputs(self, kinds: Collection[str]) -> Self:
+        """The job that learns a shading, if that is among the outputs."""
+        if "shading" not in kinds or self.model is not None:
+            return self
+        if (mode := self.options.get("shading", "auto")) == "none":
+            raise InputError(None, "there is no shading to save with `shading='none'`")
+        return replace(self, options={**self.options, "shading": mode.replace("auto", "shared")})
+
+    def with_model(self, model: str | os.PathLike) -> Self:
+        """The job that applies the model which this one fitted. That holds the options."""
+        pins = self.labels is not None and "pin_labels" in self.options
+        spent = [*declared(*MODEL_GROUPS)]
+        if not pins:
+            spent += ["pin_labels", *declared(LabelOptions)]
+        options = {name: value for name, value in self.options.items() if name not in spent}
+        return type(self)(self.images, self.labels if pins else None, None, str(model), options)
 
 
-def run_task(task: Job, targets: Targets) -> Model:
-    """Fit or load a model, then write it and the maps. Nothing appears until all is done."""
-    check_task(task)
-    if "shading" in targets.rasters and task.options.get("shading") == "none":
-        raise InputError(None, "`save_shading` has nothing to save with `shading='none'`")
-    with writing(targets, task.inputs), ExitStack() as pending:
-        options = dict(task.options)
-        scene = open_scene(list(task.images), **task.scene)
-        check_workers(scene.data)
-        labels = None if task.labels is None else open_labels(task.labels, scene, **task.labelling)
-        if task.model is None:
-            if task.loss and labels:
-                loss_matrix(task.loss, labels.legend)
-            if "shading" in targets.rasters and options.get("shading", "auto") == "auto":
-                options["shading"] = "shared"
-            model = fit(scene, labels, classes=task.classes, **options)
-        else:
-            model = configured(load_model(task.model), options.pop("pairwise", None), options)
-        if targets.rasters:
-            pins = labels if task.pin_labels else None
-            names = list(targets.rasters)
-            result = segment(scene, model, outputs=names, pin_labels=pins, loss=task.loss)
-        for line in describe(model, fitted=task.model is None):
-            log.info("%s", line)
-        if targets.model:
-            staged = pending.enter_context(atomic_file(targets.model, overwrite=targets.overwrite))
-            staged.write_bytes(encode_model(model))
-        if targets.rasters:
-            _write(result, targets, task.inputs, {**task.scene, **task.labelling, **task.options})
-    return model
+def is_given(value: Any) -> bool:
+    return not (value is None or value is False or (isinstance(value, tuple) and not value))
 
 
-def run_smoothing(sources: Sequence[str], targets: Targets, **options: Any) -> None:
-    """Smooth probability rasters. `options` are those of `smooth`."""
-    tables = (options.get(name) for name in ("pairwise", "loss"))
-    inputs = _files(*sources, *options.get("guide", ()), *tables)
-    with writing(targets, inputs):
-        _write(smooth(list(sources), outputs=list(targets.rasters), **options), targets, inputs, {})
+def files_among(*given: object) -> list[str]:
+    """The paths among some inputs, and those that arrays were opened from."""
+    paths: list[str] = []
+    for item in given:
+        if isinstance(item, xr.DataArray):
+            paths += files_among(item.attrs.get("sources"), item.encoding.get("source"))
+        elif isinstance(item, str | os.PathLike):
+            paths.append(os.fspath(item))
+        elif isinstance(item, list | tuple):
+            paths += files_among(*item)
+    return paths
 
 
 def describe(model: Model, fitted: bool = True) -> Iterator[str]:
@@ -122,51 +117,3 @@ def describe(model: Model, fitted: bool = True) -> Iterator[str]:
     yield f"Settings: {' '.join(flags)}"
     if fitted and report.held_out_accuracy is not None:
         yield f"Accuracy on held-out blocks of the labels: {100 * report.held_out_accuracy:.1f} %"
-
-
-def _files(*values: Any) -> list[str]:
-    return [os.fspath(value) for value in values if isinstance(value, str | os.PathLike)]
-
-
-def check_task(task: Job) -> None:
-    """Refuse options that do not go together."""
-    learns_from_labels = task.labels is not None and not (task.model and task.pin_labels)
-    if learns_from_labels + (task.classes is not None) + (task.model is not None) != 1:
-        raise InputError(None, "", "give one of `labels`, `classes` and `model`")
-    needing = [*task.labelling, *["pin_labels"] * task.pin_labels]
-    if task.labels is None and needing:
-        raise InputError(None, f"{option(needing[0])} needs `labels`")
-    if task.model is not None:
-        if "segments" in task.options:
-            raise InputError(None, "`segments` applies to fitting, not to a fitted model")
-        parse_inference_options({k: v for k, v in task.options.items() if k != "pairwise"})
-
-
-@contextmanager
-def writing(targets: Targets, inputs: Sequence[str]) -> Iterator[None]:
-    """Refuse bad targets at once, and keep checkpoints beside the first until all are written."""
-    paths = targets.checked(inputs)
-    with claim(*paths), keeping_rounds(paths[0]):
-        yield
-    log.info("Wrote %s", ", ".join(map(str, paths)))
-
-
-@contextmanager
-def keeping_rounds(output: str | os.PathLike) -> Iterator[None]:
-    """Keep EM's finished rounds and decoded pixels in the work folder of a claimed output."""
-    folder = work_folder(output)
-    with local_settings(checkpoints=folder / "rounds"), caching(folder):
-        yield
-
-
-def _write(
-    result: xr.Dataset, targets: Targets, inputs: Sequence[str], given: Mapping[str, Any]
-) -> None:
-    rasters = {}
-    for name, path in targets.rasters.items():
-        how = msgspec.json.decode(result[name].attrs["provenance"])
-        how["inputs"] = [redacted(source) for source in inputs]
-        how["options"] |= {k: redacted(v) if isinstance(v, str) else v for k, v in given.items()}
-        text = msgspec.json.encode(how, enc_hook=str).decode()
-        rasters[path] = result[name].assign_attrs(provenance=text)
-    write(rasters, overwrite=targets.overwrite)  # type: ignore[arg-type]

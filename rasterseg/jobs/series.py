@@ -3,8 +3,7 @@
 import datetime
 import logging
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,24 +18,23 @@ from rasterseg.api.fit import fit
 from rasterseg.api.segment import as_dataset
 from rasterseg.api.write import write
 from rasterseg.chunked.execute import progress_bar
-from rasterseg.chunked.plan import plan_chunks
+from rasterseg.chunked.plan import PlannedPass, plan_chunks
 from rasterseg.chunked.windows import rechunked
 from rasterseg.errors import InputError, option
 from rasterseg.io.read.headers import bands_of
-from rasterseg.io.sources import is_remote
 from rasterseg.io.transaction import (
     PathLike,
+    Transaction,
     atomic_file,
-    check_targets,
-    claim,
     discard,
-    publish,
     work_folder,
 )
 from rasterseg.io.xarrays import grid_of
-from rasterseg.jobs.job import describe
+from rasterseg.jobs.job import Job, describe, files_among
+from rasterseg.jobs.plan import Plan, Workload, run_plan
+from rasterseg.jobs.segmentation import bytes_per_pixel, tiling_before_tuning
 from rasterseg.labels.codes import Labels
-from rasterseg.labels.legends import LABEL_OPTIONS, recoded
+from rasterseg.labels.legends import recoded
 from rasterseg.labels.open import open_labels
 from rasterseg.mapping.matching import check_units, fingerprint, matched_scene
 from rasterseg.mapping.matrices import Table, loss_matrix
@@ -45,9 +43,16 @@ from rasterseg.mapping.scene import MatchedScene
 from rasterseg.mapping.sequence import Procedure, remembered
 from rasterseg.model.file import encode_model
 from rasterseg.model.outputs import MEASURES
-from rasterseg.options import parse_inference_options
+from rasterseg.options import (
+    OF_ONE_DATE,
+    DecisionOptions,
+    LabelOptions,
+    SceneOptions,
+    parse_inference_options,
+    parse_options,
+)
 from rasterseg.scenes.arrays import name_of, on_grid
-from rasterseg.scenes.dates import SCENE_OPTIONS, Dates, as_pairs, dates_of_arrays, dates_of_files
+from rasterseg.scenes.dates import Dates, as_pairs, dates_of_arrays, dates_of_files
 from rasterseg.scenes.open import read_lazily
 
 log = logging.getLogger(__name__)
@@ -60,6 +65,7 @@ _LEARNING: dict[str, Any] = {
     "prior_weight": 0,
 }
 MAX_ROUNDS = 20
+_ROUNDS, _PERSISTENCE = 2, 0.3
 
 
 def series(
@@ -69,8 +75,8 @@ def series(
     *,
     label_date: str | datetime.date | int | None = None,
     outputs: Sequence[str] = ("labels",),
-    rounds: int = 2,
-    persistence: float = 0.3,
+    rounds: int = _ROUNDS,
+    persistence: float = _PERSISTENCE,
     pin_labels: bool = False,
     pairwise: Table | None = None,
     loss: Table | None = None,
@@ -116,52 +122,81 @@ def series(
 
     Examples
     --------
-    >>> series({"vv": "vv.tif", "vh": "vh.tif"}, "training.gpkg", "maps")  # doctest: +SKIP
+    >>> series([scene, scene + 1], "training.tif", "maps")["0002"].as_posix()
+    'maps/0002.tif'
     """
-    reading, labelling = (
-        {name: options.pop(name) for name in group if name in options}
-        for group in (SCENE_OPTIONS, LABEL_OPTIONS)
-    )
-    parse_inference_options(options)
-    names = _checked(outputs, rounds, persistence)
-    dates = open_dates(frames, reading)
-    start = _labelled_date(list(dates), label_date)
-    inputs = [source for open_date in dates.values() for source in open_date().attrs["sources"]]
-    others = (labels, pairwise, loss, *reading.values(), labelling.get("label_extent"))
-    inputs += [path for path in others if isinstance(path, str | os.PathLike)]
-    if is_remote(os.fspath(output)):
-        raise InputError(None, "an output cannot be a URL", "write to a local folder and upload it")
-    folder = Path(output)
-    targets = {
-        (date, name): folder / ("" if name == "labels" else name) / f"{date}.tif"
-        for date in dates
-        for name in names
-    }
-    with _folders([folder, *(folder / name for name in names[1:])]), claim(folder / "series"):
-        check_targets(targets.values(), inputs, overwrite)
+    job = Job.of([], labels=labels, pin_labels=pin_labels, pairwise=pairwise, loss=loss, **options)
+    plan = Series(frames, job, output, label_date, outputs, rounds, persistence)
+    return run_plan(plan, overwrite)
+
+
+class Series(Plan[dict[str, Path]]):
+    """See `series`. An output is named "DATE-KIND.tif", as in the work folder."""
+
+    def __init__(
+        self,
+        frames: Any,
+        job: Job,
+        output: PathLike,
+        label_date: str | datetime.date | int | None = None,
+        outputs: Sequence[str] = (),
+        rounds: int = _ROUNDS,
+        persistence: float = _PERSISTENCE,
+    ) -> None:
+        reading = {k: v for k, v in job.group(SceneOptions).items() if k not in OF_ONE_DATE}
+        known = {*reading, *job.group(LabelOptions, DecisionOptions)}
+        given = {name: value for name, value in job.options.items() if name not in known}
+        parse_inference_options(given)
+        self.options: dict[str, Any] = _LEARNING | {"method": "diffusion"} | given
+        self.job, self.kinds = job, _checked(outputs, rounds, persistence)
+        self.rounds, self.persistence = rounds, float(persistence)
+        self.dates = _open_dates(frames, reading)
+        self.start = _labelled_date(list(self.dates), label_date)
+        sources = [open_date().attrs["sources"] for open_date in self.dates.values()]
+        self.inputs = job.inputs + files_among(sources)
+        self.folder, self.claimed = output, [Path(output, "series")]
+        self.outputs = {
+            f"{date}-{kind}.tif": os.path.join(output, _subfolder(kind), f"{date}.tif")
+            for date in self.dates
+            for kind in self.kinds
+        }
+
+    def workload(self) -> Workload:
+        scene, later = self.dates[self.start](), len(self.dates) - 1
+        passes = [
+            PlannedPass("Labels"),
+            PlannedPass("Following", self.rounds * later, self.rounds * later),
+            # A file in strips is first copied into tiles.
+            PlannedPass("Writing", len(self.dates), 2 * len(self.dates)),
+        ]
+        tiling = tiling_before_tuning(scene, parse_options(self.options))
+        written = bytes_per_pixel({f"{self.start}-{k}.tif": k for k in self.kinds}, None)
+        notes = {"Dates": f"{len(self.dates)}, one after another; memory and disk are for each"}
+        return Workload(scene, passes, tiling, written, notes=notes)
+
+    def run(self, outputs: Transaction) -> dict[str, Path]:
+        job, dates, start = self.job, self.dates, self.start
         log.info("%d dates, from %s to %s; labels of %s", len(dates), min(dates), max(dates), start)
-        scene = dates[start]()
-        opened = open_labels(labels, scene, **labelling)
+        scene, loss = dates[start](), job.options.get("loss")
+        labels = open_labels(job.labels, scene, **job.group(LabelOptions))
         if loss is not None:
-            loss_matrix(loss, opened.legend)
-        options = _LEARNING | {"method": options.pop("method", None) or "diffusion"} | options
-        model = fit(scene, opened, pairwise=pairwise, **options).replace(scenes={})
+            loss_matrix(loss, labels.legend)  # A bad one costs no fit.
+        model = fit(scene, labels, **self.options).replace(scenes={})
         for line in describe(model):
             log.info("%s", line)
-        procedure = Procedure(model, rounds, float(persistence))
-        pins = recoded(opened, model.classes) if pin_labels else None
+        pins = recoded(labels, model.classes) if "pin_labels" in job.options else None
         costs = None if loss is None else loss_matrix(loss, model.classes)
-        run = _Run(procedure, dates, names, pins, costs, work_folder(folder / "series"))
-        staged = run.all_dates(start)
-        # Once its maps begin to leave, the folder is no place to continue from.
-        staged = staged.rename(staged.with_name("dates-complete"))
-        publish({path: staged / f"{date}-{name}.tif" for (date, name), path in targets.items()})
-    log.info("Wrote %d maps to %s", len(dates), folder)
-    return {date: targets[date, "labels"] for date in dates}
+        procedure = Procedure(model, self.rounds, self.persistence)
+        chain = _Chain(procedure, dates, self.kinds, pins, costs, work_folder(self.claimed[0]))
+        folder = chain.all_dates(start)
+        # Publishing moves the maps out, so a later run must not take this folder for its own.
+        folder = folder.rename(folder.with_name("dates-complete"))
+        outputs.staged = {name: folder / name for name in self.outputs}
+        return {date: outputs.paths[f"{date}-labels.tif"] for date in dates}
 
 
 @dataclass(frozen=True)
-class _Run:
+class _Chain:
     """All that passes from date to date lies in files: no graph grows, and a rerun continues."""
 
     procedure: Procedure
@@ -207,10 +242,10 @@ class _Run:
     def _one_date(self, folder: Path, previous: str | None, date: str) -> None:
         procedure, scene = self.procedure, self.dates[date]()
         model, grid = procedure.labelled, grid_of(scene).north_up
-        ground = matched_scene(model.bands, scene, None if previous else self.pins)
+        matched = matched_scene(model.bands, scene, None if previous else self.pins)
         # Two passes are in flight at once, each with its bands, priors and posteriors.
         chunks = plan_chunks(grid.shape, 8 * (len(model.bands) + 2 * len(model.classes)))
-        bands, tiled = ground.bands, folder / f"{date}-bands.tif"
+        bands, tiled = matched.bands, folder / f"{date}-bands.tif"
         if bands.numblocks[1] > 1 and bands.chunksize[2] > bands.chunksize[1]:
             # Flat chunks mean a file in strips, which every column of every pass would decode.
             write(on_grid(bands, grid, band=[b.name for b in model.bands]), tiled, overwrite=True)
@@ -219,14 +254,14 @@ class _Run:
         q, memory = model.q, None
         if previous is None:
             arrays = map_scene(
-                model, None, MatchedScene(bands, labels=ground.labels), names, self.loss
+                model, None, MatchedScene(bands, labels=matched.labels), names, self.loss
             )
         else:
             stored = bands_of(folder / f"{previous}-memory.tif", alpha=False)
             memory = rechunked(read_lazily(stored, grid)[0], chunks)
             with np.load(folder / f"{previous}.npz") as moments:
                 q = msgspec.structs.replace(q, **moments)
-            q, prior = procedure.follow(q, bands, memory, date)
+            q, prior = procedure.follow(q, bands, memory, f"Following {date}")
             arrays = procedure.classify(q, bands, prior, names, self.loss)
         choices = {"rounds": procedure.rounds, "persistence": procedure.persistence}
         report = msgspec.structs.replace(model.report, choices=model.report.choices | choices)
@@ -256,7 +291,11 @@ def _checked(outputs: Sequence[str], rounds: int, persistence: float) -> list[st
     return names
 
 
-def open_dates(frames: Any, options: dict[str, Any]) -> Dates:
+def _subfolder(kind: str) -> str:
+    return "" if kind == "labels" else kind
+
+
+def _open_dates(frames: Any, options: Any) -> Dates:
     """What opens each date's scene. `options` are those of `open_scene`."""
     if isinstance(frames, str | os.PathLike):
         frames = [frames]
@@ -277,7 +316,7 @@ def open_dates(frames: Any, options: dict[str, Any]) -> Dates:
 def _labelled_date(dates: list[str], given: str | datetime.date | int | None) -> str:
     text = "first" if given is None else str(given).strip()
     if text in ("first", "last"):
-        return dates[-(text == "last")]
+        return dates[0] if text == "first" else dates[-1]
     if dates[0].isdecimal():
         if text.zfill(len(dates[0])) in dates:
             return text.zfill(len(dates[0]))
@@ -298,20 +337,3 @@ def _labelled_date(dates: list[str], given: str | datetime.date | int | None) ->
             f"the nearest are {near[0]} and {near[1]}",
         )
     return day.isoformat()
-
-
-@contextmanager
-def _folders(paths: Sequence[Path]) -> Iterator[None]:
-    """Make the folders that are missing, and remove those again that stay empty."""
-    missing = [path for path in paths if not path.is_dir()]
-    try:
-        for path in missing:
-            try:
-                path.mkdir()
-            except OSError as error:
-                raise InputError(path, f"cannot be made a folder: {error.strerror}") from None
-        yield
-    finally:
-        for path in reversed(missing):
-            if path.is_dir() and not any(path.iterdir()):
-                path.rmdir()

@@ -5,22 +5,23 @@ import glob
 import os
 import re
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct, field
 
+from rasterseg import options
+from rasterseg.chunked.resources import running
+from rasterseg.declarations import schema
 from rasterseg.errors import InputError
 from rasterseg.io.sources import beside, is_remote, redacted
 from rasterseg.io.transaction import PathLike
-from rasterseg.jobs.job import Job
-from rasterseg.labels.legends import LABEL_OPTIONS
-from rasterseg.options import Options
+from rasterseg.jobs.job import FILE_OPTIONS, MODEL_GROUPS, Job
 
 FORMAT_VERSION = 1
-_FILE_KEYS = ("dem", "mask", "grid", "labels", "label_extent", "file", "pairwise", "loss")
 _NOT_SCENES = (".aux.xml", ".ovr", ".msk", ".tfw", ".prj", ".hdr", ".partial")
 _WILDCARD = re.compile(r"[*?[]")
 
@@ -29,22 +30,15 @@ class _Table(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     pass
 
 
-class Reading(_Table, frozen=True, kw_only=True):
-    """The options of `open_scene`."""
-
-    dem: str | None = None
-    bands: list[int | str] | str | None = None
-    nodata: float | str | None = None
-    mask: str | None = None
-    grid: str | None = None
-    bounds: tuple[float, float, float, float] | None = None
-    date: str | None = None
-    stack: bool | None = None
-    sensor: str | None = None
-    keep_clouds: bool | None = None
+Reading: Any = schema(options.SceneOptions)
+Running: Any = schema(options.RunOptions)
+_ModelOptions: Any = schema(*MODEL_GROUPS, options.LabelOptions, options.DecisionOptions)
+_GlacierOptions: Any = schema(
+    options.OutlineOptions, options.RoleOptions, options.InventoryOptions, options.ChangeOptions
+)
 
 
-class Entry(Reading, frozen=True, kw_only=True):
+class Entry(Reading, kw_only=True):  # type: ignore[call-arg]
     """One scene, with what it has of its own."""
 
     images: str | list[str]
@@ -52,7 +46,7 @@ class Entry(Reading, frozen=True, kw_only=True):
     labels: str | None = None
 
 
-class Modelling(Options, frozen=True, kw_only=True):
+class Modelling(_ModelOptions):
     """Where the model comes from, and the options of labels, learning and inference."""
 
     labels: str | None = None
@@ -60,50 +54,19 @@ class Modelling(Options, frozen=True, kw_only=True):
     file: str | None = None
     per_scene: bool = False
     learn_from: list[str] | None = None
-    pin_labels: bool = False
-    loss: str | None = None
-    pairwise: str | None = None
-    segments: dict[str, int] | None = None
-    label_field: str | None = None
-    label_layer: str | None = None
-    label_extent: str | None = None
-    background: str | None = None
-    foreground: str | None = None
-    unlabelled: int | str | None = None
 
 
-class Glaciers(_Table, frozen=True, kw_only=True):
+class Glaciers(_GlacierOptions):
     """The options of `glaciers map` and `glaciers change` that no other table has."""
 
-    outlines: str | None = None
-    outline_layer: str | None = None
-    id_field: str | None = None
     band_names: list[str] | None = None
-    glacier_class: list[str | int] | str | int | None = None
-    debris_class: list[str | int] | str | int | None = None
-    lake_class: list[str | int] | str | int | None = None
-    cloud_class: list[str | int] | str | int | None = None
-    min_area: float | None = None
-    outline_date: str | None = None
     against_outlines: bool = False
-    min_observed: float | None = None
-    min_years: float | None = None
 
 
 class Output(_Table, frozen=True, kw_only=True):
     folder: str = "maps"
     format: Literal["tif", "zarr"] = "tif"
-    save: list[Literal["probabilities", "confidence", "margin", "entropy", "shading"]] = []
-
-
-class Running(_Table, frozen=True, kw_only=True):
-    """The options of `running`."""
-
-    chunk: int | None = None
-    workers: int | None = None
-    memory: str | int | None = None
-    cache: str | int | None = None
-    scheduler: str | None = None
+    save: list[options.SavedRaster] = []
 
 
 class Workflow(_Table, frozen=True, kw_only=True):
@@ -114,6 +77,24 @@ class Workflow(_Table, frozen=True, kw_only=True):
     output: Output = field(default_factory=Output)
     running: Running = Running()
     glaciers: Glaciers | None = None
+
+
+@contextmanager
+def opened_workflow(
+    path: PathLike, check: Callable[[Workflow, dict[str, Job]], None], resources: dict[str, Any]
+) -> Iterator[tuple[Workflow, dict[str, Job], Path]]:
+    """A file's tables, its scenes' jobs and its output folder, for a block that runs as it says."""
+    workflow, home = load_workflow(path), Path(path).absolute().parent
+    try:
+        jobs = jobs_of(workflow, home)
+        check(workflow, jobs)
+    except InputError as error:
+        raise InputError(path, str(error)) from None
+    own = _given(workflow.running)
+    if ":" not in own.get("scheduler", ":"):
+        own["scheduler"] = beside(home, own["scheduler"])
+    with running(**own | resources):
+        yield workflow, jobs, Path(beside(home, workflow.output.folder))
 
 
 def load_workflow(path: PathLike) -> Workflow:
@@ -141,7 +122,7 @@ def _explained(message: str) -> str:
     problem, _, place = message.replace("`", "").partition(" - at $.")
     if not problem.startswith("Object contains unknown field "):
         problem = problem.replace("Object missing required field", "needs the key")
-        return f"{place}{': ' * bool(place)}{problem.replace(' | null', '')}"
+        return ": ".join(filter(None, [place, problem.replace(" | null", "")]))
     key = problem.removeprefix("Object contains unknown field ")
     parts = {f.name: f.type for f in msgspec.structs.fields(Workflow)} | {"scenes": Entry}
     tables = {"": Workflow} | {name: kind for name, kind in parts.items() if name != "version"}
@@ -154,21 +135,21 @@ def _explained(message: str) -> str:
         remedy = f"did you mean {close[0]}?"
     else:
         remedy = f"choose among {', '.join(own)}"
-    return f"unknown key {place}{'.' * bool(place)}{key}; {remedy}"
+    return f"unknown key {'.'.join(filter(None, [place, key]))}; {remedy}"
 
 
-def given(table: Struct) -> dict[str, Any]:
+def _given(table: Struct) -> dict[str, Any]:
     """The keys of a table that have a value."""
     return {key: value for key, value in msgspec.structs.asdict(table).items() if value is not None}
 
 
-def tasks_of(workflow: Workflow, folder: Path) -> dict[str, Job]:
+def jobs_of(workflow: Workflow, folder: Path) -> dict[str, Job]:
     """Each scene's inputs and options by its name, with paths taken from the file's folder."""
     if is_remote(workflow.output.folder):
         raise InputError(
             None, "output.folder cannot be a URL", "write to a local folder and upload it"
         )
-    tasks: dict[str, Job] = {}
+    jobs: dict[str, Job] = {}
     taken = set()
     output = Path(beside(folder, workflow.output.folder))
     for entry in _entries(workflow, folder, output):
@@ -182,10 +163,10 @@ def tasks_of(workflow: Workflow, folder: Path) -> dict[str, Job]:
                 None, f"two scenes are named {name}", "list each once, with a name of its own"
             )
         taken.add(name.casefold())
-        tasks[name] = _task(workflow, entry, folder)
-    if not tasks:
+        jobs[name] = _job(workflow, entry, folder)
+    if not jobs:
         raise InputError("scenes", "is empty", "list at least one")
-    return tasks
+    return jobs
 
 
 def _entries(workflow: Workflow, folder: Path, output: Path) -> Iterator[Entry]:
@@ -227,22 +208,15 @@ def _name(pattern: str, path: str) -> str:
     return "_".join([*parts, re.sub(r"(\.tar)?\.[A-Za-z]\w*$", "", last)])
 
 
-def _task(workflow: Workflow, entry: Entry, folder: Path) -> Job:
-    values = given(workflow.reading) | given(workflow.model) | given(entry)
-    for key in values.keys() & _FILE_KEYS:
-        values[key] = beside(folder, values[key].replace("{name}", entry.name))
-
-    def pick(*names: str) -> dict[str, Any]:
-        return {name: values[name] for name in names if name in values}
-
-    options = pick(*Options.__struct_fields__, "segments", "pairwise")
-    if "shading" in workflow.output.save and "file" not in values:
-        options["shading"] = options.get("shading", "auto").replace("auto", "shared")
-    return Job(
-        images=[beside(folder, path) for path in entry.images],
-        model=values.get("file"),
-        scene=pick(*Reading.__struct_fields__),
-        labelling=pick(*LABEL_OPTIONS),
-        options=options,
-        **pick("labels", "classes", "pin_labels", "loss"),
-    )
+def _job(workflow: Workflow, entry: Entry, folder: Path) -> Job:
+    values: dict[str, Any] = {}
+    for table in filter(None, [workflow.glaciers, workflow.reading, workflow.model, entry]):
+        values |= _given(table)
+    values["model"] = values.pop("file", None)
+    for key in ("labels", "model", *FILE_OPTIONS):
+        if values.get(key) is not None:
+            values[key] = beside(folder, values[key].replace("{name}", entry.name))
+    for key in ("images", "name", "per_scene", "learn_from", "against_outlines"):
+        values.pop(key, None)
+    images = [beside(folder, path) for path in entry.images]
+    return Job.of(images, **values).for_outputs(workflow.output.save)

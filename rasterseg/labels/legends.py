@@ -6,18 +6,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from rasterseg.chunked.windows import map_pixels
+from rasterseg.declarations import declared
 from rasterseg.labels.codes import Labels
+from rasterseg.options import LabelOptions
 from rasterseg.raster.class_names import name_key
 from rasterseg.raster.legend import Legend, MapClass
 
-LABEL_OPTIONS = (
-    "label_field",
-    "background",
-    "foreground",
-    "unlabelled",
-    "label_extent",
-    "label_layer",
-)
+LABEL_OPTIONS = tuple(declared(LabelOptions))
 
 
 def merged_legend(opened: Sequence[Labels]) -> Legend:

@@ -4,6 +4,7 @@ import logging
 import os
 from dataclasses import dataclass
 from functools import partial
+from typing import Unpack
 
 import dask.array as da
 import numpy as np
@@ -13,6 +14,7 @@ from msgspec.structs import replace
 
 from rasterseg.chunked.plan import plan_chunks
 from rasterseg.chunked.windows import map_pixels, rechunked
+from rasterseg.declarations import keywords
 from rasterseg.errors import InputError
 from rasterseg.io.read.headers import holds_raster
 from rasterseg.io.sources import Source, redacted
@@ -20,6 +22,7 @@ from rasterseg.io.xarrays import band_first, grid_of
 from rasterseg.labels.codes import BLOCK, MAX_CLASSES, Labels
 from rasterseg.labels.counts import count_values, too_many_classes
 from rasterseg.labels.rasters import Values, values_on_grid
+from rasterseg.options import LabelOptions
 from rasterseg.raster.class_names import classes_by_name, members, name_key, tidy
 from rasterseg.raster.grid import Grid
 from rasterseg.raster.legend import MapClass
@@ -32,18 +35,14 @@ Meanings = dict[float, tuple[MapClass, ...]]
 _USUAL_FILL = (-99999, -32768, -32767, -9999, -999, 255, 65535)
 
 
+@keywords(LabelOptions)
 def open_labels(
-    source: LabelSource | Labels,
-    like: xr.DataArray,
-    *,
-    label_field: str | None = None,
-    background: str | None = None,
-    foreground: str | None = None,
-    unlabelled: float | str | None = None,
-    label_extent: LabelSource | None = None,
-    label_layer: str | None = None,
+    source: LabelSource | Labels, like: xr.DataArray, **options: Unpack[LabelOptions]
 ) -> Labels:
     """Put labels on the grid of a scene or map, and count them.
+
+    A label such as "glacier|lake" permits several classes. In a raster that declares no nodata and
+    is not a mask of 0 and one other value, a fill such as -9999 is unlabelled, or else 0 is.
 
     Parameters
     ----------
@@ -51,24 +50,12 @@ def open_labels(
         A raster or vector file in any CRS, a DataArray, or a NumPy array of the scene's shape.
     like
         The raster whose grid and chunks to use.
-    label_field
-        The field of a vector file that holds the classes. A label such as "glacier|lake"
-        permits several.
-    background
-        The name of a class, with value 0, for the ground outside the vectors or a raster's zeros.
-    foreground
-        The name of the one class that the vectors, or a mask's other value, stand for.
-    unlabelled
-        The value that means no label, beside nodata, or "none". In a raster that declares no
-        nodata and is not a mask of 0 and one other value, it is a fill such as -9999, or else 0.
-    label_extent
-        Polygons, or a raster that is not zero, where the labels hold. All else is unlabelled.
-    label_layer
-        The layer of a vector file that has several.
+    **options
 
     Examples
     --------
-    >>> labels = open_labels("training.gpkg", scene, label_field="cover")  # doctest: +SKIP
+    >>> [entry.name for entry in open_labels("training.tif", scene).legend]
+    ['rock', 'clean ice', 'debris', 'lake']
     """
     like = band_first(like, "the scene")
     grid = grid_of(like)
@@ -77,12 +64,15 @@ def open_labels(
             raise InputError(source.source, "was opened for another scene", "open it for this one")
         return source
     name = redacted(source) if isinstance(source, str | os.PathLike) else "the labels"
+    background, foreground = options.get("background"), options.get("foreground")
+    field, layer = options.get("label_field"), options.get("label_layer")
+    unlabelled, extent = options.get("unlabelled"), options.get("label_extent")
     _check_names(background, foreground)
     if holds_raster(source):
-        if label_field or label_layer:
+        if field or layer:
             raise InputError(name, "is a raster", "`label_field` and `label_layer` are for vectors")
         raster = values_on_grid(source, grid, name, keep_zero=background is not None)
-        values = _within(raster.data, raster.blank, label_extent, grid)
+        values = _within(raster.data, raster.blank, extent, grid)
         counts = count_values(values, name)
         pixels = {v: int(count.sum()) for v, count in counts.items() if v != raster.nodata}
         if unlabelled is None:
@@ -97,13 +87,13 @@ def open_labels(
         values, meanings = burn_labels(
             source,  # type: ignore[arg-type]
             grid,
-            field=label_field,
-            layer=label_layer,
+            field=field,
+            layer=layer,
             background=background,
             foreground=foreground,
             unlabelled=None if unlabelled is None else str(unlabelled),
         )
-        values = _within(values, 0, label_extent, grid)
+        values = _within(values, 0, extent, grid)
         counts = count_values(values, name)
         meanings = _without_absent(meanings, counts, name, background is not None)
     chunks = like.chunks[-2:] if like.chunks else plan_chunks(grid.shape, 1)
@@ -155,7 +145,7 @@ def _usual_unlabelled(
     for fill in _USUAL_FILL:
         # Beside 128, 255 is one more grey in which a class was painted.
         apart = fill != 255 or sum(value > MAX_CLASSES for value in pixels) == 1
-        named = fill in raster.classes and raster.classes[fill].name != str(fill)
+        named = fill in raster.classes and raster.classes[fill].is_named
         if fill in pixels and len(pixels) > 2 and apart and not named:
             log.warning("%s: taking %d as unlabelled; `unlabelled` sets another", source, fill)
             return fill
@@ -241,7 +231,7 @@ def _coded(
         per_code[..., code] += counts[value]
     per_code[..., 0] = np.outer(heights, widths) - per_code.sum(axis=-1)
     recode = _Recode(tuple(codes), tuple(codes.values()), np.min_scalar_type(len(permits)).name)
-    named = any(entry.name != str(entry.value) for entry in legend)
+    named = any(entry.is_named for entry in legend)
     return Labels(
         legend, permits, map_pixels(recode, values, recode.dtype), per_code, source, named
     )
@@ -262,4 +252,4 @@ class _Recode:
             recoded = bytearray(np.ascontiguousarray(block)).translate(table.tobytes())
             return np.frombuffer(recoded, np.uint8).reshape(block.shape)
         nearest = np.searchsorted(values, block).clip(max=len(values) - 1)
-        return codes[nearest] * (values[nearest] == block)
+        return np.where(values[nearest] == block, codes[nearest], 0)

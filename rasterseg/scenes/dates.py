@@ -19,6 +19,7 @@ from rasterseg.io.sensors.find import find_products
 from rasterseg.io.sensors.product import Product
 from rasterseg.io.sources import Source, redacted
 from rasterseg.io.xarrays import grid_of
+from rasterseg.options import SceneOptions
 from rasterseg.raster.grid import Grid
 from rasterseg.raster.nodata import as_floats
 from rasterseg.raster.window import Window
@@ -34,8 +35,6 @@ from rasterseg.scenes.open import (
     with_nodata,
 )
 
-# As in `open_scene`.
-SCENE_OPTIONS = ("dem", "bands", "nodata", "mask", "grid", "bounds", "sensor", "keep_clouds")
 # By date, or by number where there are no dates. Each scene is opened when its turn comes, so that
 # only one graph is alive. It is float32, and has the same bands as the others.
 Dates = dict[str, Callable[[], xr.DataArray]]
@@ -58,11 +57,11 @@ class _Frame:
 def dates_of_files(
     images: Sequence[Source],
     variables: Sequence[tuple[str, Source]],
-    options: Mapping[str, Any],
+    options: SceneOptions,
 ) -> Dates:
     """From one file or product per date, or from (name, file) with one band per date."""
-    dem, bands, nodata, mask, grid, bounds, sensor, keep_clouds = map(options.get, SCENE_OPTIONS)
-    products, plain = find_products(images, sensor)
+    dem, mask, grid = options.get("dem"), options.get("mask"), options.get("grid")
+    products, plain = find_products(images, options.get("sensor"))
     frames = [_of_product(product, position) for position, product in enumerate(products)]
     for position, path in enumerate(plain, len(products)):
         frames += _of_image(path, position, len(images))
@@ -72,17 +71,21 @@ def dates_of_files(
     names = _names([(frame.date, frame.position, frame.source) for frame in frames])
     days: dict[str, list[_Frame]] = {name: [] for name in sorted(names)}
     for name, frame in zip(names, frames, strict=True):
-        filled = with_nodata(list(frame.bands.values()), nodata)
+        filled = with_nodata(list(frame.bands.values()), options.get("nodata"))
         days[name].append(replace(frame, bands=dict(zip(frame.bands, filled, strict=True))))
     keys = _common_bands(days)
-    keys = [keys[i] for i in selected_bands([_band_name(key) for key in keys], bands)]
+    keys = [
+        keys[i] for i in selected_bands([_band_name(key) for key in keys], options.get("bands"))
+    ]
     every = [band for day in days.values() for frame in day for band in frame.bands.values()]
-    target = target_grid(every, _covering(every) if grid is None else grid, bounds)
+    target = target_grid(every, _covering(every) if grid is None else grid, options.get("bounds"))
     terrain = [] if dem is None else terrain_bands(dem)
     hiding = None if mask is None else open_mask(mask, target)
     dates: Dates = {}
     for name, day in days.items():
-        screened = [frame.product for frame in day if frame.product and not keep_clouds]
+        screened = [
+            frame.product for frame in day if frame.product and not options.get("keep_clouds")
+        ]
         screens = cloud_screens(screened, terrain, mask is not None)
         dates[name] = partial(_read, day, keys, target, terrain, hiding, screens)
     return dates
@@ -199,7 +202,8 @@ def _covering(bands: Sequence[Band]) -> Grid:
         if finest.georeferenced and (offset := grid.offset_in(finest)):
             top, left = offset
             window = Window(top, top + grid.shape[0], left, left + grid.shape[1])
-            windows += [window] * (0 not in (window & whole.grown(1)).shape)
+            if 0 not in (window & whole.grown(1)).shape:
+                windows.append(window)
     tops, bottoms, lefts, rights = zip(*windows, strict=True)
     return finest.part(Window(min(tops), max(bottoms), min(lefts), max(rights)))
 

@@ -6,7 +6,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 from math import prod
-from typing import Any
+from typing import Any, Unpack
 
 import dask.array as da
 import numpy as np
@@ -15,6 +15,7 @@ from dask.base import tokenize
 from numpy.typing import DTypeLike
 
 from rasterseg.chunked.windows import from_reader, plan_reading
+from rasterseg.declarations import keywords
 from rasterseg.errors import InputError, option
 from rasterseg.io.band import Band, check_size
 from rasterseg.io.naming import unique_names
@@ -26,8 +27,10 @@ from rasterseg.io.sensors.find import find_products
 from rasterseg.io.sensors.product import Product
 from rasterseg.io.sources import Source, redacted
 from rasterseg.io.xarrays import grid_of
+from rasterseg.options import SceneOptions
 from rasterseg.raster.grid import Grid
 from rasterseg.raster.nodata import storable
+from rasterseg.raster.slope import LAND_HEIGHTS
 from rasterseg.raster.sun import sun_over
 from rasterseg.scenes.adapt import as_scene, scene_array
 from rasterseg.scenes.masks import Mask, open_mask, without_area
@@ -37,26 +40,12 @@ log = logging.getLogger(__name__)
 
 Bounds = tuple[float, float, float, float]
 _FOOT = 0.3048
-# In metres. A DEM's numbers beyond these are voids that it does not declare, such as -9999.
-_LAND_HEIGHTS = (-990, 9900)
 # MODIS on Landsat's grid is 278 times its own pixels. Below the floor, a mistake costs little.
 _MOST_GROWTH, _SMALL_GRID = 1000, 10**7
 
 
-def open_scene(
-    images: Source | Sequence[Source],
-    *,
-    dem: Source | None = None,
-    bands: Sequence[int | str] | None = None,
-    nodata: float | str | None = None,
-    mask: Source | None = None,
-    grid: Source | xr.DataArray | Grid | None = None,
-    bounds: Bounds | None = None,
-    date: str | datetime.date | None = None,
-    stack: bool = False,
-    sensor: str | None = None,
-    keep_clouds: bool = False,
-) -> xr.DataArray:
+@keywords(SceneOptions)
+def open_scene(images: Source | Sequence[Source], **options: Unpack[SceneOptions]) -> xr.DataArray:
     """Open the bands of one acquisition as a lazy (band, y, x) array.
 
     Parameters
@@ -64,29 +53,7 @@ def open_scene(
     images
         Paths or URLs of rasters, in any CRS and resolution; or the folder, archive or files of
         an ASTER, Landsat or Sentinel-2 product, which is calibrated and screened for cloud.
-    dem
-        Heights, added as the bands "elevation" (metres) and "slope" (degrees).
-    bands
-        The image bands to keep, by name or by number from 1, counted across the files.
-    nodata
-        The stored number that marks missing pixels, in place of what the images declare or show.
-        "none" says that there is no such number.
-    mask
-        The ground to leave out: polygons, or a raster that is not zero there.
-    grid
-        A raster whose grid to use. By default, that of the finest image.
-    bounds
-        (left, bottom, right, top) in the grid's CRS: the part to keep.
-    date
-        The ISO date of the acquisition, in place of what metadata and file names show. With a
-        time, as in "2000-10-30T04:25", it also gives the sun's position.
-    stack
-        Whether to accept files of different dates.
-    sensor
-        "aster", "landsat" or "sentinel2" if the files' names do not tell; "none" to read a
-        product's files as plain rasters.
-    keep_clouds
-        Whether to leave a product's cloud in.
+    **options
 
     Returns
     -------
@@ -98,34 +65,45 @@ def open_scene(
 
     Examples
     --------
-    >>> scene = open_scene(["vnir.tif", "tir.tif"], dem="dem.tif")  # doctest: +SKIP
+    >>> open_scene("image.tif", dem="dem.tif", bands=["nir", 1]).band.values.tolist()
+    ['nir', 'green', 'elevation', 'slope']
     """
     paths = [images] if isinstance(images, str | os.PathLike) else list(images)
     if not paths:
         raise InputError(None, "no image was given", "name at least one raster")
-    moment = _moment(date)
+    dem, mask, stack = options.get("dem"), options.get("mask"), options.get("stack", False)
+    moment = _moment(options.get("date"))
     given_day = moment.date().isoformat() if moment else None
-    products, plain = find_products(paths, sensor, given_day)
+    products, plain = find_products(paths, options.get("sensor"), given_day)
     found = [band for product in products for band in product.bands]
-    found = with_nodata(found + [band for path in plain for band in bands_of(path)], nodata)
+    found += [band for path in plain for band in bands_of(path)]
+    found = with_nodata(found, options.get("nodata"))
     if stack:
         found = _named_by_date(found)
     names, named = unique_names([band.name for band in found])
-    kept = selected_bands(names, bands)
-    chosen = [found[i] for i in kept]
+    kept = selected_bands(names, options.get("bands"))
+    chosen, names, named = (
+        [found[i] for i in kept],
+        [names[i] for i in kept],
+        [named[i] for i in kept],
+    )
     shown_day = _date(chosen, stack)
     terrain = [] if dem is None else terrain_bands(dem)
+    terrain_names = [str(band.name) for band in terrain]
+    if (given_names := options.get("band_names")) is not None:
+        names, named = _checked_names(given_names, len(kept), terrain_names), [True] * len(kept)
     sources = [redacted(path) for path in (*paths, dem, mask) if path is not None]
     # The DEM keeps its names if an image has the same.
-    names = unique_names([*(band.name for band in terrain), *(names[i] for i in kept)])[0]
-    target = target_grid(chosen, grid, bounds)
+    names = unique_names([*terrain_names, *names])[0][len(terrain) :]
+    target = target_grid(chosen, options.get("grid"), options.get("bounds"))
+    screened = [] if options.get("keep_clouds") else products
     scene = scene_from_bands(
         [*chosen, *terrain],
         target,
-        screens=[] if keep_clouds else cloud_screens(products, terrain, mask is not None),
+        screens=cloud_screens(screened, terrain, mask is not None),
         mask=None if mask is None else open_mask(mask, target),
-        names=names[len(terrain) :] + names[: len(terrain)],
-        named=[named[i] for i in kept] + [True] * len(terrain),
+        names=names + terrain_names,
+        named=named + [True] * len(terrain),
     )
     sun = products[0].sun if len(products) == 1 else None
     timed = moment and moment.time() != datetime.time()
@@ -200,7 +178,7 @@ def terrain_bands(dem: Source) -> list[Band]:
         band = replace(band, scale=band.scale * _FOOT, offset=band.offset * _FOOT)
     elif band.unit is None and crs is not None and "foot" in crs.units_factor[0].lower():
         log.warning("%s: its grid is in feet, but heights are taken as metres", redacted(dem))
-    low, high = sorted((height - band.offset) / band.scale for height in _LAND_HEIGHTS)
+    low, high = sorted((height - band.offset) / band.scale for height in LAND_HEIGHTS)
     # Only the lower end: heights in undeclared feet or centimetres still separate classes.
     valid = (low, np.inf) if band.scale > 0 else (-np.inf, high)
     elevation = replace(band, name="elevation", derived=True, valid=valid, date=None)
@@ -292,6 +270,16 @@ def _named_by_date(bands: list[Band]) -> list[Band]:
         else band
         for band in bands
     ]
+
+
+def _checked_names(given: str | Sequence[str], count: int, taken: list[str]) -> list[str]:
+    names = [n.strip().lower() for n in (given.split(",") if isinstance(given, str) else given)]
+    if len(names) != count or len(set(names) - {"", *taken}) < count:
+        remedy = f"give each of the {count} image bands a name of its own"
+        if taken:
+            remedy += f", other than {' and '.join(taken)}"
+        raise InputError(option("band_names", ",".join(names)), "", remedy)
+    return names
 
 
 def selected_bands(names: list[str], wanted: Sequence[int | str] | None) -> list[int]:

@@ -27,7 +27,7 @@ def _step(block, folder, block_id=None):
     if ending and log.exists() and len(log.read_text()) == CHUNKS // 2:
         if ending == "SIGKILL":
             os.kill(os.getpid(), signal.SIGKILL)
-        raise {"interrupt": KeyboardInterrupt, "bad input": InputError}[ending]()
+        raise KeyboardInterrupt if ending == "interrupt" else InputError(None, ending)
     with log.open("a") as file:
         file.write(".")
     return block
@@ -139,7 +139,7 @@ def test_replacing_needs_leave_and_removes_stale_sidecars(tmp_path):
     write(random_labels((4, 4)), path)
     for suffix in (".ovr", ".msk"):
         Path(f"{path}{suffix}").touch()
-    with pytest.raises(InputError, match="`overwrite`"):
+    with pytest.raises(InputError, match="`overwrite=True`"):
         write(random_probabilities((4, 4)), path)
     write(random_probabilities((4, 4)), path, overwrite=True)
     assert list(tmp_path.iterdir()) == [path]

@@ -14,7 +14,7 @@ from support.valley_glaciers import DEBRIS, ICE, LAKE, ROCK, cover, save_ground,
 from rasterseg import InputError, open_map, open_scene, run_workflow, running
 from rasterseg.cli.main import run
 from rasterseg.glaciers import map_glaciers, run_monitoring
-from rasterseg.glaciers.mapping.job import FILES
+from rasterseg.glaciers.inventory.make import INVENTORY_FILES
 
 SHAPE = (241, 241)
 RETREATS = {2004: 8, 2016: 35}  # in pixels, since the outlines
@@ -115,7 +115,8 @@ def test_a_saved_model_gives_the_same_bits_in_other_chunks(site, tmp_path):
         map_glaciers(
             site / "scenes/2016", tmp_path, dem=site / "dem.tif", model=first / "model.json"
         )
-    assert {path.name for path in tmp_path.iterdir()} == {*FILES, "classes.tif.aux.xml"}
+    maps = ("classes.tif", "classes.tif.aux.xml", "confidence.tif", "model.json")
+    assert {path.name for path in tmp_path.iterdir()} == {*maps, *INVENTORY_FILES}
     for name in ("classes.tif", "confidence.tif"):
         np.testing.assert_array_equal(open_scene(first / name), open_scene(tmp_path / name))
 
@@ -148,8 +149,8 @@ def test_labels_keep_their_values_and_the_higher_of_two_is_glacier(site, tmp_pat
         ({"labels": "a.tif", "model": "b.json"}, "not both"),
         ({"background": "rock"}, "`background` needs `labels`"),
         ({"band_names": "red,green"}, "each of the 8 image bands"),
-        ({"min_area": -1}, "`min_area`"),
-        ({"shading": "shared"}, "does not apply to a committee"),
+        ({"min_area": -1}, "`min_area=-1`"),
+        ({"shading": "segment"}, "does not apply to a committee"),
         ({"bounds": (480_450, 3_099_000, 480_750, 3_099_500)}, "nothing outside|no ice well"),
         ({"model": "glaciers/2004/model.json"}, "lacks swir1"),
     ],

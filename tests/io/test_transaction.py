@@ -36,7 +36,6 @@ def folder(tmp_path, monkeypatch):
         (["folder.zarr"], "not just a Zarr store"),
         (["mixed.zarr"], "not just a Zarr store"),
         (["own.tif"], "not made by rasterseg"),
-        (["a.png"], "must end in"),
         (["s3://user:secret@bucket/a.tif"], "^an output cannot be a URL"),
         (["a" * 300 + ".tif"], "cannot be written"),
         (["a" * 250 + ".tif"], "cannot be written"),  # Its work folder's name is too long.
@@ -61,7 +60,7 @@ def test_a_file_is_replaced_only_on_success(tmp_path):
         assert not path.exists()
     with pytest.raises(InputError, match="bad"), atomic_file(path, overwrite=True) as temporary:
         temporary.write_text("second")
-        raise InputError("bad")
+        raise InputError(None, "bad")
     assert path.read_text() == "first"
     assert list(tmp_path.iterdir()) == [path]
 

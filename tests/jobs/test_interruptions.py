@@ -95,7 +95,7 @@ def test_work_is_not_continued_after_a_change(tmp_path, monkeypatch, rounds, cha
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr("rasterseg.api.write.publish", interrupt)
+        patch.setattr("rasterseg.io.transaction.publish", interrupt)
         assert run([*command, "-o", f"{tmp_path}/map.tif"]) == 130
     if change == "input":
         patchwork(tmp_path, shape=(900, 800), seed=1)

@@ -214,7 +214,7 @@ def test_bad_input_is_refused_and_leaves_nothing(tmp_path, usual):
     refused("nearest are 2020-02-01 and 2020-01-05", label_date="2020-01-30")
     refused("YYYY-MM-DD", label_date="spring")
     refused("give 1 to 3", {"a": stack}, label_date=4)
-    refused("--rounds", rounds=-1)
+    refused("`rounds=-1`", rounds=-1)
     refused("--persistence", persistence=2)
     refused("unstable", time_step=1)
     refused("without a date", [*files, save(tmp_path / "x.tif", frames[0])])

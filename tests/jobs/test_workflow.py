@@ -1,4 +1,3 @@
-import inspect
 import json
 import os
 import shutil
@@ -11,8 +10,7 @@ from support.labelled_files import patchwork, pixels
 
 import rasterseg
 from rasterseg.cli.main import run
-from rasterseg.jobs.workflow_file import Modelling, Reading, Running, load_workflow, tasks_of
-from rasterseg.labels.legends import LABEL_OPTIONS
+from rasterseg.jobs.workflow_file import jobs_of, load_workflow
 
 ALL = 'version = 1\nscenes = ["images/*.tif"]\n'
 LABELLED = ALL + '[model]\nlabels = "images/labels/{name}.tif"\n'
@@ -52,7 +50,7 @@ def test_finished_scenes_are_skipped_and_stale_ones_need_leave(project, tmp_path
     earlier = (project / "maps/b.tif").read_bytes()
     patchwork(project / "images", "b", seed=2)
     assert "its input b.tif has changed" in statuses(project, text)["b"]
-    assert "other options; use --overwrite" in statuses(project, text + "potts = 2")["a"]
+    assert "other options; use `overwrite=True`" in statuses(project, text + "potts = 2")["a"]
     assert (project / "maps/b.tif").read_bytes() == earlier
     assert statuses(project, text, overwrite=True) == {"a": "skipped", "b": "mapped"}
     assert (project / "maps/b.tif").read_bytes() != earlier
@@ -123,11 +121,11 @@ def test_scenes_are_named_and_found_from_the_file(project):
         reading = {dem = "dem/{name}.tif"}
         """
     )
-    tasks = tasks_of(load_workflow(project / "batch.toml"), project)
+    tasks = jobs_of(load_workflow(project / "batch.toml"), project)
     assert list(tasks) == ["2001_B1", "2002_B1", "far", "both"]
-    assert tasks["far"].scene == {"dem": str(project / "dem/far.tif")}
+    assert tasks["far"].options == {"dem": str(project / "dem/far.tif")}
     assert tasks["both"].images == [str(project / f"2001/B{band}.tif") for band in (1, 2)]
-    assert tasks["both"].scene == {"dem": str(project / "own.tif"), "date": "2001-05-06"}
+    assert tasks["both"].options == {"dem": str(project / "own.tif"), "date": "2001-05-06"}
 
 
 @pytest.mark.parametrize(
@@ -141,7 +139,7 @@ def test_scenes_are_named_and_found_from_the_file(project):
         (LABELLED + "potts = 0", "model.potts: Expected float >= 1"),
         (LABELLED + "classes = 3", "one of"),
         (LABELLED + "learn_from = ['z']", "no scene is named z"),
-        (LABELLED + "[running]\nmemory = 'lots'", "memory lots: give a size"),
+        (LABELLED + "[running]\nmemory = 'lots'", "`memory='lots'`: give a size"),
         (LABELLED + "[output]\nfolder = 'images'", "is an input"),
         (ALL, "needs one of labels, classes and file"),
         (ALL + "[model]\nfile = 'absent.json'", "absent.json: cannot be read"),
@@ -159,41 +157,6 @@ def test_a_mistake_is_named_before_any_work(project, text, message):
     assert not list(project.rglob("*.json"))
 
 
-def test_the_file_has_every_option_of_the_api():
-    def keywords(function):
-        return {
-            name
-            for name, parameter in inspect.signature(function).parameters.items()
-            if parameter.kind == parameter.KEYWORD_ONLY
-        }
-
-    assert set(Reading.__struct_fields__) == keywords(rasterseg.open_scene)
-    assert set(Running.__struct_fields__) == keywords(rasterseg.running) - {"progress"}
-    assert {*LABEL_OPTIONS, *keywords(rasterseg.fit)} <= set(Modelling.__struct_fields__)
-
-
 def test_the_example_runs(project):
     example = Path(__file__).parents[2] / "workflows/batch.toml"
     assert set(statuses(project, example.read_text()).values()) == {"mapped"}
-
-
-@pytest.mark.parametrize(
-    "command",
-    [
-        "run batch.toml",
-        "segment images/a.tif --labels images/labels/a.tif -o a.tif --save-probabilities p.zarr",
-        "fit images/a.tif --classes 3 --shading shared -o model.json",
-        "smooth images/a.tif -o a.tif",
-        "series images/a.tif images/c.tif --labels images/labels/a.tif -o dates",
-    ],
-)
-def test_a_dry_run_prints_the_plan_and_writes_nothing(project, monkeypatch, capsys, command):
-    monkeypatch.chdir(project)
-    patchwork(project / "images", "c")
-    (project / "batch.toml").write_text(LABELLED)
-    before = sorted(project.rglob("*"))
-    assert run([*command.split(), "--dry-run", "--chunk", "128"]) == 0
-    printed = capsys.readouterr().out
-    for fact in ("220 x 200 pixels", "4 of 128 x 128", "Passes", "Memory", " on disk|Disk"):
-        assert any(part in printed for part in fact.split("|"))
-    assert sorted(project.rglob("*")) == before

@@ -151,7 +151,7 @@ def test_dates(tmp_path):
     paths = [save(tmp_path / f"B4_{day}.tif", GROUND[0]) for day in ("20200101", "2021-03-04")]
     assert open_scene(paths[1]).attrs["date"] == "2021-03-04"
     assert open_scene(paths[1], date="1999-12-31").attrs["date"] == "1999-12-31"
-    with pytest.raises(InputError, match="2021-03-04.*2020-01-01.*`stack`"):
+    with pytest.raises(InputError, match="2021-03-04.*2020-01-01.*`stack=True`"):
         open_scene(paths)
     assert list(open_scene(paths, stack=True)["band"]) == ["B4_2020-01-01", "B4_2021-03-04"]
 
