@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from rasterseg.classifiers.mixture import VARIANCE_FLOOR
 from rasterseg.options import Distribution, Options
@@ -18,7 +18,7 @@ class Thresholds:
     slack: float = 0.8
     heavy_tails: float = 0.92
     few_components: float = 0.85
-    many_components: float = 1.05  # Half of the labels undersell a large mixture.
+    many_components: float = 1.05  # A large mixture suffers most from learning on one fold.
     unlabelled: float = 0.95
     # With dense labels, a candidate whose factor is above 1 is refused only if the best one's
     # error is under its own times this, and not by chance.
@@ -28,6 +28,10 @@ class Thresholds:
     prior: float = 0.98  # another prior's error, over the best one's
     unequal_prior: float = 0.005  # the accuracy that unequal priors must gain on sparse labels
     level: float = 0.01  # the share of the loss that each step in smoothing must save
+    # Shading must gain this accuracy, this share of the error, and this many standard errors.
+    shading_accuracy: float = 0.03
+    shading_share: float = 0.3
+    shading_deviations: float = 2.5
 
 
 THRESHOLDS = Thresholds()
@@ -57,8 +61,7 @@ class Hyperparameters:
         )
 
 
-@dataclass(frozen=True)
-class Candidate:
+class Candidate(NamedTuple):
     """Hyperparameters to try, and the factor from `Thresholds` that they must meet."""
 
     name: str

@@ -6,7 +6,7 @@ To add a family, write its file, enter it here, and add its name to `options.Dis
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Union
+from typing import Any, NamedTuple, Union
 
 import msgspec
 import numpy as np
@@ -23,8 +23,7 @@ from rasterseg.options import Distribution, Options
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class SampleBudget:
+class SampleBudget(NamedTuple):
     """How much of a large scene a family learns from."""
 
     values: int = 20_000_000  # band values around the labels
@@ -33,6 +32,9 @@ class SampleBudget:
     example_factor: int = 1  # times the usual number of examples
     example_bands: int = 10  # with more bands there are fewer examples,
     validation_bands: int = 12  # and fewer pixels are validated
+
+
+USUAL_BUDGET = SampleBudget()
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ class Family:
     means_in_shading: bool = False  # whether the fields carry the segments' means
     fixed: Mapping[str, Any] = field(default_factory=dict)  # options that take one value only
     idle: tuple[str, ...] = ("blur",)  # options without effect
-    sample: SampleBudget = SampleBudget()
+    sample: SampleBudget = USUAL_BUDGET
 
     @property
     def shading_over_levels(self) -> bool:
@@ -109,6 +111,15 @@ def fit_classifier(
 ) -> Classifier:
     """Fit q to each segment's examples. `value_steps` is each band's smallest step, or 0."""
     return family_of(chosen).fit(chosen, examples, value_steps, seed)
+
+
+def refinement_steps(chosen: Hyperparameters, options: Options, after_em: bool) -> int:
+    """By default only mixtures of several components, and never what EM learned from the scene."""
+    if family_of(chosen).refine is None:
+        return 0
+    if options.refinements is not None:
+        return options.refinements
+    return 4 if chosen.components > 1 and not after_em else 0
 
 
 def stored_form(q: Classifier) -> StoredClassifier:

@@ -77,12 +77,6 @@ class Density(Classifier, Protocol):
         """A `Mixture` with about the same moments, from which the shading starts."""
 
 
-def as_density(q: Classifier) -> Density:
-    """For code that runs only for families that are densities."""
-    assert isinstance(q, Density)
-    return q
-
-
 def refit[D: Density](q: D, examples: Sequence[Examples], rounds: int) -> D:
     """Rounds of EM within the segments, each on its own examples."""
     for _ in range(rounds):

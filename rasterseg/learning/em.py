@@ -8,18 +8,21 @@ from typing import NamedTuple
 import numpy as np
 
 from rasterseg.chunked.resources import in_threads
-from rasterseg.learning.expectation import Ground, gather_statistics
-from rasterseg.learning.shading_step import next_shading, node_weights, ready_for_expectation
+from rasterseg.learning.expectation import gather_statistics
+from rasterseg.learning.shading.step import next_shading, node_weights, ready_for_expectation
+from rasterseg.mapping.scene import MatchedScene
 from rasterseg.model.model import Model
 from rasterseg.model.statistics import Statistics, StatisticsRequest, floating
 from rasterseg.model.tile import Tile
 from rasterseg.shading.lattice import Lattice
 
+EM_TITLE = "EM round"
+
 
 class TrainingArea(NamedTuple):
-    """Some ground, and which scene's shading lies on it."""
+    """Pixels to learn from, and the index of their scene, whose shading applies to them."""
 
-    ground: Ground
+    pixels: MatchedScene | Tile
     scene: int
 
 
@@ -32,7 +35,7 @@ class State:
 
 
 class Sums:
-    """Each plot's statistics, once and in turn: many scenes' lattices would not fit together."""
+    """Each area's statistics, to be read once: many scenes' lattices would not fit in memory."""
 
     def __init__(self, parts: Iterable[Statistics]) -> None:
         self._parts, self._q = iter(parts), np.zeros(1, np.int64)
@@ -43,45 +46,58 @@ class Sums:
             yield part
 
     def for_q(self) -> np.ndarray:
-        """The sums for q over all the plots, also those not yet visited."""
+        """The sums for q over all the areas, also those not yet visited."""
         deque(self, maxlen=0)
         return floating(self._q)
 
 
 def expect_all(
-    state: State, plots: Sequence[TrainingArea], wanted: StatisticsRequest, title: str
+    state: State, areas: Sequence[TrainingArea], request: StatisticsRequest, title: str
 ) -> Sums:
-    """The E-step on each plot."""
+    """The E-step on each area."""
 
-    def expect(plot: TrainingArea) -> Statistics:
-        lattice = state.lattices[plot.scene]
-        return gather_statistics(state.model, lattice, wanted, plot.ground, title)
+    def expect(area: TrainingArea) -> Statistics:
+        lattice = state.lattices[area.scene]
+        return gather_statistics(state.model, lattice, request, area.pixels, title)
 
-    in_memory = all(isinstance(plot.ground, Tile) for plot in plots)
-    return Sums(in_threads(expect, plots) if in_memory else map(expect, plots))
+    in_memory = all(isinstance(area.pixels, Tile) for area in areas)
+    return Sums(in_threads(expect, areas) if in_memory else map(expect, areas))
+
+
+def em_rounds(
+    state: State,
+    areas: Sequence[TrainingArea],
+    request: StatisticsRequest,
+    rounds: int,
+    damped: bool = False,
+) -> State:
+    """The paper's EM, with the model's own q and inference."""
+    for number in range(1, rounds + 1):
+        state = em_round(state, areas, request, f"{EM_TITLE} {number} of {rounds}", damped)
+    return state
 
 
 def em_round(
     state: State,
-    plots: Sequence[TrainingArea],
-    wanted: StatisticsRequest,
+    areas: Sequence[TrainingArea],
+    request: StatisticsRequest,
     title: str,
     damped: bool = False,
 ) -> State:
-    """One E-step and M-step. Shading is learned only on plots that are whole scenes.
+    """One E-step and M-step. Shading is learned only on areas that are whole scenes.
 
     The model's q, prior and estimate choose the shading's solver. A `damped` step is shorter
     where a field has no pixels.
     """
     model, lattices = state.model, state.lattices
-    if wanted.shading:
+    if request.shading:
         lattices = [lattice and ready_for_expectation(model, lattice) for lattice in lattices]
-    sums = expect_all(State(model, lattices), plots, wanted, title)
-    if wanted.shading:
-        # While q learns its means from the same residuals, the shading must leave them the level.
-        free_means = wanted.q and not getattr(model.q, "shared_mean", False)
+    sums = expect_all(State(model, lattices), areas, request, title)
+    if request.shading:
+        # If q learns its means from the same residuals, their average must go to q alone.
+        free_means = request.q and not model.q.shared_mean
         lattices = _maximise_shading(model, lattices, sums, damped, free_means)
-    if wanted.q:
+    if request.q:
         model = model.replace(q=model.q.maximise(sums.for_q()))
     return State(model, lattices)
 

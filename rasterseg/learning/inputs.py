@@ -1,4 +1,4 @@
-"""What learning starts from, with and without labels, and the rounds that it ends with."""
+"""What learning starts from, with and without labels."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,10 +6,12 @@ from functools import cached_property
 
 import numpy as np
 
-from rasterseg.learning.em import State, TrainingArea, em_round
+from rasterseg.classifiers.candidates import Hyperparameters
+from rasterseg.classifiers.families import fit_classifier
+from rasterseg.classifiers.pixels import Examples
+from rasterseg.learning.em import State, TrainingArea
 from rasterseg.mapping.scene import MatchedScene
 from rasterseg.model.model import Model
-from rasterseg.model.statistics import StatisticsRequest
 from rasterseg.model.tile import Tile
 from rasterseg.options import Options
 from rasterseg.sampling.sample import Sample
@@ -17,7 +19,7 @@ from rasterseg.sampling.sample import Sample
 
 @dataclass(frozen=True)
 class FitInputs:
-    """Scenes with the same bands and classes, their sample, and the user's wishes."""
+    """Scenes with the same bands and classes, their sample, and the user's options."""
 
     scenes: Sequence[MatchedScene]
     sample: Sample
@@ -30,12 +32,22 @@ class FitInputs:
         return self.options.seed or 0
 
     @property
+    def labelled(self) -> bool:
+        return any(scene.labels is not None for scene in self.scenes)
+
+    @cached_property
+    def frequencies(self) -> np.ndarray:
+        """The labelled pixels that permit each class, over the whole of the scenes."""
+        labels = [scene.labels for scene in self.scenes if scene.labels is not None]
+        return np.sum([one.counts.sum((0, 1))[1:] @ one.permits[1:] for one in labels], 0, float)
+
+    @property
     def unshaded(self) -> State:
         return State(self.untrained, [None] * len(self.scenes))
 
     @property
     def whole(self) -> list[TrainingArea]:
-        """Every scene entire. One that the sample already holds is not read again."""
+        """Each scene in full. One that the sample already holds is not read again."""
         held = {
             scene: tile
             for scene, tile in self.sample.areas
@@ -45,17 +57,9 @@ class FitInputs:
             TrainingArea(held.get(index, scene), index) for index, scene in enumerate(self.scenes)
         ]
 
-    @cached_property
-    def value_steps(self) -> np.ndarray:
-        """One count of each band in standardised units, or 0 if it is not whole numbers."""
-        block = self.sample.areas[0].tile.block
-        some = np.nan_to_num(block.reshape(len(block), -1)[:, ::7])
-        return (some == np.round(some)).all(1) / [band.scale for band in self.untrained.bands]
-
-    def plots_for_q(self, shaded: bool) -> list[TrainingArea]:
-        """Shading is a field over the scene, so with it every round visits all the ground."""
-        if shaded or self.options.fit_on == "all":
-            return self.whole
+    @property
+    def sampled(self) -> list[TrainingArea]:
+        """The sample's areas, and the labelled patches outside them."""
         covered = [(scene, tile.window) for scene, tile in self.sample.areas]
         rest = [
             piece
@@ -66,22 +70,27 @@ class FitInputs:
         ]
         return [TrainingArea(tile, scene) for scene, tile in (*self.sample.areas, *rest)]
 
+    def value_steps(self, model: Model) -> np.ndarray:
+        """One count of each band in standardised units, or 0 if x - h is not whole numbers."""
+        if model.shading is not None:
+            return np.zeros(len(model.bands))
+        block = self.sample.areas[0].tile.block
+        some = np.nan_to_num(block.reshape(len(block), -1)[:, ::7])
+        steps = [1 / band.scale for band in model.bands]
+        return np.where((some == np.round(some)).all(1), steps, 0.0)
 
-def weight_for_share(share: float, plots: Sequence[TrainingArea]) -> float:
+    def fitted(self, model: Model, chosen: Hyperparameters, examples: list[Examples]) -> Model:
+        """The model with a q of that form, fitted to each segment's examples."""
+        return model.replace(q=fit_classifier(chosen, examples, self.value_steps(model), self.seed))
+
+
+def weight_for_share(share: float, areas: Sequence[TrainingArea]) -> float:
     """The weight that gives unlabelled pixels `share` times the mass of the labelled ones."""
     labelled = everything = 0
-    for ground, _ in plots:
-        everything += int(np.prod(ground.window.shape))
-        if isinstance(ground, Tile):
-            labelled += 0 if ground.codes is None else int(np.count_nonzero(ground.codes))
-        elif ground.labels is not None:
-            labelled += int(ground.labels.counts[..., 1:].sum())
+    for pixels, _ in areas:
+        everything += int(np.prod(pixels.window.shape))
+        if isinstance(pixels, Tile):
+            labelled += 0 if pixels.codes is None else int(np.count_nonzero(pixels.codes))
+        elif pixels.labels is not None:
+            labelled += int(pixels.labels.counts[..., 1:].sum())
     return min(1.0, float(f"{share * labelled / max(everything - labelled, 1):.2g}"))
-
-
-def final_rounds(state: State, plots: Sequence[TrainingArea], rounds: int, weight: float) -> State:
-    """The paper's EM, with the model's own q and inference."""
-    wanted = StatisticsRequest(shading=state.model.shading is not None, unlabelled_weight=weight)
-    for number in range(1, rounds + 1):
-        state = em_round(state, plots, wanted, f"EM round {number} of {rounds}", damped=True)
-    return state

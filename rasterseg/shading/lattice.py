@@ -42,8 +42,8 @@ class Shading(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         return msgspec.structs.replace(self, prior="smooth", estimate="map")
 
     @property
-    def settles_at_once(self) -> bool:
-        """Whether the start's linear solver is also the final one."""
+    def is_linear_map(self) -> bool:
+        """Whether the linear MAP solver, which every start uses, is also the final one."""
         return self.levels is None and self.estimate == "map"
 
     @property

@@ -1,8 +1,11 @@
 """How strongly to smooth.
 
 What decides a map is nearly one number, the *strength* log(potts) / power: how much log-likelihood
-one disagreeing neighbour outweighs. So the search runs along one ladder, not over a grid.
+one disagreeing neighbour outweighs. So the search runs over one list of levels, not a grid.
 """
+
+import logging
+from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
@@ -13,9 +16,12 @@ from rasterseg.model.outputs import winners
 from rasterseg.options import MAX_WEIGHT_RATIO, Options
 from rasterseg.raster.window import Window
 from rasterseg.sampling.mosaic import SampleMosaic
+from rasterseg.tuning.validation import Validation
+
+log = logging.getLogger(__name__)
 
 # Strength, Potts weight, and the iterations that evidence needs to travel at that strength.
-_LADDER = [
+_LEVELS = [
     (0.6, 1.8, 2),
     (1.2, 3.3, 3),
     (2.2, 9.0, 3),
@@ -29,13 +35,24 @@ _LADDER = [
     (100.0, 20.0, 24),
 ]
 _DIFFUSION_STEPS = [8, 16, 30, 38, 46, 54, 62, 70, 78, 86, 96]
-# The rung that suits independent noise and regions a few dozen pixels across.
+# The level that suits independent noise and regions a few dozen pixels across.
 NEUTRAL = 2
-# Unless labels show boundaries, nothing can vouch for more than these: a correlation that is
-# taken on trust, and a rung.
-TRUSTED_CORRELATION, HEAVIEST_UNPROVEN = 0.5, 6
+# Only labels that reach the boundaries can show that heavy smoothing does no harm. Without them,
+# the noise's correlation and the level are capped at these.
+_MOST_CORRELATION, _HEAVIEST_LEVEL = 0.5, 6
 _MOST_ITERATIONS, _SETTLED = 24, 0.002
 _MODERATE = Inference(iterations=6, potts=5.0, power=0.4)
+
+
+class SmoothingPlan(NamedTuple):
+    """Where the search for a level of smoothing starts, and how far it may go."""
+
+    levels: list[Inference]
+    allowed: range
+    expected: int
+    penalty: float  # the loss that each step away from the expected level must save
+    dense: bool  # whether the labels reach the boundaries between classes
+    prior_weight: float
 
 
 def smoothing_levels(
@@ -49,40 +66,73 @@ def smoothing_levels(
         apart = ~np.eye(len(logs), dtype=bool)
         # The usual pair sets the strength: one that seldom touches must not weaken the others.
         potts = float(np.exp(np.diag(logs).mean() - np.median(logs[apart])))
-    rungs = []
-    for (strength, weight, iterations), steps in zip(_LADDER, _DIFFUSION_STEPS, strict=True):
+    levels = []
+    for (strength, weight, iterations), steps in zip(_LEVELS, _DIFFUSION_STEPS, strict=True):
         if method in ("none", "diffusion"):
-            rung = Inference(method, steps, power=pixel_power)
+            level = Inference(method, steps, power=pixel_power)
         else:
             if options.power is not None:
                 weight = min(np.exp(min(strength * options.power, 20)), MAX_WEIGHT_RATIO)
             power = np.log(potts or weight) / strength
             iterations = default_iterations(method) if method == "gibbs" else iterations
-            rung = Inference(
+            level = Inference(
                 method, iterations, _rounded(weight), power=_rounded(max(power, 0) or 1)
             )
-        rungs.append(replace(rung.overridden(options), pairwise=pairwise))
-    return rungs
+        levels.append(replace(level.overridden(options), pairwise=pairwise))
+    return levels
 
 
-def for_trials(inference: Inference) -> Inference:
-    """Settings that give about the same marginals, at a bounded cost."""
-    if inference.method == "gibbs":
-        return replace(inference, method="bp", iterations=8)
-    if inference.method == "diffusion":
-        return inference
-    return replace(inference, iterations=min(inference.iterations, 24))
+def first_inference(options: Options, pairwise: np.ndarray | None = None) -> Inference:
+    """The likeliest settings before any pixel is seen."""
+    return smoothing_levels(options, pairwise, 1.0)[NEUTRAL]
 
 
-def rung_for(correlation: float) -> int:
-    """The rung that noise with this correlation between neighbours calls for.
+def plan_smoothing(
+    validation: Validation,
+    likelihood: np.ndarray,
+    prior_weight: float,
+    options: Options,
+    pairwise: np.ndarray | None,
+) -> SmoothingPlan:
+    """From the noise in held-out likelihoods, and the boundaries in a first map and the labels."""
+    without_prior = options.method in ("none", "diffusion")
+    power = validation.pixel_power(likelihood, prior_weight) if without_prior else 1.0
+    parts = [index[index < likelihood[0].size] for index in validation.examples]
+    parts = [index[:: 1 + len(index) // 3000] for index in parts]
+    segments = np.repeat(np.arange(len(parts)), [len(index) for index in parts])
+    correlation = noise_correlation(likelihood, np.concatenate(parts), segments)
+    mapped = first_map(likelihood, validation.bias(prior_weight))
+    classes = validation.model.class_of_segment.astype(np.uint8).take(mapped, mode="clip")
+    in_map, _ = boundary_rate(classes, mapped < len(likelihood))
+    codes = validation.mosaic.codes[: len(mapped)]
+    in_labels, crossings = boundary_rate(codes, codes > 0)
+    log.debug("correlation %.2f, boundaries %.3f of %.3f", correlation, in_labels, in_map)
+    dense = crossings >= 20 and in_labels >= 0.1 * in_map
+    if dense:
+        expected, allowed, penalty = level_for(correlation), range(len(_LEVELS)), 0.0
+        if options.prior_weight is None:
+            # Strongly correlated neighbours are one observation, which needs the full prior.
+            prior_weight = 1.0 if correlation > 0.8 else 0.5
+    else:
+        # Labels inside regions always favour more smoothing. The penalty stands for the edges and
+        # small objects that each level would cost.
+        expected, penalty = level_for(min(correlation, _MOST_CORRELATION)), 0.001 + 0.4 * in_map
+        allowed = range(expected, _HEAVIEST_LEVEL + 1)
+    if _user_fixed_level(options, pairwise):
+        allowed = range(expected, expected + 1)
+    levels = smoothing_levels(options, pairwise, power)
+    return SmoothingPlan(levels, allowed, expected, penalty, dense, prior_weight)
 
-    Correlated neighbours repeat their evidence, which so counts for less.
+
+def level_for(correlation: float) -> int:
+    """The level that noise with this correlation between neighbours calls for.
+
+    Correlated neighbours repeat their evidence, so each counts for less.
     """
     correlation = float(np.clip(correlation, 0, 0.98))
     # In a chain it counts 1 - ρ times. On real scenes a little less smoothing was better.
-    strength = _LADDER[NEUTRAL][0] * (1 - 0.4 * correlation**2) / (1 - correlation)
-    return int(np.argmin([abs(np.log(rung[0] / strength)) for rung in _LADDER]))
+    strength = _LEVELS[NEUTRAL][0] * (1 - 0.4 * correlation**2) / (1 - correlation)
+    return int(np.argmin([abs(np.log(level[0] / strength)) for level in _LEVELS]))
 
 
 def noise_correlation(likelihood: np.ndarray, index: np.ndarray, segments: np.ndarray) -> float:
@@ -148,16 +198,22 @@ def with_enough_iterations(
 def estimate_without_labels(
     model: Model, mosaic: SampleMosaic, options: Options, pairwise: np.ndarray | None
 ) -> Inference:
-    """The rung that the noise calls for, measured inside the regions of a first map."""
+    """The level that the noise calls for, measured inside the regions of a first map."""
     likelihood = mosaic.log_likelihood(model)
     flat = first_map(likelihood, model.bias).ravel()
     index = np.flatnonzero(mosaic.observed.ravel()[:-1] & (flat[:-1] == flat[1:]))
     index = index[:: 1 + len(index) // 50_000]
     correlation = noise_correlation(likelihood, index, flat[index])
-    inference = smoothing_levels(options, pairwise, 1.0)[
-        rung_for(min(correlation, TRUSTED_CORRELATION))
-    ]
+    level = level_for(min(correlation, _MOST_CORRELATION))
+    inference = smoothing_levels(options, pairwise, 1.0)[level]
     return with_enough_iterations(inference, likelihood, model.bias, options)
+
+
+def _user_fixed_level(options: Options, pairwise: np.ndarray | None) -> bool:
+    if options.method == "diffusion":
+        return options.iterations is not None
+    has_weights = options.potts is not None or pairwise is not None
+    return options.method == "none" or (has_weights and options.power is not None)
 
 
 def _rounded(value: float) -> float:

@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from rasterseg.chunked.resources import in_threads
+from rasterseg.classifiers.families import USUAL_BUDGET, SampleBudget
 from rasterseg.classifiers.mixture_fitting import cluster
 from rasterseg.classifiers.pixels import Examples, gather
 from rasterseg.kernels.simd import aligned
@@ -20,7 +22,7 @@ from rasterseg.tuning.folds import FOLDS, assign_folds
 _ALL_EXAMPLES, _LEAST_EXAMPLES = 48_000, 8_000  # in all, and per segment; for up to 10 bands
 _MOST_JUDGED = 40_000
 _BLOCK = 48
-_CANVAS_PIXELS = 700_000
+_INFERRED_PIXELS = 700_000
 _SHARPNESS = 2.0 ** np.arange(-5, 5.1, 0.25)
 
 
@@ -28,19 +30,32 @@ class Score(NamedTuple):
     error: float
     brier: float  # after calibration
     sharpness: float
-    by_block: np.ndarray  # the error, split among blocks of the canvas
+    by_block: np.ndarray  # the error, split among blocks of the mosaic
+
+    @property
+    def loss(self) -> float:
+        """Mostly the error. A little of the Brier score steadies it where labels are few."""
+        return 0.8 * self.error + 0.1 * self.brier
 
     def beats(self, other: Score, factor: float = 1.0) -> bool:
         """Whether the error is under `factor` times the other's, and not by chance.
 
-        Errors come in patches, so the unit of chance is the block: the gain must be at least
-        two of its standard errors.
+        Errors come in patches, so each block counts as one observation. The gain must be at
+        least two standard errors.
         """
         gains = other.by_block - self.by_block
         return self.error < factor * other.error and gains.sum() > 2 * np.sqrt((gains**2).sum())
 
 
-class _Part(NamedTuple):
+class CrossFit(NamedTuple):
+    """A q per fold, each applied to the fold that it did not learn from."""
+
+    qs: Sequence[Any]
+    likelihood: np.ndarray  # (segment, y, x), as logarithms
+    mean_log_likelihood: float  # of the judged pixels, under their true class
+
+
+class _Fold(NamedTuple):
     """The pixels of one fold, packed for the kernels."""
 
     where: np.ndarray
@@ -50,18 +65,45 @@ class _Part(NamedTuple):
 
 @dataclass(frozen=True)
 class Validation:
-    """A canvas with its examples, its folds, and the pixels to judge on its upper part."""
+    """A mosaic with its examples and folds. Its upper part is inferred, and judged by labels."""
 
     model: Model  # for its classes, segments and bands
     mosaic: SampleMosaic
+    frequencies: np.ndarray  # of the classes, in all the labels
     examples: list[np.ndarray]  # flat indices per segment
     folds: np.ndarray  # flat
     shape: tuple[int, int]  # of the part that is inferred
-    parts: list[_Part]
+    parts: list[_Fold]
     judged: np.ndarray
     truth: np.ndarray
     blocks: np.ndarray
     weights: np.ndarray  # of the judged pixels: they restore the labels' class frequencies
+
+    @property
+    def has_ambiguous_labels(self) -> bool:
+        """Whether any label permits more than one segment."""
+        return max(self.model.segments, int(self.mosaic.codes.max())) > len(self.model.classes)
+
+    def bias(self, prior_weight: float) -> np.ndarray:
+        """Log priors: of the class, to a power, and of the segment within its class."""
+        sizes = np.array([len(index) for index in self.examples], float)
+        owner = self.model.class_of_segment
+        of_class = np.log(self.frequencies / self.frequencies.max())[owner]
+        return prior_weight * of_class + np.log(sizes / np.bincount(owner, sizes)[owner])
+
+    def smooth_bands(self) -> tuple[bool, ...]:
+        """Per band, whether it hardly changes from a pixel to the next, as elevation does.
+
+        Such a band gives one observation per polygon, not one per pixel. With few polygons it can
+        separate the classes by chance, and smoothing does not average that error away.
+        """
+        steps, spreads = np.zeros((2, len(self.model.bands)))
+        for segment, index in enumerate(self.examples):
+            pixels, some = self.mosaic.pixels_of(segment), index[:: 1 + len(index) // 500]
+            here, beside = np.nan_to_num(pixels[:, some]), pixels.take(some + 1, 1, mode="clip")
+            steps += (np.nan_to_num(beside - here) ** 2).mean(1)
+            spreads += here.var(1)
+        return tuple((steps < 0.02 * spreads).tolist())
 
     def training(self, fold: int | None = None) -> list[Examples]:
         """Each segment's examples outside a fold. A segment too small to split keeps them all."""
@@ -85,25 +127,39 @@ class Validation:
         in_threads(fill, range(FOLDS))
         return out.reshape(-1, *self.shape)
 
-    def marginals(
-        self, likelihood: np.ndarray, bias: np.ndarray, inference: Inference
-    ) -> np.ndarray:
+    def cross_fit(self, qs: Sequence[Any]) -> CrossFit:
+        likelihood = self.held_out(qs)
+        flat = likelihood.reshape(len(likelihood), -1)[:, self.judged]
+        own = self.model.class_of_segment[:, None] == self.truth
+        # A floor keeps a few stray pixels from deciding.
+        best = np.where(own, flat, -np.inf).max(0).clip(-20 * len(self.model.bands))
+        return CrossFit(qs, likelihood, float((best * self.weights).sum()))
+
+    def marginals(self, likelihood: np.ndarray, prior: float, inference: Inference) -> np.ndarray:
+        """Flat marginals at a bounded cost. `prior` is the weight of the class priors."""
+        if inference.method == "gibbs":
+            inference = replace(inference, method="bp", iterations=8)
+        elif inference.method != "diffusion":
+            inference = replace(inference, iterations=min(inference.iterations, 24))
         values = aligned(likelihood.shape)
         values[:] = likelihood
-        infer(values, bias, inference, Window.of(self.shape))
+        infer(values, self.bias(prior), inference, Window.of(self.shape))
         return values.reshape(len(values), -1)
 
-    def probabilities(
-        self, likelihood: np.ndarray, bias: np.ndarray, inference: Inference
-    ) -> np.ndarray:
-        """Padded (class, judged pixel), before calibration."""
-        values = gather(self.marginals(likelihood, bias, inference), self.judged)
+    def predict(self, likelihood: np.ndarray, prior: float, inference: Inference) -> np.ndarray:
+        """Padded (class, judged pixel) probabilities, before calibration."""
+        values = gather(self.marginals(likelihood, prior, inference), self.judged)
         to_classes(values, self.model.first_segment)
         return values[: len(self.model.classes)]
 
-    def score(self, likelihood: np.ndarray, bias: np.ndarray, inference: Inference) -> Score:
-        p = self.probabilities(likelihood, bias, inference)
+    def score(self, likelihood: np.ndarray, prior: float, inference: Inference) -> Score:
+        p = self.predict(likelihood, prior, inference)
         return judge(p, self.truth, self.blocks, self.weights)
+
+    def pixel_power(self, likelihood: np.ndarray, prior: float) -> float:
+        """The power of the likelihood that calibrates it without any smoothing."""
+        alone = Inference("none", power=0.25)
+        return round(min(alone.power * self.score(likelihood, prior, alone).sharpness, 1.0), 3)
 
 
 def judge(raw: np.ndarray, truth: np.ndarray, blocks: np.ndarray, weights: np.ndarray) -> Score:
@@ -128,17 +184,17 @@ def judge(raw: np.ndarray, truth: np.ndarray, blocks: np.ndarray, weights: np.nd
             while 0 <= step + sign < len(_SHARPNESS) and brier(step + sign) < brier(step):
                 step += sign
     wrong = (raw[:, :count] >= raw.ravel()[at_truth]).sum(0) > 1
-    by_block = np.bincount(blocks, weights * wrong)
+    by_block = np.bincount(blocks, np.where(wrong, weights, 0))
     return Score(float(by_block.sum()), brier(step), float(_SHARPNESS[step]), by_block)
 
 
 def choose_examples(
-    model: Model, mosaic: SampleMosaic, seed: int, rich: bool = False
+    model: Model, mosaic: SampleMosaic, seed: int, budget: SampleBudget = USUAL_BUDGET
 ) -> list[np.ndarray]:
     """Flat indices of each segment's examples: a bounded number of its class's pixels."""
     rng = np.random.default_rng(seed)
     most = max(_ALL_EXAMPLES // model.segments, _LEAST_EXAMPLES)
-    most = int(most * min(2 if rich else 1, (100 if rich else 10) / len(model.bands) + 0.15))
+    most = int(most * min(budget.example_factor, budget.example_bands / len(model.bands) + 0.15))
     examples = []
     for k, index in enumerate(_members(mosaic)):
         first, stop = model.first_segment[k : k + 2]
@@ -152,20 +208,21 @@ def examples_on(mosaic: SampleMosaic, indices: Sequence[np.ndarray]) -> list[Exa
 
 
 def prepare(
-    model: Model, mosaic: SampleMosaic, frequencies: np.ndarray, seed: int, rich: bool = False
+    model: Model,
+    mosaic: SampleMosaic,
+    frequencies: np.ndarray,
+    seed: int,
+    budget: SampleBudget = USUAL_BUDGET,
 ) -> Validation:
-    """Choose examples and folds. Every class must have an observed pixel that permits it.
-
-    `rich` takes more examples and judges more ground, for a committee.
-    """
+    """Choose examples and folds. Every class must have an observed pixel that permits it."""
     rng, classes = np.random.default_rng(seed), len(model.classes)
     codes = mosaic.codes.ravel()
     labelled = np.flatnonzero(codes)
-    examples = choose_examples(model, mosaic, seed, rich)
+    examples = choose_examples(model, mosaic, seed, budget)
     folds = assign_folds(mosaic, _members(mosaic))
     height, width = mosaic.observed.shape
-    budget = _CANVAS_PIXELS * min(1, (48 if rich else 12) / len(model.bands), 8 / model.segments)
-    height = min(height, max(int(budget / width) // 2 * 2, 256))
+    share = min(1, budget.validation_bands / len(model.bands), 8 / model.segments)
+    height = min(height, max(int(_INFERRED_PIXELS * share / width) // 2 * 2, 256))
     single = labelled[codes[labelled] <= classes]
     if not (single < height * width).any():
         height = len(mosaic.observed)
@@ -175,9 +232,9 @@ def prepare(
     weights = (frequencies / (np.bincount(truth, minlength=classes) + 0.01 * len(truth)))[truth]
     weights = (weights / weights.sum()).astype(np.float32)
     blocks = judged // width // _BLOCK * -(-width // _BLOCK) + judged % width // _BLOCK
-    parts = [_pack(mosaic, folds, fold, height * width) for fold in range(FOLDS)]
+    shape, parts = (height, width), [_pack(mosaic, folds, f, height * width) for f in range(FOLDS)]
     return Validation(
-        model, mosaic, examples, folds, (height, width), parts, judged, truth, blocks, weights
+        model, mosaic, frequencies, examples, folds, shape, parts, judged, truth, blocks, weights
     )
 
 
@@ -201,7 +258,7 @@ def _split(pixels: np.ndarray, index: np.ndarray, segments: int, seed: int) -> l
     return [index[groups == s] if (groups == s).any() else index for s in range(segments)]
 
 
-def _pack(mosaic: SampleMosaic, folds: np.ndarray, fold: int, size: int) -> _Part:
+def _pack(mosaic: SampleMosaic, folds: np.ndarray, fold: int, size: int) -> _Fold:
     index = np.flatnonzero(mosaic.observed.ravel()[:size] & (folds[:size] == fold))
     fields = [(segments, gather(pixels.flat, index)) for segments, pixels in mosaic.fields]
-    return _Part(index, fields, np.flatnonzero(np.isnan(fields[0][1]).any(0)))
+    return _Fold(index, fields, np.flatnonzero(np.isnan(fields[0][1]).any(0)))

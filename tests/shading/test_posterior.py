@@ -10,7 +10,7 @@ from support.slow_kernels import grid_edges
 from rasterseg.classifiers.histogram import Histograms
 from rasterseg.classifiers.mixture import Mixture
 from rasterseg.learning.em import State, TrainingArea, em_round
-from rasterseg.learning.shading_step import choose_levels
+from rasterseg.learning.shading.step import choose_levels
 from rasterseg.model.inference import Inference
 from rasterseg.model.model import Model, ModelBand
 from rasterseg.model.statistics import StatisticsRequest, expect, floating

@@ -12,7 +12,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from rasterseg.classifiers.histogram import Histograms
 from rasterseg.model.model import Model
 from rasterseg.shading.lattice import CHANGES, Lattice, Levels
 from rasterseg.shading.levels import Ties, best_levels, level_marginals, within_reach
@@ -28,15 +27,15 @@ Mapper = Callable[[Callable[[int], None], Iterable[int]], Iterable[None]]
 def channel_noise(model: Model, segments: slice = slice(None)) -> np.ndarray:
     """Per channel, the deviation of a pixel about its segment's mean."""
     assert model.shading is not None
-    q = model.q.as_gaussians() if isinstance(model.q, Histograms) else model.q
+    q = model.q.as_gaussians()
     basis, (start, stop, _) = model.shading.basis, segments.indices(model.segments)
     precisions = np.linalg.inv(q.covariances[q.first[start] : q.first[stop]])
     return np.sqrt(len(precisions) / np.einsum("bi,cbd,di->i", basis, precisions, basis))
 
 
 def ready_for_expectation(model: Model, lattice: Lattice) -> Lattice:
-    """The lattice, with the levels whose costs the tiles must add up, if they must."""
-    if isinstance(model.q, Histograms):
+    """If q gives a cost per level, the lattice with the levels that the tiles must score."""
+    if model.q.over_levels:
         return replace(lattice, levels=choose_levels(model, lattice)[0])
     return lattice
 
@@ -70,7 +69,7 @@ def choose_levels(model: Model, lattice: Lattice) -> tuple[Levels, list[list[Tie
 
 def node_weights(model: Model, terms: np.ndarray) -> np.ndarray:
     """How much the data say about each of (field, channel, y, x), up to a factor."""
-    if isinstance(model.q, Histograms):
+    if model.q.over_levels:
         return np.moveaxis(terms[..., 0], -1, 1)
     return np.einsum("fyxii->fiyx", terms[..., 1:])
 
@@ -83,29 +82,25 @@ def next_shading(
     `terms` is `Statistics.lattice` as floats, and `mapper` may work on the fields in parallel.
     """
     assert model.shading is not None
-    if (
-        damped
-        and model.shading.per_segment
-        and model.shading.estimate == "map"
-        and not isinstance(model.q, Histograms)
-    ):
-        terms = _held_where_empty(terms)
-    if model.shading.prior == "smooth" and not isinstance(model.q, Histograms):
+    quadratic = not model.q.over_levels
+    if damped and quadratic and model.shading.per_segment and model.shading.estimate == "map":
+        terms = _damped_where_empty(terms)
+    if model.shading.prior == "smooth" and quadratic:
         return _linear(model, lattice, terms)
     return _over_levels(model, lattice, terms, mapper)
 
 
-def _held_where_empty(terms: np.ndarray) -> np.ndarray:
+def _damped_where_empty(terms: np.ndarray) -> np.ndarray:
     """Slow a field down where its segment is absent. EM's fixed points stay the same.
 
     Both priors flatten a field beyond its region. Done at once, that can lay it exactly on
-    another segment's ground, which it then takes over.
+    another segment's region, which it then takes over.
     """
     weights = np.einsum("fyxii->fyxi", terms[..., 1:])
     lacking = (0.1 * weights.max((1, 2), keepdims=True) - weights).clip(0)
-    held = terms.copy()
-    held[..., 1:] += lacking[..., None] * np.eye(terms.shape[-2])
-    return held
+    damped = terms.copy()
+    damped[..., 1:] += lacking[..., None] * np.eye(terms.shape[-2])
+    return damped
 
 
 def _linear(
@@ -130,7 +125,7 @@ def _over_levels(
     """Channel by channel, each given the others. With channelwise q they are independent."""
     assert model.shading is not None
     levels, ties = choose_levels(model, lattice)
-    channelwise, mean = isinstance(model.q, Histograms), model.shading.estimate == "mean"
+    channelwise, mean = model.q.over_levels, model.shading.estimate == "mean"
     changes, deviations = np.zeros((2, *lattice.values.shape))
     sweeps = int(np.clip(_PROPOSALS // changes[0, 0].size, _FEWEST_SWEEPS, _MOST_SWEEPS))
 

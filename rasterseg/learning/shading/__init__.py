@@ -1,0 +1,1 @@
+"""Learning the shading: its settings, its start, and its step in EM."""
