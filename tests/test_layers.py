@@ -53,7 +53,7 @@ def folder(module):
 
 
 def test_every_folder_has_a_layer():
-    assert {path.stem for path in PACKAGE.iterdir()} - {"__pycache__"} == set(RANK)
+    assert {path.stem for path in PACKAGE.iterdir()} - {"__pycache__", "py"} == set(RANK)
 
 
 def test_no_folder_imports_one_above_or_beside_it():

@@ -118,11 +118,11 @@ class Smoothing(Plan[None]):
     def __init__(self, job: Job, outputs: Mapping[str, PathLike]) -> None:
         self.job, self.outputs, self.rasters = job, outputs, _raster_kinds(outputs)
         self.inputs: list[str] = job.inputs + files_among(job.options.get("guide"))
-        self.inference = FOREIGN.overridden(parse_options(job.group(InferenceOptions)))
 
     def workload(self) -> Workload:
         stack = open_scene(self.job.images, stack=True)
-        tiling = plan_mapping(matched_scene(bands_of_scene(stack), stack), self.inference)
+        inference = FOREIGN.overridden(parse_options(self.job.group(InferenceOptions)))
+        tiling = plan_mapping(matched_scene(bands_of_scene(stack), stack), inference)
         passes = [PlannedPass("Scale", 0, 1), PlannedPass("Writing")]
         written = bytes_per_pixel(self.rasters, max(len(stack), 2))
         return Workload(stack, passes, tiling, written)

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import rasterio
 from support.input_files import save
 from support.sensor_products import CRS, aster_transform
 from support.valley_glaciers import DEBRIS, ICE, LAKE, ROCK, cover, save_ground, save_scene, shadow
@@ -71,6 +72,77 @@ def test_a_workflow_redoes_only_what_is_missing(site):
         run_workflow(workflow)
 
 
+def rerun(project, old="", new="", **options):
+    """Run the workflow with a text replaced, and return its outcomes and 2016's changed files."""
+
+    def times():
+        return {path.name: path.stat().st_mtime_ns for path in project.glob("glaciers/2016/*")}
+
+    workflow, before = project / "monitoring.toml", times()
+    workflow.write_text(workflow.read_text().replace(old, new))
+    outcomes = run_monitoring(workflow, **options)
+    changed = {name for name, time in times().items() if time != before.get(name)}
+    return outcomes, changed - {".finished", "classes.tif.aux.xml"}
+
+
+def correct_by_hand(project):
+    """Take the upper half of the ice out of the map of 2016, and return the km² that are left."""
+    path = project / "glaciers/2016/classes.tif"
+    with rasterio.open(path, "r+", IGNORE_COG_LAYOUT_BREAK="YES") as dataset:
+        values = dataset.read(1)
+        values[: SHAPE[0] // 2] = ROCK
+        dataset.write(values, 1)
+    return np.isin(values, (ICE, DEBRIS)).sum() * 15e-3**2
+
+
+def test_the_inventory_follows_a_map_corrected_by_hand(site, tmp_path):
+    project = shutil.copytree(site, tmp_path / "copy")
+    left = correct_by_hand(project)
+    assert rerun(project)[1] == set(INVENTORY_FILES)
+    areas = pd.read_csv(project / "glaciers/2016/hypsometry.csv")["area_km2"]
+    assert areas.sum() == pytest.approx(left, rel=0.02)
+    outcomes, changed = rerun(project, overwrite=True)
+    assert [outcome.status for outcome in outcomes] == ["skipped", "skipped", "mapped"]
+    assert not changed
+
+
+def test_an_edited_inventory_is_not_replaced_without_leave(site, tmp_path):
+    project = shutil.copytree(site, tmp_path / "copy")
+    correct_by_hand(project)
+    (project / "glaciers/2016/outlines.gpkg").touch()
+    outcomes, changed = rerun(project)
+    assert "outlines.gpkg: was edited, and classes.tif has changed" in outcomes[1].message
+    assert not changed
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "remade"),
+    [
+        ("[glaciers]", "[glaciers]\nmin_area = 0.05", INVENTORY_FILES),
+        ("[glaciers]", "[glaciers]\ncloud_class = 'lake'", [*INVENTORY_FILES, "model.json"]),
+        ("[glaciers]", "[glaciers]\nmin_years = 2", []),
+        ("[output]", "[output]\nsave = ['probabilities']", ["probabilities.tif"]),
+    ],
+)
+def test_a_step_is_rerun_only_for_its_own_options(site, tmp_path, old, new, remade):
+    project = shutil.copytree(site, tmp_path / "copy")
+    outcomes, changed = rerun(project, f"\n{old}", f"\n{new}", overwrite=True)
+    assert "failed" not in [outcome.status for outcome in outcomes]
+    assert changed == set(remade)
+
+
+def test_segment_gives_the_same_outputs_from_a_glacier_model(site, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    inputs = f"{site}/scenes/2016 --dem {site}/dem.tif --model {site}/glaciers/2016/model.json"
+    kinds = ("probabilities", "confidence", "margin", "entropy")
+    for prefix, command in {"a": "glaciers map -o folder", "b": "segment -o labels.tif"}.items():
+        saves = " ".join(f"--save-{kind} {prefix}-{kind}.tif" for kind in kinds)
+        assert run(f"{command} {inputs} {saves}".split()) == 0
+    np.testing.assert_array_equal(open_map("labels.tif"), classes(site / "glaciers/2016"))
+    for kind in kinds:
+        np.testing.assert_array_equal(open_scene(f"a-{kind}.tif"), open_scene(f"b-{kind}.tif"))
+
+
 def test_a_map_corrected_by_hand_is_kept_and_outdates_the_change(site, tmp_path):
     copy = shutil.copytree(site, tmp_path / "copy")
     corrected, report = (copy / "glaciers/2016" / name for name in ("classes.tif", "report.html"))
@@ -89,7 +161,7 @@ def test_a_map_corrected_by_hand_is_kept_and_outdates_the_change(site, tmp_path)
         ('dem = "dem.tif"', "", "has no DEM"),
         ('"dem.tif"', r'"dem\u0000.tif"', "NUL"),
         ("outlines =", "outline =", "did you mean outlines"),
-        ("[output]", "[output]\nsave = ['margin']", "output.save does not go"),
+        ("[output]", "[output]\nformat = 'zarr'", "output.format does not go"),
     ],
 )
 def test_a_faulty_workflow_is_refused(site, old, new, message):
