@@ -7,8 +7,9 @@ import pickle
 import time
 import uuid
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
 from concurrent.futures import CancelledError
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from pkgutil import resolve_name
@@ -27,7 +28,7 @@ from rasterseg.errors import InputError, Unfinished, option
 log = logging.getLogger(__name__)
 
 _CONNECT_SECONDS = 10
-_CENSUS_SECONDS = 2  # between looks for workers that have come or gone
+_RECOUNT_SECONDS = 2  # between looks for workers that have come or gone
 _TASKS_PER_THREAD = 2  # One runs and one waits, so that no thread waits for the client.
 _AGAIN = "run the same command again to continue"
 # Raises InputError on a worker that is unfit for the work.
@@ -39,16 +40,17 @@ class _SchedulerFile(msgspec.Struct):
 
 
 @dataclass
-class _Known:
+class _Checks:
     checks: dict[str, Check] = field(default_factory=dict)
     passed: set[tuple[str, str]] = field(default_factory=set)  # (worker, name of the check)
 
 
-_known: WeakKeyDictionary[Client, _Known] = WeakKeyDictionary()
+_known: WeakKeyDictionary[Client, _Checks] = WeakKeyDictionary()
 
 
-def connect(scheduler: str) -> Client:
-    """A client of the scheduler at an address, or in a scheduler file."""
+@contextmanager
+def connect(scheduler: str) -> Iterator[None]:
+    """Make the scheduler at an address, or in a scheduler file, the active one."""
     address, remedy = scheduler.strip(), "give a running scheduler's address, or its scheduler file"
     if os.path.exists(scheduler) or ":" not in address:
         try:
@@ -57,19 +59,24 @@ def connect(scheduler: str) -> Client:
             address = ""
     if ":" not in address:  # Without an address, Dask would start a cluster of its own.
         raise InputError(option("scheduler", scheduler), "is no address or scheduler file", remedy)
-    logging.getLogger("distributed.client").addFilter(_is_news)
     try:
         get_address_host(address)  # A Client would fail too, but stay the active one.
-        return Client(address, timeout=_CONNECT_SECONDS)
+        client = Client(address, timeout=_CONNECT_SECONDS)
     except OSError:
         raise InputError(option("scheduler", scheduler), "nothing answers", remedy) from None
     except (ValueError, TypeError, RuntimeError) as error:
         raise InputError(option("scheduler", scheduler), str(error), remedy) from None
 
+    def worth_logging(record: logging.LogRecord) -> bool:
+        return not (record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError))
 
-def _is_news(record: logging.LogRecord) -> bool:
-    """Closing a client that is trying to reconnect logs a traceback, which `outcome` has told."""
-    return not (record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError))
+    # Closing a client that is trying to reconnect logs a traceback, but `outcome` has told why.
+    logging.getLogger("distributed.client").addFilter(worth_logging)
+    try:
+        with client:
+            yield
+    finally:
+        logging.getLogger("distributed.client").removeFilter(worth_logging)
 
 
 def checked_workers(client: Client, checks: Mapping[str, Check] | None = None) -> dict[str, int]:
@@ -79,7 +86,7 @@ def checked_workers(client: Client, checks: Mapping[str, Check] | None = None) -
     """
     if client not in _known:
         _check_version("the scheduler", _scheduler_version(client))
-    known = _known.setdefault(client, _Known())
+    known = _known.setdefault(client, _Checks())
     known.checks = dict(checks or known.checks)
     if not (workers := client.nthreads()):
         log.info("Waiting for a worker to join the cluster")
@@ -97,10 +104,10 @@ def checked_workers(client: Client, checks: Mapping[str, Check] | None = None) -
         _check_version(f"the worker {worker}", version)
         known.passed.add((worker, "version"))
     for name, check in known.checks.items():
-        for worker, complaint in ask(name, _complaint, check).items():
-            if complaint is not None:
-                problem = f"the worker {worker} cannot read it: {complaint.problem}"
-                raise InputError(complaint.source, problem, "every worker needs it by this name")
+        for worker, failure in ask(name, _failure, check).items():
+            if failure is not None:
+                problem = f"the worker {worker} cannot read it: {failure.problem}"
+                raise InputError(failure.source, problem, "every worker needs it by this name")
             known.passed.add((worker, name))
     return workers
 
@@ -120,7 +127,7 @@ def _check_version(who: str, found: object) -> None:
         )
 
 
-def _complaint(check: Check) -> InputError | None:
+def _failure(check: Check) -> InputError | None:
     """Returned and not raised, since a worker would log the arguments, with any URL's secrets."""
     try:
         check()
@@ -149,17 +156,17 @@ def spread(
         queues[homes.get(key)].append(key)
     with dask.config.set({"distributed.admin.large-graph-warning-threshold": "2GB"}):
         # A task and not scattered data, which would be lost for good with its worker.
-        common = client.submit(pickle.loads, cloudpickle.dumps(shared), key=_key("recipe"))
+        common = client.submit(pickle.loads, cloudpickle.dumps(shared), key=_key("shared"))
     out: dict[Future, tuple[Any, str]] = {}
-    ended, left, counted = as_completed(), len(items), -float("inf")
-    load: Counter[str] = Counter()
+    ended, left, counted = as_completed(loop=client.loop), len(items), -float("inf")
+    assigned: Counter[str] = Counter()
     try:
         while left or out:
-            if left and time.monotonic() > counted + _CENSUS_SECONDS:
+            if left and time.monotonic() > counted + _RECOUNT_SECONDS:
                 workers, counted = checked_workers(client), time.monotonic()
             while left:
-                worker = min(workers, key=lambda address: load[address] / workers[address])
-                if load[worker] >= _TASKS_PER_THREAD * workers[worker]:
+                worker = min(workers, key=lambda address: assigned[address] / workers[address])
+                if assigned[worker] >= _TASKS_PER_THREAD * workers[worker]:
                     break
                 key = (queues[worker] or queues[None] or max(queues.values(), key=len)).popleft()
                 future = client.submit(
@@ -171,11 +178,11 @@ def spread(
                     allow_other_workers=True,
                 )
                 out[future], homes[key], left = (key, worker), worker, left - 1
-                load[worker] += 1
+                assigned[worker] += 1
                 ended.add(future)
             future = next(ended)
             key, worker = out.pop(future)
-            load[worker] -= 1
+            assigned[worker] -= 1
             yield key, future
             future.release()
     finally:

@@ -1,9 +1,8 @@
-"""Run a pass in bounded batches, on threads or on the active cluster."""
+"""Run a pass in bounded batches, on the scheduler that Dask is configured to use."""
 
-import logging
 import sys
 import threading
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from itertools import product
@@ -11,24 +10,64 @@ from math import prod
 from typing import Any
 
 import dask.array as da
-import dask.local
-import dask.threaded
-from dask.optimization import cull
 from dask.task_spec import Task, TaskRef
 from tqdm import tqdm
 
-from rasterseg.chunked.cache import Cache, Cached, CacheFolder
-from rasterseg.chunked.halo import Read, Recipe, Tiled
-from rasterseg.chunked.plan import ChunkCost, batches, plan_batches
-from rasterseg.chunked.resources import active_client, setting
-from rasterseg.chunked.windows import Reader, check_workers
+from rasterseg.chunked.cache import Cache
+from rasterseg.chunked.halo import Tiled, TilePass
+from rasterseg.chunked.internals import culled, source_of, tasks_of
+from rasterseg.chunked.plan import ChunkCost, Chunks, batches, plan_batches
+from rasterseg.chunked.resources import (
+    active_client,
+    in_this_process,
+    local_scheduler,
+    local_settings,
+    settings,
+)
+from rasterseg.chunked.windows import check_workers, reader_source
 from rasterseg.raster.window import Window
-
-log = logging.getLogger(__name__)
 
 Index = tuple[int, int]
 Receiver = Callable[[Index, Any], None]
 Graph = tuple[dict, Mapping[Any, Index]]  # tasks, and the chunk that each wanted key stands for
+
+
+@dataclass(frozen=True)
+class PassPlan:
+    """How `stream` runs a pass."""
+
+    batches: list[Window]  # of chunk indexes
+    threads: int  # of this machine, or of the whole cluster
+    on_cluster: bool
+    working_bytes: int  # beside the program itself; on a cluster, for each thread
+
+
+def plan_pass(
+    arrays: Sequence[da.Array], chunks: Chunks, *, made: int | None = None, returned: int = 0
+) -> PassPlan:
+    """Plan a pass over arrays in these (y, x) chunks. It checks a cluster, but computes nothing.
+
+    `made` and `returned` are bytes per pixel: of what earlier passes make for this one, which by
+    default follows from `arrays`, and of the results.
+    """
+    given = sum(map(_pixel_bytes, arrays))
+    sources = [source_of(array) for array in arrays]
+    read = {r.token: _pixel_bytes(r) for s in sources if all(sources) for r in s.readers()}
+    if made is None:
+        made = given if all(sources) and not all(map(reader_source, arrays)) else 0
+    cost = ChunkCost(prod(map(max, chunks)), sum(read.values()) or given, made, returned)
+    counts, cluster_threads = tuple(map(len, chunks)), check_workers(*arrays)
+    plan = plan_batches(cost, counts, cluster_threads)
+    return PassPlan(
+        list(batches(counts, plan.side)),
+        cluster_threads or plan.threads,
+        cluster_threads > 0,
+        cost.bytes(plan, counts),
+    )
+
+
+def _pixel_bytes(raster: Any) -> int:
+    return raster.dtype.itemsize * prod(raster.shape[:-2])
 
 
 def stream(
@@ -44,35 +83,31 @@ def stream(
 
     Results arrive one at a time, in any order, in this process, and are dropped afterwards.
     `returned` is their size in bytes per pixel, if they are large. `repeats` says that more
-    passes over the same ground will follow, so that decoded pixels are worth caching.
+    passes over the same pixels will follow, so that they are worth caching once decoded.
     """
-    client, recipe, cache = active_client(), tiled.recipe, setting("decoded")
-    counts = tuple(map(len, tiled.chunks))
-    threads = check_workers(*tiled.arrays)
-    pace = plan_batches(_load(tiled, returned), counts, threads)
+    client, plan = active_client(), plan_pass(tiled.arrays, tiled.chunks, returned=returned)
     wanted = {
-        batch: done
-        for batch in batches(counts, pace.side)
-        if len(done := frozenset(i for i in _indexes(batch) if i in skip)) < prod(batch.shape)
+        batch: indexes
+        for batch in plan.batches
+        if (indexes := [index for index in _indexes(batch) if index not in skip])
     }
-    with progress_bar(title, prod(counts) - len(skip)) as bar:
+    work = _BatchGraphs(tiled.tiles, settings().decoded, repeats)
+    with progress_bar(title, sum(map(len, wanted.values()))) as bar:
 
         def deliver(index: Index, result: Any) -> None:
             receive(index, result)
             bar.update()
 
-        if client and recipe.sources is not None:
-            _by_recipe(client, _Pass(recipe, cache, repeats), wanted, deliver)
-            return
-        if recipe.sources is None:
-            graphs = _culled(tiled, wanted)
+        if tiled.tiles.sources is None:
+            graphs = _parts_of_whole_graph(tiled, list(wanted.values()))
         else:
-            work = _Pass(recipe, cache, repeats)
-            graphs = (work.graph(batch, done) for batch, done in wanted.items())
-        if client:
-            _by_graph(client, graphs, deliver)
+            graphs = (work.graph(batch, indexes) for batch, indexes in wanted.items())
+        if client is None:
+            _run_locally(graphs, deliver, plan.threads)
+        elif tiled.tiles.sources is None:
+            _submit_graphs(client, graphs, deliver)
         else:
-            _on_threads(graphs, deliver, pace.threads)
+            _submit_batches(client, work, wanted, deliver)
 
 
 def progress_bar(title: str, total: int, unit: str = "chunk") -> tqdm:
@@ -84,91 +119,75 @@ def progress_bar(title: str, total: int, unit: str = "chunk") -> tqdm:
         delay=1,
         mininterval=0.1 if sys.stderr.isatty() else 5,
         leave=False,
-        disable=not setting("progress"),
+        disable=not settings().progress,
     )
 
 
 @dataclass(frozen=True)
-class _Pass:
+class _BatchGraphs:
     """All that a process needs to compute any batch."""
 
-    recipe: Recipe
+    tiles: TilePass
     cache: Cache | None
-    fills: bool
+    fills_cache: bool
 
-    def graph(self, batch: Window, done: Collection[Index], worker: object = None) -> Graph:
-        shelf = self.cache.shelf(worker) if self.cache else None
-        results, top, left = self.recipe.of_batch(batch, lambda read: self._reader(read, shelf))
-        keys = {
-            (results.name, 0, row - top, column - left): (row, column)
-            for row, column in _indexes(batch)
-            if (row, column) not in done
-        }
-        return _optimised(results, keys), keys
-
-    def _reader(self, read: Read, shelf: CacheFolder | None) -> Reader:
-        if shelf and (self.fills or shelf.folder.exists()):
-            return Cached(read.reader, read.token, shelf, self.fills)
-        return read.reader
-
-
-def _load(tiled: Tiled, returned: int) -> ChunkCost:
-    given = sum(array.itemsize * prod(array.shape[:-2]) for array in tiled.arrays)
-    reads = {read.token: read.dtype.itemsize * prod(read.layers) for read in tiled.recipe.reads()}
-    direct = all(isinstance(source, Read) for source in tiled.recipe.sources or ())
-    pixels = prod(map(max, tiled.chunks))
-    overlapped = tiled.recipe.self_reading is None
-    return ChunkCost(
-        pixels, sum(reads.values()) or given, 0 if direct else given, returned, overlapped
-    )
+    def graph(self, batch: Window, indexes: list[Index], worker: object = None) -> Graph:
+        substitute = self.cache and self.cache.substitute(worker, self.fills_cache)
+        results, edges = self.tiles.of_batch(batch, substitute or (lambda source: source))
+        # The first block is a rim, unless the batch starts at the raster's edge or has no halo.
+        top = batch.top - edges[0].index(self.tiles.edges[0][batch.top])
+        left = batch.left - edges[1].index(self.tiles.edges[1][batch.left])
+        graph, keys = tasks_of(results, [(0, row - top, column - left) for row, column in indexes])
+        return graph, dict(zip(keys, indexes, strict=True))
 
 
 def _indexes(batch: Window) -> Iterable[Index]:
     return product(range(batch.top, batch.bottom), range(batch.left, batch.right))
 
 
-def _optimised(results: da.Array, keys: Iterable[tuple]) -> dict:
-    return dict(results.__dask_optimize__(results.dask, list(keys)))
+def _parts_of_whole_graph(tiled: Tiled, wanted: list[list[Index]]) -> Iterator[Graph]:
+    indexes = [index for batch in wanted for index in batch]
+    graph, keys = tasks_of(tiled.results, [(0, *index) for index in indexes])
+    key_of = dict(zip(indexes, keys, strict=True))
+    for batch in wanted:
+        own = {key_of[index]: index for index in batch}
+        yield culled(graph, list(own)), own
 
 
-def _culled(tiled: Tiled, wanted: Mapping[Window, Collection[Index]]) -> Iterator[Graph]:
-    """Each batch's part of the whole graph, for arrays that have no recipe."""
-    parts = [
-        {(tiled.results.name, 0, *index): index for index in _indexes(batch) if index not in done}
-        for batch, done in wanted.items()
-    ]
-    graph = _optimised(tiled.results, (key for keys in parts for key in keys)) if parts else {}
-    return ((cull(graph, list(keys))[0], keys) for keys in parts)
-
-
-def _on_threads(graphs: Iterable[Graph], deliver: Receiver, threads: int) -> None:
+def _run_locally(graphs: Iterable[Graph], deliver: Receiver, threads: int) -> None:
     lock = threading.Lock()
 
     def sink(index: Index, result: Any) -> None:
         with lock:
             deliver(index, result)
 
-    # A pool of our own waits for its tasks, so that none writes after a failure is reported.
-    with dask.threaded.ContextAwareThreadPoolExecutor(threads) as pool:
+    with local_scheduler(threads) as get:
         for graph, keys in graphs:
-            sinks = {
-                ("sink", *index): Task(("sink", *index), sink, index, TaskRef(key))
-                for key, index in keys.items()
-            }
-            dask.threaded.get(graph | sinks, list(sinks), pool=pool)
+            if in_this_process():
+                # Delivered by a task, a result need not wait in memory for the batch to end.
+                sinks = {
+                    ("sink", *index): Task(("sink", *index), sink, index, TaskRef(key))
+                    for key, index in keys.items()
+                }
+                get(graph | sinks, list(sinks))
+            else:
+                for index, result in zip(keys.values(), get(graph, list(keys)), strict=True):
+                    deliver(index, result)
 
 
-def _by_recipe(
-    client: Any, work: _Pass, wanted: Mapping[Window, Collection[Index]], deliver: Receiver
+def _submit_batches(
+    client: Any, work: _BatchGraphs, wanted: Mapping[Window, list[Index]], deliver: Receiver
 ) -> None:
     """One task per batch. Pixels never pass between workers, nor does the scheduler see chunks."""
     from rasterseg.chunked.cluster import outcome, spread
 
-    homes = work.cache.homes if work.cache and (work.fills or work.cache.homes) else {}
-    work = replace(work, cache=work.cache and replace(work.cache, homes={}))
-    name = work.recipe.name.partition("-")[0]
-    with closing(spread(client, _run_batch, work, wanted, name=name, homes=homes)) as finished:
-        for _, future in finished:
+    cache = work.cache
+    homes = cache.homes if cache and (work.fills_cache or cache.homes) else {}
+    work = replace(work, cache=cache and replace(cache, homes={}, used={}))
+    with closing(
+        spread(client, _run_batch, work, wanted, name=work.tiles.name, homes=homes)
+    ) as ran:
+        for _, future in ran:
             for index, result in outcome(future).results:
                 deliver(index, result)
 
@@ -180,21 +199,21 @@ class _Finished:
     results: list[tuple[Index, Any]]
 
 
-def _run_batch(work: _Pass, batch: Window, done: Collection[Index]) -> _Finished:
+def _run_batch(work: _BatchGraphs, batch: Window, indexes: list[Index]) -> _Finished:
     from distributed import get_worker
 
-    graph, keys = work.graph(batch, done, get_worker())
-    results = dask.local.get_sync(graph, list(keys))
-    return _Finished(list(zip(keys.values(), results, strict=True)))
+    graph, keys = work.graph(batch, indexes, get_worker())
+    with local_settings(on_worker=True), local_scheduler(1) as get:
+        return _Finished(list(zip(indexes, get(graph, list(keys)), strict=True)))
 
 
-def _by_graph(client: Any, graphs: Iterable[Graph], deliver: Receiver) -> None:
+def _submit_graphs(client: Any, graphs: Iterable[Graph], deliver: Receiver) -> None:
     """The scheduler runs the graph itself, which may hold futures or any other library's tasks."""
     from distributed import as_completed
 
     from rasterseg.chunked.cluster import outcome
 
-    pending, threads = as_completed(), sum(client.nthreads().values())
+    pending, threads = as_completed(loop=client.loop), sum(client.nthreads().values())
 
     def drain(down_to: int) -> None:
         while pending.count() > down_to:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import pairwise, product
 from math import isqrt
 
-from rasterseg.chunked.resources import memory_available, setting
+from rasterseg.chunked.resources import in_this_process, memory_available, settings
 from rasterseg.raster.window import CELL, Window
 
 Chunks = tuple[tuple[int, ...], ...]
@@ -28,19 +28,13 @@ class PlannedPass:
     most: int = 1
 
 
-def chunk_side(bytes_per_pixel: int, overlapped: bool = True) -> int:
+def chunk_side(bytes_per_pixel: int) -> int:
     """The side of a chunk: the user's, or the largest that fits the memory budget."""
-    if asked := setting("chunk"):
+    if asked := settings().chunk:
         return whole_cells(asked)
     (available, threads), side = memory_available(), _LARGEST_DEFAULT
-    while side > CELL:
-        if (
-            ChunkCost(side**2, bytes_per_pixel, overlapped=overlapped).bytes(
-                BatchPlan(threads, _SMALL_BATCH)
-            )
-            <= available
-        ):
-            break
+    smallest = BatchPlan(threads, _SMALL_BATCH)
+    while side > CELL and ChunkCost(side**2, bytes_per_pixel).bytes(smallest) > available:
         side //= 2
     return side
 
@@ -60,7 +54,7 @@ def split(length: int, side: int, least: int = 1) -> tuple[int, ...]:
 
 def plan_chunks(shape: tuple[int, int], bytes_per_pixel: int, overlapped: bool = True) -> Chunks:
     """Row and column chunks for a raster."""
-    side = chunk_side(bytes_per_pixel, overlapped)
+    side = chunk_side(bytes_per_pixel)
     return tuple(split(length, side) for length in shape)
 
 
@@ -82,36 +76,35 @@ class BatchPlan:
 
 @dataclass(frozen=True)
 class ChunkCost:
-    """What one chunk of a pass weighs."""
+    """The memory that one chunk of a pass takes."""
 
     pixels: int
     read: int  # bytes per pixel, as are the next two
     made: int = 0
     returned: int = 0
-    overlapped: bool = True  # False if tiles read their own halos, so that no chunk waits
 
-    def bytes(self, pace: BatchPlan, counts: tuple[int, ...] | None = None) -> int:
+    def bytes(self, plan: BatchPlan, counts: tuple[int, ...] | None = None) -> int:
         """An estimate of the memory that a batch takes, in a raster of `counts` chunks."""
-        short, long = sorted(min(count, pace.side) for count in counts or (pace.side,) * 2)
-        sources = min(_ROWS_ALIVE, short) * long * self.read * self.overlapped
+        short, long = sorted(min(count, plan.side) for count in counts or (plan.side,) * 2)
+        sources = min(_ROWS_ALIVE, short) * long * self.read
         at_work = _COPIES_PER_THREAD * self.read + 2 * self.made + _PLANE_BYTES
         # One batch's results are being made while the last one's wait to be fetched.
-        results = 2 * short * long * self.returned * pace.held
-        return self.pixels * (sources + pace.threads * at_work + results)
+        results = 2 * short * long * self.returned if plan.held else 0
+        return self.pixels * (sources + plan.threads * at_work + results)
 
 
-def plan_batches(load: ChunkCost, counts: tuple[int, ...], cluster_threads: int = 0) -> BatchPlan:
+def plan_batches(cost: ChunkCost, counts: tuple[int, ...], cluster_threads: int = 0) -> BatchPlan:
     """As much work in flight as the budget allows. On a cluster, each thread takes a batch."""
     available, threads = memory_available()
-    held = cluster_threads > 0
-    while threads > 1 and load.bytes(BatchPlan(threads, _side_for(threads)), counts) > available:
+    held = not in_this_process()
+    while threads > 1 and cost.bytes(BatchPlan(threads, _side_for(threads)), counts) > available:
         threads -= 1
     least, most = _side_for(threads), max(_USUAL_BATCH, isqrt(8 * threads))
-    paces = [BatchPlan(threads, side, held) for side in range(least, most + 1)]
-    fitting = [pace for pace in paces if load.bytes(pace, counts) <= available] or paces[:1]
-    if not held:
+    plans = [BatchPlan(threads, side, held) for side in range(least, most + 1)]
+    fitting = [plan for plan in plans if cost.bytes(plan, counts) <= available] or plans[:1]
+    if not cluster_threads:
         return fitting[-1]
-    return min(fitting, key=lambda pace: duration(pace, counts, cluster_threads))
+    return min(fitting, key=lambda plan: duration(plan, counts, cluster_threads))
 
 
 def _side_for(threads: int) -> int:
@@ -119,9 +112,9 @@ def _side_for(threads: int) -> int:
     return isqrt(threads - 1) + 1
 
 
-def duration(pace: BatchPlan, counts: tuple[int, ...], threads: int) -> float:
+def duration(plan: BatchPlan, counts: tuple[int, ...], threads: int) -> float:
     """How long a pass takes on a cluster, in units of one chunk's time."""
-    rows, columns = (-(-count // pace.side) for count in counts)
+    rows, columns = (-(-count // plan.side) for count in counts)
     # Half a chunk stands for what the rim and the task itself cost.
     area = (-(-counts[0] // rows) + 0.5) * (-(-counts[1] // columns) + 0.5)
     return -(-rows * columns // threads) * area

@@ -5,17 +5,19 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
-from functools import cache
+from dataclasses import dataclass, replace
+from functools import partial
 from numbers import Integral
 from pathlib import Path
 from typing import Any
 
 import dask
+import dask.threaded
 import psutil
 from dask.system import CPU_COUNT
-from dask.threaded import ContextAwareThreadPoolExecutor
 from dask.utils import parse_bytes
 
+from rasterseg.chunked.internals import ThreadPool, configured_scheduler
 from rasterseg.errors import InputError, option
 
 # Python, the libraries, the compiled kernels and the sample, before any chunk is read.
@@ -25,7 +27,20 @@ _DEFAULT_PER_THREAD = 500_000_000
 # Dask's workers pause at 80 % of their limit, and SLURM and cgroups kill at 100 %.
 _SHARE_OF_LIMIT = 0.7
 _CGROUPS, _OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
-_own: ContextVar[dict[str, Any]] = ContextVar("settings")
+_local: ContextVar[dict[str, Any]] = ContextVar("settings")
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The options of `running`, and what a run adds to them through `local_settings`."""
+
+    chunk: int | None = None
+    memory: int | None = None
+    cache: int | None = None
+    progress: bool = False
+    on_worker: bool = False  # inside a cluster's task, which has one thread and submits nothing
+    checkpoints: Path | None = None  # the folder for EM's finished rounds
+    decoded: Any = None  # the `Cache` of an enclosing `caching` block
 
 
 @contextmanager
@@ -51,7 +66,8 @@ def running(
     cache
         The disk space that EM may take for decoded pixels, as in "20GB"; 0 for none.
     scheduler
-        The address or scheduler file of a Dask cluster. An active `Client` is used without it.
+        The address or scheduler file of a Dask cluster. Without it, Dask's own choice holds:
+        `dask.config.set(scheduler=...)`, or else the active `Client`, or else threads.
     progress
         Whether to draw progress bars on standard error.
 
@@ -72,6 +88,8 @@ def running(
         if scheduler is not None:
             from rasterseg.chunked.cluster import connect
 
+            # A closing client restores this setting only if it was the last.
+            stack.enter_context(dask.config.set(scheduler="dask.distributed"))
             stack.enter_context(connect(os.fspath(scheduler)))
         yield
 
@@ -93,34 +111,52 @@ def _size(value: str | int | None, keyword: str) -> int | None:
     )
 
 
-def setting(name: str) -> Any:
-    """An option of `running` or of `privately`, or None."""
-    return _own.get({}).get(name, dask.config.get(f"rasterseg.{name}", None))
+def settings() -> Settings:
+    """Those that hold here."""
+    return replace(Settings(**dask.config.get("rasterseg", {})), **_local.get({}))
+
+
+def setting(name: str) -> Any:  # TEMPORARY, until its callers have moved.
+    return getattr(settings(), name)
 
 
 @contextmanager
-def local_settings(**settings: Any) -> Iterator[None]:
-    """Settings for this thread alone. Dask's are global, and a worker may map several scenes."""
-    token = _own.set(_own.get({}) | settings)
-    try:
+def local_settings(**changes: Any) -> Iterator[None]:
+    """Change `Settings` for this thread alone, since a worker may map several scenes at once."""
+    with _local.set(_local.get({}) | changes):
         yield
-    finally:
-        _own.reset(token)
+
+
+def _scheduler() -> Callable[..., Any]:
+    return dask.threaded.get if settings().on_worker else configured_scheduler()
 
 
 def active_client() -> Any:
-    """The current `distributed.Client`, or None. Never imports distributed, which is slow."""
-    if "distributed" not in sys.modules or setting("on_worker"):
-        return None
-    try:
-        return sys.modules["distributed"].default_client()
-    except ValueError:
-        return None
+    """The `distributed.Client` that Dask would compute on, or None."""
+    owner, distributed = getattr(_scheduler(), "__self__", None), sys.modules.get("distributed")
+    return owner if distributed and isinstance(owner, distributed.Client) else None
+
+
+def in_this_process() -> bool:
+    """Whether tasks are sure to share this process's memory."""
+    return _scheduler() in (dask.threaded.get, dask.get)
+
+
+@contextmanager
+def local_scheduler(threads: int) -> Iterator[Callable[..., Any]]:
+    """The `get` function of the configured scheduler, or of threads in place of a cluster."""
+    if _scheduler() is not dask.threaded.get and not active_client():
+        yield _scheduler()
+        return
+    # A pool of our own waits for its tasks, so that none writes after a failure is reported. Its
+    # threads close their files as they end.
+    with ThreadPool(threads) as pool:
+        yield partial(dask.threaded.get, pool=pool)
 
 
 def thread_count() -> int:
     """Threads for work on this machine."""
-    if setting("on_worker"):
+    if settings().on_worker or _scheduler() is dask.get:
         return 1
     return dask.config.get("num_workers", None) or min(CPU_COUNT, _slurm_cores() or CPU_COUNT)
 
@@ -128,7 +164,7 @@ def thread_count() -> int:
 def memory_budget() -> int:
     """Bytes that this process may take."""
     default = _DEFAULT_PER_THREAD * max(thread_count(), 2)
-    return setting("memory") or min(default, int(_SHARE_OF_LIMIT * memory_limit()))
+    return settings().memory or min(default, int(_SHARE_OF_LIMIT * memory_limit()))
 
 
 def memory_available() -> tuple[int, int]:
@@ -136,13 +172,13 @@ def memory_available() -> tuple[int, int]:
     if (client := active_client()) is None:
         return _beside_program(memory_budget()), thread_count()
     workers = client.scheduler_info()["workers"].values()
-    rooms = [worker_room(worker["memory_limit"], worker["nthreads"]) for worker in workers]
-    return min(rooms, default=worker_room(None, 1)), 1
+    each = [_thread_memory(worker["memory_limit"], worker["nthreads"]) for worker in workers]
+    return min(each, default=_thread_memory(None, 1)), 1
 
 
-def worker_room(limit: int | None, threads: int) -> int:
+def _thread_memory(limit: int | None, threads: int) -> int:
     """The bytes for each thread of a worker."""
-    budget = setting("memory") or _DEFAULT_PER_THREAD * (threads + 1)
+    budget = settings().memory or _DEFAULT_PER_THREAD * (threads + 1)
     return _beside_program(min(budget, int(_SHARE_OF_LIMIT * (limit or 2 * budget)))) // threads
 
 
@@ -168,7 +204,6 @@ def _slurm(name: str) -> int:
     return int(text) if text.isdecimal() else 0
 
 
-@cache
 def _cgroup_limits(root: Path, own: Path) -> list[int]:
     """Every ancestor counts: SLURM and systemd set their limits above the process's own group."""
     limits = []
@@ -184,5 +219,7 @@ def _cgroup_limits(root: Path, own: Path) -> list[int]:
 
 def in_threads[In, Out](function: Callable[[In], Out], items: Iterable[In]) -> list[Out]:
     """Map on this machine, over work that is already in memory."""
-    with ContextAwareThreadPoolExecutor(thread_count()) as pool:
+    if thread_count() == 1:
+        return list(map(function, items))
+    with ThreadPool(thread_count()) as pool:
         return list(pool.map(function, items))

@@ -23,7 +23,7 @@ class Burner:
 
     shapes: np.ndarray  # in columns and rows of the grid, sorted by code
     codes: np.ndarray  # from 1
-    elsewhere: int  # the code of ground outside every shape
+    elsewhere: int  # the code of pixels outside every shape
 
     @classmethod
     def of(
@@ -55,18 +55,15 @@ class Burner:
     def _tree(self) -> shapely.STRtree:
         return shapely.STRtree(self.shapes)
 
-    def narrowed(self, window: Window) -> Burner:
-        """With only the shapes that may reach a window."""
+    def __call__(self, window: Window) -> np.ndarray:
         top, bottom, left, right = window.grown(1)
         near = np.sort(self._tree.query(shapely.box(left, top, right, bottom)))
-        return Burner(self.shapes[near], self.codes[near], self.elsewhere)
-
-    def __call__(self, window: Window) -> np.ndarray:
-        if not len(self.codes):
+        if not len(near):
             return np.full(window.shape, self.elsewhere, self.codes.dtype)
-        pairs = list(zip(map(_mapping, self.shapes), self.codes.tolist(), strict=True))
+        codes = self.codes[near].tolist()
+        pairs = list(zip(map(_mapping, self.shapes[near]), codes, strict=True))
         highest = self._burn(pairs, window)
-        if self.codes[0] != self.codes[-1]:
+        if codes[0] != codes[-1]:
             highest[highest != self._burn(pairs[::-1], window)] = 0
         return highest
 

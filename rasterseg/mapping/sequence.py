@@ -13,6 +13,7 @@ import numpy as np
 
 from rasterseg.chunked.execute import stream
 from rasterseg.chunked.halo import map_tiles
+from rasterseg.chunked.windows import map_pixels, stack_bands
 from rasterseg.classifiers.mixture import Mixture
 from rasterseg.mapping.passes import map_scene
 from rasterseg.mapping.scene import MatchedScene, make_tile
@@ -42,13 +43,13 @@ class Procedure:
         self, q: Mixture, bands: da.Array, memory: da.Array, title: str
     ) -> tuple[Mixture, da.Array]:
         """This date's distributions, and the lazy priors of its last pass."""
-        prior = earlier = memory.astype(np.float32) / np.float32(255)
+        prior = map_pixels(_from_memory, memory, np.float32, len(memory))
         for _ in range(self.rounds):
             labels = self.classify(q, bands, prior, ["labels"])["labels"]
             q = self._reestimated(q, bands, labels, title)
             fresh = self.classify(q, bands, None, ["probabilities"])["probabilities"]
-            # A sum, not a product: where the two disagree, either class stays possible.
-            prior = self.persistence * earlier + (1 - self.persistence) * da.nan_to_num(fresh)
+            mix = partial(_mixed_prior, self.persistence)
+            prior = map_pixels(mix, [memory, fresh], np.float32, len(memory))
         return q, prior
 
     def classify(
@@ -64,7 +65,7 @@ class Procedure:
         if prior is not None:
             more = tuple(ModelBand(entry.name, derived=True) for entry in model.classes)
             model = model.replace(q=_WithPrior(q, model.inference.power), bands=model.bands + more)
-            bands = da.concatenate([bands, prior])
+            bands = stack_bands([bands, prior])
             if model.inference.method == "diffusion":
                 steps = round(_STEPS_WITH_PRIOR * model.inference.iterations)
                 inference = msgspec.structs.replace(model.inference, iterations=steps)
@@ -88,12 +89,25 @@ class Procedure:
 
 def remembered(probabilities: da.Array, memory: da.Array | None) -> da.Array:
     """The memory after a date. Where that date saw nothing, it stays as it was."""
-    earlier = 0 if memory is None else memory
-    return da.where(da.isnan(probabilities), earlier, da.rint(255 * probabilities)).astype(np.uint8)
+    arrays = [probabilities] if memory is None else [probabilities, memory]
+    return map_pixels(_to_memory, arrays, np.uint8, len(probabilities))
+
+
+def _to_memory(probabilities: np.ndarray, earlier: np.ndarray | int = 0) -> np.ndarray:
+    return np.where(np.isnan(probabilities), earlier, np.rint(255 * probabilities)).astype(np.uint8)
+
+
+def _from_memory(memory: np.ndarray) -> np.ndarray:
+    return memory.astype(np.float32) / np.float32(255)
+
+
+def _mixed_prior(persistence: float, memory: np.ndarray, fresh: np.ndarray) -> np.ndarray:
+    # A sum, not a product: where the two disagree, either class stays possible.
+    return persistence * _from_memory(memory) + (1 - persistence) * np.nan_to_num(fresh)
 
 
 class _WithPrior(msgspec.Struct, frozen=True):
-    """q times each pixel's own prior, which rides along as one more band per class."""
+    """q times each pixel's own prior, which is given as one more band per class."""
 
     q: Mixture
     power: float  # inference raises the product to it, but it is meant for the likelihood alone

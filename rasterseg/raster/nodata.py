@@ -1,6 +1,7 @@
 """Missing values: from a file's stored numbers to floats with NaN."""
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 # Programs disagree on the last digits of the -3.4e38 that marks missing floats.
 _HUGE = 1e30
@@ -42,5 +43,6 @@ def storable(nodata: float | None, dtype: str) -> float | None:
     return int(nodata) if nodata == int(nodata) and limits.min <= nodata <= limits.max else None
 
 
-def as_floats(block: np.ndarray, nodata: float) -> np.ndarray:
-    return np.where(block == nodata, np.nan, block.astype(np.float32))
+def as_floats(block: np.ndarray, nodata: float | None, dtype: DTypeLike = np.float32) -> np.ndarray:
+    """A copy in floats, with NaN for `nodata`."""
+    return np.where(block == nodata, np.nan, block.astype(dtype))

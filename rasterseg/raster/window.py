@@ -38,6 +38,9 @@ class Window(NamedTuple):
     def grown(self, depth: int) -> Window:
         return Window(self.top - depth, self.bottom + depth, self.left - depth, self.right + depth)
 
+    def moved(self, down: int, across: int) -> Window:
+        return Window(self.top + down, self.bottom + down, self.left + across, self.right + across)
+
     def flipped(self, shape: tuple[int, ...], axes: tuple[int, ...]) -> Window:
         """The same pixels, once the raster is reversed along the axes -2 or -1."""
         height, width = shape[-2:]

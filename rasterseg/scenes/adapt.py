@@ -3,19 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import dask
 import dask.array as da
 import numpy as np
 import xarray as xr
 
 from rasterseg.chunked.plan import Chunks, chunk_side, plan_chunks
-from rasterseg.chunked.windows import (
-    map_pixels,
-    reader_layer,
-    reads_margins,
-    reads_windows,
-    rechunked,
-)
+from rasterseg.chunked.resources import settings
+from rasterseg.chunked.windows import map_pixels, reader_source, rechunked, stack_bands
 from rasterseg.errors import InputError
 from rasterseg.io.band import check_size
 from rasterseg.io.naming import unique_names
@@ -58,7 +52,7 @@ def as_scene(array: xr.DataArray | xr.Dataset | np.ndarray) -> xr.DataArray:
     parts = [_lazy(raster, chunks) for raster in rasters]
     if not narrow:
         parts = [_as_floats(part, raster) for part, raster in zip(parts, rasters, strict=True)]
-    data = parts[0] if len(parts) == 1 else rechunked(da.concatenate(parts), chunks)
+    data = stack_bands(parts)
     named = (np.array(named) & _flags(rasters, "named", True)).tolist()
     derived = _flags(rasters, "derived", False).tolist()
     scene = scene_array(data, grid_of(first), nodata if narrow else None, names, named, derived)
@@ -97,7 +91,7 @@ class _Decode:
 
 def _as_floats(data: da.Array, raster: xr.DataArray) -> da.Array:
     packings = tuple(packing(raster))
-    decoded = reads_windows(data) or data.name.startswith("decoded-")
+    decoded = reader_source(data) or data.name.startswith("decoded-")
     if decoded and data.dtype == np.float32 and set(packings) == {(None, 1, 0)}:
         return data
     return map_pixels(_Decode(packings), data, np.float32, len(packings), name="decoded")
@@ -106,13 +100,12 @@ def _as_floats(data: da.Array, raster: xr.DataArray) -> da.Array:
 def _chunks(raster: xr.DataArray, bytes_per_pixel: int) -> Chunks:
     """The plan's chunks, or the array's own if they are as good, such as wide ones for strips."""
     shape = raster.sizes["y"], raster.sizes["x"]
-    if raster.chunks and not dask.config.get("rasterseg.chunk", None):
+    if raster.chunks and not settings().chunk:
         own, area = raster.chunks[-2:], chunk_side(bytes_per_pixel) ** 2
         whole = not any(length % CELL for axis in own for length in axis[:-1])
         if whole and own[0][0] < own[1][0] and area // 2 <= own[0][0] * own[1][0] <= 2 * area:
             return own
-    layer = reader_layer(raster.data) if raster.chunks else None
-    return plan_chunks(shape, bytes_per_pixel, not (layer and reads_margins(layer.reader)))
+    return plan_chunks(shape, bytes_per_pixel)
 
 
 def _lazy(raster: xr.DataArray, chunks: Chunks) -> da.Array:

@@ -17,7 +17,7 @@ from rasterseg.chunked.execute import stream
 from rasterseg.chunked.halo import map_tiles
 from rasterseg.chunked.windows import from_reader
 
-GROUND = np.random.default_rng(0).random((643, 900), np.float32)
+PIXELS = np.random.default_rng(0).random((643, 900), np.float32)
 
 
 @dataclass
@@ -26,12 +26,12 @@ class Counting:
 
     def __call__(self, window):
         self.asked.append(window)
-        return GROUND[window.slices].copy()
+        return PIXELS[window.slices].copy()
 
 
 def lazy(reader, side=128):
-    chunks = tuple(plan.split(length, side) for length in GROUND.shape)
-    return from_reader(reader, chunks, GROUND.dtype, token="ground")
+    chunks = tuple(plan.split(length, side) for length in PIXELS.shape)
+    return from_reader(reader, chunks, PIXELS.dtype, token="pixels")
 
 
 def _widest(depth, core, tile, block):
@@ -44,7 +44,7 @@ def widest(array, depth):
 
 
 def gathered(tiled, **options):
-    out = np.zeros_like(GROUND)
+    out = np.zeros_like(PIXELS)
 
     def add(_, result):
         out[result["core"].slices] += result["values"]
@@ -63,12 +63,12 @@ def small_batches(monkeypatch):
 @pytest.mark.parametrize("depths", [(0,), (2,), (10,), (150,), (10, 0), (2, 140), (140, 2, 10)])
 @pytest.mark.parametrize("from_file", [True, False])
 def test_batches_of_chained_passes_equal_the_whole(depths, from_file):
-    array = lazy(Counting()) if from_file else da.from_array(GROUND, 128)
+    array = lazy(Counting()) if from_file else da.from_array(PIXELS, 128)
     for depth in depths:
         tiled = widest(array, depth)
         array = tiled.raster("values", np.float32)
-    assert (tiled.recipe.sources is not None) == from_file
-    expected = maximum_filter(GROUND, 2 * sum(depths) + 1, mode="nearest")
+    assert (tiled.tiles.sources is not None) == from_file
+    expected = maximum_filter(PIXELS, 2 * sum(depths) + 1, mode="nearest")
     assert_array_equal(gathered(tiled), expected)
     assert_array_equal(array.compute(), expected)
 
@@ -83,8 +83,8 @@ def test_a_pass_over_a_file_builds_no_graph_of_the_scene_and_reads_thin_rims():
 
 def test_the_flat_chunks_of_strips_are_read_a_row_at_a_time():
     reader, chunks = Counting(), (plan.split(643, 128), (512, 388))
-    tiled = widest(from_reader(reader, chunks, GROUND.dtype, token="strips"), 2)
-    assert_array_equal(gathered(tiled), maximum_filter(GROUND, 5, mode="nearest"))
+    tiled = widest(from_reader(reader, chunks, PIXELS.dtype, token="strips"), 2)
+    assert_array_equal(gathered(tiled), maximum_filter(PIXELS, 5, mode="nearest"))
     assert {window[2:] for window in reader.asked} == {(0, 900)}
 
 
@@ -107,7 +107,7 @@ def test_a_cache_spares_decoding_and_leaves_nothing(tmp_path, cache, decodes_aga
 
 def test_a_cache_keeps_what_fits(tmp_path):
     with dask.config.set({"rasterseg.cache": 500_000}), caching(tmp_path):
-        assert_array_equal(gathered(widest(lazy(Counting()), 0), repeats=True), GROUND)
+        assert_array_equal(gathered(widest(lazy(Counting()), 0), repeats=True), PIXELS)
         assert 400_000 < sum(np.load(file).nbytes for file in tmp_path.rglob("*.npy")) <= 500_000
 
 

@@ -49,10 +49,7 @@ class _Run:
             if isinstance(self.placement, Warp):
                 self.placement.fill(out, window, read, first.resampling == "nearest")
                 return
-            down, across = self.placement.top, self.placement.left
-            wanted = Window(
-                *(edge + down for edge in window[:2]), *(edge + across for edge in window[2:])
-            )
+            wanted = window.moved(self.placement.top, self.placement.left)
             present = wanted & Window.of(first.grid.shape)
             if raw:
                 dataset.read([band.index for band in self.bands], window=_ranges(wanted), out=out)
