@@ -14,7 +14,7 @@ from dask.task_spec import Task, TaskRef
 from tqdm import tqdm
 
 from rasterseg.chunked.cache import Cache
-from rasterseg.chunked.halo import Tiled, TilePass
+from rasterseg.chunked.halo import PassSource, Tiled, TilePass
 from rasterseg.chunked.internals import culled, source_of, tasks_of
 from rasterseg.chunked.plan import ChunkCost, Chunks, batches, plan_batches
 from rasterseg.chunked.resources import (
@@ -24,7 +24,8 @@ from rasterseg.chunked.resources import (
     local_settings,
     settings,
 )
-from rasterseg.chunked.windows import check_workers, reader_source
+from rasterseg.chunked.sources import ReaderSource
+from rasterseg.chunked.windows import check_workers
 from rasterseg.raster.window import Window
 
 Index = tuple[int, int]
@@ -43,19 +44,19 @@ class PassPlan:
 
 
 def plan_pass(
-    arrays: Sequence[da.Array], chunks: Chunks, *, made: int | None = None, returned: int = 0
+    arrays: Sequence[da.Array], chunks: Chunks, made: int = 0, returned: int = 0, working: int = 0
 ) -> PassPlan:
     """Plan a pass over arrays in these (y, x) chunks. It checks a cluster, but computes nothing.
 
-    `made` and `returned` are bytes per pixel: of what earlier passes make for this one, which by
-    default follows from `arrays`, and of the results.
+    The numbers are as in `ChunkCost`. They are raised to what earlier passes need for the arrays.
     """
     given = sum(map(_pixel_bytes, arrays))
     sources = [source_of(array) for array in arrays]
-    read = {r.token: _pixel_bytes(r) for s in sources if all(sources) for r in s.readers()}
-    if made is None:
-        made = given if all(sources) and not all(map(reader_source, arrays)) else 0
-    cost = ChunkCost(prod(map(max, chunks)), sum(read.values()) or given, made, returned)
+    found = [each for source in sources for each in source.walk()] if all(sources) else []
+    read = {s.token: _pixel_bytes(s) for s in found if isinstance(s, ReaderSource)}
+    if earlier := [s.tiles.working_bytes for s in found if isinstance(s, PassSource)]:
+        made, working = max(made, given), max(working, *earlier)
+    cost = ChunkCost(prod(map(max, chunks)), sum(read.values()) or given, made, returned, working)
     counts, cluster_threads = tuple(map(len, chunks)), check_workers(*arrays)
     plan = plan_batches(cost, counts, cluster_threads)
     return PassPlan(
@@ -85,26 +86,27 @@ def stream(
     `returned` is their size in bytes per pixel, if they are large. `repeats` says that more
     passes over the same pixels will follow, so that they are worth caching once decoded.
     """
-    client, plan = active_client(), plan_pass(tiled.arrays, tiled.chunks, returned=returned)
+    client, tiles = active_client(), tiled.tiles
+    plan = plan_pass(tiled.arrays, tiled.chunks, returned=returned, working=tiles.working_bytes)
     wanted = {
         batch: indexes
         for batch in plan.batches
         if (indexes := [index for index in _indexes(batch) if index not in skip])
     }
-    work = _BatchGraphs(tiled.tiles, settings().decoded, repeats)
+    work = _BatchGraphs(tiles, settings().decoded, repeats)
     with progress_bar(title, sum(map(len, wanted.values()))) as bar:
 
         def deliver(index: Index, result: Any) -> None:
             receive(index, result)
             bar.update()
 
-        if tiled.tiles.sources is None:
+        if not tiles.sources:
             graphs = _parts_of_whole_graph(tiled, list(wanted.values()))
         else:
             graphs = (work.graph(batch, indexes) for batch, indexes in wanted.items())
         if client is None:
             _run_locally(graphs, deliver, plan.threads)
-        elif tiled.tiles.sources is None:
+        elif not tiles.sources:
             _submit_graphs(client, graphs, deliver)
         else:
             _submit_batches(client, work, wanted, deliver)

@@ -5,7 +5,7 @@ If its inputs know their sources, any process can build the graph of a few chunk
 """
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from operator import itemgetter
@@ -21,7 +21,6 @@ from rasterseg.chunked.plan import Chunks, fit_halo, split
 from rasterseg.chunked.sources import (
     Edges,
     RasterSource,
-    ReaderSource,
     Substitute,
     chunks_of,
     edges_of,
@@ -38,18 +37,18 @@ _RIM_STEP = 32
 
 @dataclass(frozen=True, eq=False)
 class TilePass:
-    """A pass without its graph. `sources` is None if an input is a Dask array from elsewhere."""
+    """A pass without its graph. It has no `sources` if an input is a Dask array from elsewhere."""
 
     function: Callable[..., Any]
     depth: int
     edges: Edges
     name: str
     token: str  # identifies the function and the values that it is given, whatever their chunks
-    sources: Sequence[RasterSource] | None
+    sources: Sequence[RasterSource]
+    working_bytes: int
 
     def of_batch(self, batch: Window, substitute: Substitute | None) -> tuple[da.Array, Edges]:
         """The results of a window of chunks and of a rim round it, and the edges of both."""
-        assert self.sources is not None
         rim = -(-self.depth // _RIM_STEP) * _RIM_STEP
 
         def with_rim(axis: tuple[int, ...], low: int, high: int) -> tuple[int, ...]:
@@ -101,9 +100,6 @@ class PassSource(RasterSource):
         array = self.assembled(results, covered)[window.within(extent(covered))]
         return in_chunks(array, chunks_of(edges, self.shape[:-2]))
 
-    def readers(self) -> Iterator[ReaderSource]:
-        return (reader for source in self.tiles.sources or () for reader in source.readers())
-
     def assembled(self, results: da.Array, edges: Edges) -> da.Array:
         chunks = chunks_of(edges, self.shape[:-2])
         return map_chunks(itemgetter(self.key), [results], chunks, self.dtype, str(self.key))
@@ -133,11 +129,12 @@ class Tiled:
     def raster(self, key: Any, dtype: DTypeLike, layers: int | None = None) -> da.Array:
         """The raster made of each `result[key]`: (y, x), or (layers, y, x)."""
         shape = (*(() if layers is None else (layers,)), *map(sum, self.chunks))
-        source = PassSource(tokenize(self.token, key), shape, np.dtype(dtype), self.tiles, key)
+        header = tokenize(self.token, key), shape, np.dtype(dtype), self.tiles.sources
+        source = PassSource(*header, self.tiles, key)
         array = source.assembled(self.results, self.tiles.edges)
         # A thin last chunk had to join its neighbour, but Zarr refuses one larger than the first.
         even = (split(sum(axis), axis[0]) if axis[-1] > axis[0] else axis for axis in array.chunks)
-        return with_source(in_chunks(array, tuple(even)), source if self.tiles.sources else None)
+        return with_source(in_chunks(array, tuple(even)), source if source.inputs else None)
 
 
 def map_tiles(
@@ -147,6 +144,7 @@ def map_tiles(
     *,
     name: str,
     chunks: Chunks | None = None,
+    working_bytes: int = 0,
 ) -> Tiled:
     """Lazily call `function(core, tile, *blocks)` once per chunk.
 
@@ -154,13 +152,15 @@ def map_tiles(
     given. `core` is the chunk's window in the raster and `tile` that of the blocks: the core and
     `depth` pixels around it, cut at the raster's edge. `function` travels to each worker once, so
     it may hold a model. Names depend only on content, which checkpoints rely on.
+    `working_bytes` is the memory that it needs per pixel, beyond a few copies of its blocks.
     """
     if chunks is None:
         chunks = tuple(fit_halo(lengths, depth) for lengths in arrays[0].chunks[-2:])
     sources = [source_of(array) for array in arrays]
     inputs = [s.token if s else array.name for s, array in zip(sources, arrays, strict=True)]
-    token, known = tokenize(function, inputs, depth), sources if all(sources) else None
-    return Tiled(TilePass(function, depth, edges_of(chunks), name, token, known), arrays)
+    token, known = tokenize(function, inputs, depth), sources if all(sources) else ()
+    tiles = TilePass(function, depth, edges_of(chunks), name, token, known, working_bytes)
+    return Tiled(tiles, arrays)
 
 
 def _as_block(value: object, _: Window) -> np.ndarray:

@@ -52,7 +52,7 @@ def split(length: int, side: int, least: int = 1) -> tuple[int, ...]:
     return (side,) * count + (rest,)
 
 
-def plan_chunks(shape: tuple[int, int], bytes_per_pixel: int, overlapped: bool = True) -> Chunks:
+def plan_chunks(shape: tuple[int, int], bytes_per_pixel: int) -> Chunks:
     """Row and column chunks for a raster."""
     side = chunk_side(bytes_per_pixel)
     return tuple(split(length, side) for length in shape)
@@ -79,15 +79,16 @@ class ChunkCost:
     """The memory that one chunk of a pass takes."""
 
     pixels: int
-    read: int  # bytes per pixel, as are the next two
-    made: int = 0
+    read: int  # bytes per pixel, as are the rest
+    made: int = 0  # by earlier passes, for this one
     returned: int = 0
+    working: int = 0  # by the tile function, beyond the usual
 
     def bytes(self, plan: BatchPlan, counts: tuple[int, ...] | None = None) -> int:
         """An estimate of the memory that a batch takes, in a raster of `counts` chunks."""
         short, long = sorted(min(count, plan.side) for count in counts or (plan.side,) * 2)
         sources = min(_ROWS_ALIVE, short) * long * self.read
-        at_work = _COPIES_PER_THREAD * self.read + 2 * self.made + _PLANE_BYTES
+        at_work = _COPIES_PER_THREAD * self.read + 2 * self.made + self.working + _PLANE_BYTES
         # One batch's results are being made while the last one's wait to be fetched.
         results = 2 * short * long * self.returned if plan.held else 0
         return self.pixels * (sources + plan.threads * at_work + results)

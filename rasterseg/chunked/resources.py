@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Integral
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import dask
 import dask.threaded
@@ -18,7 +18,9 @@ from dask.system import CPU_COUNT
 from dask.utils import parse_bytes
 
 from rasterseg.chunked.internals import ThreadPool, configured_scheduler
+from rasterseg.declarations import keywords
 from rasterseg.errors import InputError, option
+from rasterseg.options import RunOptions
 
 # Python, the libraries, the compiled kernels and the sample, before any chunk is read.
 PROGRAM_BYTES = 400_000_000
@@ -44,42 +46,29 @@ class Settings:
 
 
 @contextmanager
-def running(
-    *,
-    chunk: int | None = None,
-    workers: int | None = None,
-    memory: str | int | None = None,
-    cache: str | int | None = None,
-    scheduler: str | os.PathLike | None = None,
-    progress: bool | None = None,
-) -> Iterator[None]:
+@keywords(RunOptions)
+def running(*, progress: bool | None = None, **options: Unpack[RunOptions]) -> Iterator[None]:
     """Set how the calls inside the block run. None of these options changes a result.
+
+    Without `scheduler`, Dask's own choice holds: `dask.config.set(scheduler=...)`, or else the
+    active `Client`, or else threads.
 
     Parameters
     ----------
-    chunk
-        Side of a chunk in pixels, rounded up to whole cells. By default it follows from `memory`.
-    workers
-        Threads on this machine. By default, every core that cgroups and SLURM allow.
-    memory
-        The budget of this process, or on a cluster of each worker, as in "2GB".
-    cache
-        The disk space that EM may take for decoded pixels, as in "20GB"; 0 for none.
-    scheduler
-        The address or scheduler file of a Dask cluster. Without it, Dask's own choice holds:
-        `dask.config.set(scheduler=...)`, or else the active `Client`, or else threads.
+    **options
     progress
         Whether to draw progress bars on standard error.
 
     Examples
     --------
-    >>> with running(memory="2GB", workers=4):  # doctest: +SKIP
-    ...     write(segment(scene, model).labels, "labels.tif")
+    >>> with running(memory="2GB", workers=4):
+    ...     model = fit(scene, classes=3)
     """
+    cache, scheduler = options.get("cache"), options.get("scheduler")
     given = {
-        "num_workers": _count(workers, "workers"),
-        "rasterseg.chunk": _count(chunk, "chunk"),
-        "rasterseg.memory": _size(memory, "memory"),
+        "num_workers": _count(options.get("workers"), "workers"),
+        "rasterseg.chunk": _count(options.get("chunk"), "chunk"),
+        "rasterseg.memory": _size(options.get("memory"), "memory"),
         "rasterseg.cache": 0 if cache in (0, "0") else _size(cache, "cache"),
         "rasterseg.progress": progress,
     }

@@ -41,14 +41,17 @@ class RasterSource(ABC):
     token: str  # identifies the values
     shape: tuple[int, ...]
     dtype: np.dtype
+    inputs: Sequence[RasterSource]  # what it is made from
 
     @abstractmethod
     def part(self, edges: Edges, substitute: Substitute | None = None) -> da.Array:
         """The raster between the outer edges, in chunks cut at the others."""
 
-    @abstractmethod
-    def readers(self) -> Iterator[ReaderSource]:
-        """Everything that is read to make this raster."""
+    def walk(self) -> Iterator[RasterSource]:
+        """This source and all that it is made from."""
+        yield self
+        for source in self.inputs:
+            yield from source.walk()
 
     def cast(self, dtype: np.dtype) -> RasterSource:
         return mapped(partial(np.asarray, dtype=dtype), [self], dtype, self.shape[:-2])
@@ -71,8 +74,8 @@ class RasterSource(ABC):
             return self
         header = tokenize(self.token, view), (*self.shape[:-2], *view.window.shape), self.dtype
         if isinstance(self, ReaderSource):
-            return ReaderSource(*header, partial(view.read, self.reader))
-        return _ViewSource(*header, self, view)
+            return ReaderSource(*header, (), partial(view.read, self.reader))
+        return _ViewSource(*header, [self], view)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -95,9 +98,6 @@ class ReaderSource(RasterSource):
             asarray=True,
             meta=np.empty((0,) * len(chunks), self.dtype),
         )
-
-    def readers(self) -> Iterator[ReaderSource]:
-        yield self
 
 
 class ReaderArray:
@@ -133,30 +133,22 @@ class _View:
 
 @dataclass(frozen=True, eq=False)
 class _ViewSource(RasterSource):
-    source: RasterSource
     view: _View
 
     def part(self, edges: Edges, substitute: Substitute | None = None) -> da.Array:
         rows = sorted(self.view.locate(Window(edge, edge, 0, 0)).top for edge in edges[0])
         columns = sorted(self.view.locate(Window(0, 0, edge, edge)).left for edge in edges[1])
-        array = self.source.part((tuple(rows), tuple(columns)), substitute)
+        array = self.inputs[0].part((tuple(rows), tuple(columns)), substitute)
         return array[reversing(self.view.flips)]
-
-    def readers(self) -> Iterator[ReaderSource]:
-        return self.source.readers()
 
 
 @dataclass(frozen=True, eq=False)
 class _MappedSource(RasterSource):
     function: Callable[..., np.ndarray]
-    sources: Sequence[RasterSource]
 
     def part(self, edges: Edges, substitute: Substitute | None = None) -> da.Array:
-        parts = [source.part(edges, substitute) for source in self.sources]
+        parts = [source.part(edges, substitute) for source in self.inputs]
         return map_chunks(self.function, parts, chunks_of(edges, self.shape[:-2]), self.dtype)
-
-    def readers(self) -> Iterator[ReaderSource]:
-        return (reader for source in self.sources for reader in source.readers())
 
 
 def mapped(
@@ -170,8 +162,8 @@ def mapped(
     header = token, (*layers, *sources[0].shape[-2:]), np.dtype(dtype)
     readers = [source.reader for source in sources if isinstance(source, ReaderSource)]
     if len(readers) == len(sources):
-        return ReaderSource(*header, partial(_read_mapped, function, readers))
-    return _MappedSource(*header, function, sources)
+        return ReaderSource(*header, (), partial(_read_mapped, function, readers))
+    return _MappedSource(*header, sources, function)
 
 
 def _read_mapped(function: Callable, readers: list[Reader], window: Window) -> np.ndarray:

@@ -30,7 +30,7 @@ _FILE_BLOCK = 512  # the side of the blocks in which files are commonly compress
 
 def from_reader(reader: Reader, chunks: Chunks, dtype: DTypeLike, *, token: str) -> da.Array:
     """A lazy array with one task per chunk. `token` must identify the values that are read."""
-    source = ReaderSource(token, tuple(map(sum, chunks)), np.dtype(dtype), reader)
+    source = ReaderSource(token, tuple(map(sum, chunks)), np.dtype(dtype), (), reader)
     return with_source(source.part(edges_of(chunks)), source)
 
 
@@ -157,11 +157,3 @@ def plan_reading(shape: tuple[int, int], bytes_per_pixel: int, *, striped: bool)
     height = min(side, max(2 * CELL, side**2 // shape[1] // CELL * CELL))
     columns = -(-shape[1] * height // (2 * side**2))
     return split(shape[0], height), split(shape[1], whole_cells(-(-shape[1] // columns)))
-
-
-# TEMPORARY, until their callers have moved.
-reader_layer = reads_windows = reader_source
-
-
-def narrowed(reader: Reader, window: Window) -> Reader:
-    return reader

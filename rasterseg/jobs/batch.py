@@ -15,10 +15,11 @@ from typing import Any, Literal
 
 from rasterseg.chunked.resources import (
     PROGRAM_BYTES,
+    Settings,
     active_client,
     local_settings,
     memory_available,
-    setting,
+    settings,
 )
 from rasterseg.chunked.windows import check_workers
 from rasterseg.errors import InputError, Unfinished
@@ -164,13 +165,9 @@ def _on_workers(client: Any, works: Mapping[str, Work]) -> Iterator[Outcome]:
     from rasterseg.chunked.cluster import outcome, spread
 
     log.info("Mapping %d scenes, each on one worker", len(works))
-    settings = {name: setting(name) for name in ("chunk", "cache")}
-    settings |= {
-        "on_worker": True,
-        "progress": False,
-        "memory": PROGRAM_BYTES + memory_available()[0],
-    }
-    with closing(spread(client, _on_worker, settings, works, name="scene", homes={})) as ended:
+    memory = PROGRAM_BYTES + memory_available()[0]
+    shared = Settings(settings().chunk, memory, settings().cache, on_worker=True)
+    with closing(spread(client, _on_worker, shared, works, name="scene", homes={})) as ended:
         for name, future in ended:
             try:
                 yield outcome(future)
@@ -180,8 +177,8 @@ def _on_workers(client: Any, works: Mapping[str, Work]) -> Iterator[Outcome]:
                 yield Outcome(name, "failed", message=str(error))
 
 
-def _on_worker(settings: dict[str, Any], name: str, work: Work) -> Outcome:
-    with local_settings(**settings), _own_warnings() as records:
+def _on_worker(shared: Settings, name: str, work: Work) -> Outcome:
+    with local_settings(**vars(shared)), _own_warnings() as records:
         outcome = _attempt(name, work, _made)
         return replace(outcome, warnings=tuple(record.getMessage() for record in records))
 

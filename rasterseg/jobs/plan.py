@@ -10,9 +10,9 @@ from math import prod
 import xarray as xr
 
 from rasterseg.chunked.cache import cache_limit, caching
-from rasterseg.chunked.plan import ChunkCost, PlannedPass, batches, plan_batches
+from rasterseg.chunked.execute import plan_pass
+from rasterseg.chunked.plan import PlannedPass
 from rasterseg.chunked.resources import PROGRAM_BYTES, local_settings, memory_budget
-from rasterseg.chunked.windows import check_workers
 from rasterseg.io.sources import locate
 from rasterseg.io.transaction import (
     PathLike,
@@ -108,19 +108,16 @@ def _resources(work: Workload, outputs: Mapping[str, PathLike]) -> dict[str, str
     halo, chunks, working_bytes = work.tiling or MappingPlan(0, raster.data.chunks[1:], 0)
     made = sum(work.written.values())
     returned = sum(size for name, size in work.written.items() if not is_zarr(outputs[name]))
-    cost = ChunkCost(prod(map(max, chunks)), raster.nbytes // pixels, made, returned)
-    counts, cluster_threads = tuple(map(len, chunks)), check_workers(raster.data)
-    batch = plan_batches(cost, counts, cluster_threads)
+    plan = plan_pass([raster.data], chunks, made, returned, working_bytes)
     held = PROGRAM_BYTES + _SHADING_BYTES if work.is_shaded else PROGRAM_BYTES
-    working = cost.bytes(batch, counts) + batch.threads * cost.pixels * working_bytes
-    if cluster_threads:
-        threads = f"{cluster_threads} threads of the cluster"
+    if plan.on_cluster:
+        threads = f"{plan.threads} threads of the cluster"
         memory = f"{_size(held)} here, {_size(PROGRAM_BYTES)} per worker"
-        memory += f" and {_size(working)} per thread"
+        memory += f" and {_size(plan.working_bytes)} per thread"
     else:
-        threads = f"{batch.threads} threads"
-        memory = f"{_size(held + working)}, for a budget of {_size(memory_budget())}"
-    count = len(list(batches(counts, batch.side)))
+        threads = f"{plan.threads} threads"
+        memory = f"{_size(held + plan.working_bytes)}, for a budget of {_size(memory_budget())}"
+    count, counts = len(plan.batches), map(len, chunks)
     lines = {
         "Chunks": f"{prod(counts)} of {chunks[1][0]} x {chunks[0][0]} with a halo of about "
         f"{halo}, in {count} {'batch' if count == 1 else 'batches'} on {threads}",

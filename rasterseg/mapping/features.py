@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import dask.array as da
@@ -14,7 +14,8 @@ from rasterio.crs import CRS
 
 from rasterseg.chunked.halo import map_tiles
 from rasterseg.chunked.plan import plan_chunks
-from rasterseg.chunked.windows import Reader, from_reader, narrowed, reader_layer, rechunked
+from rasterseg.chunked.sources import Reader
+from rasterseg.chunked.windows import from_reader, reader_source, rechunked
 from rasterseg.errors import InputError, option
 from rasterseg.features.maker import FeatureMaker
 from rasterseg.features.neighbourhood import Scale
@@ -148,14 +149,8 @@ class _FeatureReader:
     scene: Reader
 
     def __call__(self, window: Window) -> np.ndarray:
-        tile = self._tile(window)
+        tile = window.grown(self.maker.reach) & Window.of(self.maker.grid.shape)
         return self.maker(window, tile, as_floats(self.scene(tile), self.nodata))
-
-    def narrowed(self, window: Window) -> _FeatureReader:
-        return replace(self, scene=narrowed(self.scene, self._tile(window)))
-
-    def _tile(self, window: Window) -> Window:
-        return window.grown(self.maker.reach) & Window.of(self.maker.grid.shape)
 
 
 def _stacked(
@@ -165,11 +160,11 @@ def _stacked(
 
 
 def _lazily(maker: FeatureMaker, nodata: float, data: da.Array) -> da.Array:
-    layer = reader_layer(data)
+    source = reader_source(data)
     chunks = plan_chunks(data.shape[1:], 4 * maker.count)
-    if layer is None:
+    if source is None:
         task = partial(_stacked, maker, nodata)
         tiles = map_tiles(task, [rechunked(data, chunks)], maker.reach, name="features")
         return tiles.raster("features", np.float32, maker.count)
-    reader, chunks = _FeatureReader(maker, nodata, layer.reader), ((maker.count,), *chunks)
-    return from_reader(reader, chunks, np.float32, token=tokenize(layer.token, maker, nodata))
+    reader, chunks = _FeatureReader(maker, nodata, source.reader), ((maker.count,), *chunks)
+    return from_reader(reader, chunks, np.float32, token=tokenize(source.token, maker, nodata))

@@ -6,6 +6,7 @@ about each pixel: (class, y, x) probabilities in 255ths, all 0 where nothing was
 
 from dataclasses import dataclass
 from functools import partial
+from typing import ClassVar
 
 import dask.array as da
 import msgspec
@@ -111,6 +112,7 @@ class _WithPrior(msgspec.Struct, frozen=True):
 
     q: Mixture
     power: float  # inference raises the product to it, but it is meant for the likelihood alone
+    value_limit: ClassVar[float] = Mixture.value_limit
 
     def log_likelihood(
         self, pixels: np.ndarray, segments: slice, partial: np.ndarray, out: np.ndarray

@@ -19,7 +19,10 @@ from rasterseg.raster.nodata import decode, is_narrow
 from rasterseg.raster.window import CELL
 from rasterseg.scenes.arrays import on_grid
 
-_KEPT_ATTRIBUTES = ("sources", "sensor", "class_values", "class_names", "class_colors")
+_KEPT_ATTRIBUTES = (
+    *("sources", "sensor", "sun_azimuth", "sun_elevation", "dem_metres"),
+    *("class_values", "class_names", "class_colors"),
+)
 
 
 def as_scene(array: xr.DataArray | xr.Dataset | np.ndarray) -> xr.DataArray:
@@ -53,9 +56,11 @@ def as_scene(array: xr.DataArray | xr.Dataset | np.ndarray) -> xr.DataArray:
     if not narrow:
         parts = [_as_floats(part, raster) for part, raster in zip(parts, rasters, strict=True)]
     data = stack_bands(parts)
-    named = (np.array(named) & _flags(rasters, "named", True)).tolist()
-    derived = _flags(rasters, "derived", False).tolist()
+    named = (np.array(named) & _per_band(rasters, "named", True)).tolist()
+    derived = _per_band(rasters, "derived", False).tolist()
     scene = scene_array(data, grid_of(first), nodata if narrow else None, names, named, derived)
+    if any("radius" in raster.coords for raster in rasters):
+        scene.coords["radius"] = "band", _per_band(rasters, "radius", 0)
     # Only our own arrays keep all attributes: others' may describe numbers that are now decoded.
     kept = first.attrs.keys() - PACKING if "derived" in first.coords else _KEPT_ATTRIBUTES
     scene.attrs.update({key: value for key, value in first.attrs.items() if key in kept})
@@ -121,10 +126,10 @@ def _one_band(block: np.ndarray) -> np.ndarray:
     return block[None]
 
 
-def _flags(rasters: list[xr.DataArray], name: str, default: bool) -> np.ndarray:
+def _per_band(rasters: list[xr.DataArray], name: str, default: bool | int) -> np.ndarray:
     return np.concatenate(
         [
             np.broadcast_to(raster.coords.get(name, default), raster.sizes.get("band", 1))
             for raster in rasters
         ]
-    ).astype(bool)
+    ).astype(type(default))

@@ -10,6 +10,7 @@ in an integer array. Labels are (y, x) and carry their legend in attributes. Pro
 from typing import Any
 
 import numpy as np
+import rioxarray  # noqa: F401  (adds .rio)
 import xarray as xr
 
 from rasterseg.raster.grid import Grid

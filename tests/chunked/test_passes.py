@@ -67,7 +67,7 @@ def test_batches_of_chained_passes_equal_the_whole(depths, from_file):
     for depth in depths:
         tiled = widest(array, depth)
         array = tiled.raster("values", np.float32)
-    assert (tiled.tiles.sources is not None) == from_file
+    assert bool(tiled.tiles.sources) == from_file
     expected = maximum_filter(PIXELS, 2 * sum(depths) + 1, mode="nearest")
     assert_array_equal(gathered(tiled), expected)
     assert_array_equal(array.compute(), expected)

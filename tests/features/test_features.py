@@ -11,7 +11,7 @@ from rasterio.crs import CRS
 from scipy.ndimage import correlate
 from support.input_files import NORTH, TRANSFORM, UTM, WEST, noise, save
 
-from rasterseg.chunked.windows import read_windows, reads_windows
+from rasterseg.chunked.windows import read_windows, reader_source
 from rasterseg.errors import InputError
 from rasterseg.glaciers.features import Features, add_features, available_features
 from rasterseg.raster.grid import Grid
@@ -175,7 +175,7 @@ def test_chunks_and_windows_change_no_bit(tmp_path, grid):
     lazy = add_features(scene, features=features)
     whole = lazy.values
     assert "illumination" in lazy.band
-    assert reads_windows(as_scene(lazy).data)
+    assert reader_source(as_scene(lazy).data)
     windows = [Window(0, 1, 0, 1), Window(101, 158, 77, 290), Window(390, 391, 3, 300)]
     windows += [Window(190 + i, 200 + i, 140 + i, 151 + i) for i in range(9)]
     parts = read_windows(pickle.loads(pickle.dumps(lazy.data)), windows)
