@@ -1,4 +1,4 @@
-"""Run a workflow file on a SLURM queue, through dask-jobqueue .
+"""Run a workflow file on a SLURM queue, through dask-jobqueue.
 
     pip install dask-jobqueue cryptography
     python workflows/slurm.py batch.toml --queue normal --interface ib0 --jobs 10
