@@ -6,7 +6,7 @@ from typing import Any
 # Each name is imported on first use, because polygons and tables need slow libraries.
 _EXPORTS = {
     "Change": "change.tables",
-    "Inventory": "inventory.tables",
+    "Inventory": "inventory.products",
     "make_inventory": "inventory.make",
     "map_glaciers": "mapping.map",
     "measure_change": "change.measure",

@@ -1,7 +1,7 @@
 """Share a map's ice among glaciers, and measure each one's area and margin."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import pandas as pd
@@ -11,13 +11,14 @@ from scipy.spatial import KDTree
 
 from rasterseg.glaciers.outlines import burned
 from rasterseg.glaciers.roles import ClassRoles, Cover
-from rasterseg.raster.geodesy import pixel_steps, true_areas, uniform_area
+from rasterseg.raster.geodesy import true_areas, true_sides, uniform_area
 from rasterseg.raster.grid import Grid
 from rasterseg.zonal.run_length import Contacts, Runs, encode, expanded
 
 MIN_AREA_KM2 = 0.01
 # How far off a margin may be, in pixels. Debris looks like the moraine beside it.
 CLEAN_BUFFER, DEBRIS_BUFFER = 0.5, 1.0
+CUT_FLAGS = ["cut_by_edge", "cut_by_cloud"]
 _ROUNDS = 16
 # Further than any two pixels are apart, so that one tree can search each piece of ice by itself.
 _APART = 1e9
@@ -33,6 +34,10 @@ class CoverRuns:
     @cached_property
     def cover(self) -> np.ndarray:
         return self.runs.values % len(Cover)
+
+    @cached_property
+    def observed(self) -> np.ndarray:
+        return self.cover >= Cover.BARE
 
     @cached_property
     def owner(self) -> np.ndarray:
@@ -53,39 +58,21 @@ class CoverRuns:
     @cached_property
     def footprint(self) -> shapely.Geometry:
         """The hull of the observed pixels, in columns and rows. Scenes lie askew in their files."""
-        seen = self.cover >= Cover.BARE
+        seen = self.observed
         rows, left = self.runs.locate(self.runs.starts[seen])
         first, last = np.diff(rows, prepend=-1) > 0, np.diff(rows, append=self.grid.shape[0]) > 0
         x = np.concatenate([left[first], (left + self.runs.lengths[seen])[last]])
         y = np.concatenate([rows[first], rows[last]])
         return shapely.multipoints(np.c_[np.tile(x, 2), np.append(y, y + 1)]).convex_hull
 
-    def margin(self, inside: np.ndarray, beyond: np.ndarray) -> np.ndarray:
-        """Km² in a strip one pixel wide along which runs `inside` meet runs `beyond`.
-
-        Crofton's formula over four directions gives the length of the line that the pixels
-        stand for. Their staircase is up to 41 % longer.
-        """
-        crossings = np.zeros(len(inside))
-        for down, across in ((0, 1), (1, 0), (1, 1), (1, -1)):
-            one, other, _, length = self.runs.towards(down, across)
-            for here, there in ((one, other), (other, one)):
-                counts = length * (inside[here] & beyond[there])
-                crossings += np.bincount(here, counts, len(inside)) / np.hypot(down, across)
-        return crossings * np.pi / 8 * self.pixel_km2
-
-    def hidden_by(self, positions: np.ndarray) -> np.ndarray:
+    def is_cloud(self, positions: np.ndarray) -> np.ndarray:
         """Whether unobserved pixels lie well within the footprint, as cloud does."""
         rows, columns = self.runs.locate(positions)
         return shapely.contains_xy(self.footprint.buffer(-2), columns + 0.5, rows + 0.5)
 
 
-@dataclass(frozen=True)
-class _Packed:
-    classes: ClassRoles
-
-    def __call__(self, values: np.ndarray, owners: np.ndarray | int = 0) -> np.ndarray:
-        return self.classes.cover(values) + len(Cover) * np.asarray(owners, np.int64)
+def _packed(classes: ClassRoles, values: np.ndarray, owners: np.ndarray | int = 0) -> np.ndarray:
+    return classes.cover(values) + len(Cover) * np.asarray(owners, np.int64)
 
 
 def find_glaciers(
@@ -93,22 +80,23 @@ def find_glaciers(
 ) -> tuple[CoverRuns, np.ndarray]:
     """Read a map, and give each run's glacier: 0 for none, then the outlines, then new ice."""
     owners = [burned(outlines, grid, labels.data.chunks)] if len(outlines) else []
-    ground, zone = _extend(CoverRuns(grid, encode([labels.data, *owners], _Packed(classes))))
-    ice = ground.cover >= Cover.ICE
-    body = large_bodies(ground, ice, min_area)
+    runs = encode([labels.data, *owners], partial(_packed, classes))
+    mapped, zone = _extend(CoverRuns(grid, runs))
+    ice = mapped.cover >= Cover.ICE
+    body = large_bodies(mapped, ice, min_area)
     zone[body == 0] = 0
     new = (body > 0) & (zone == 0)
     zone[new] = len(outlines) + 1 + np.unique(body[new], return_inverse=True)[1]
-    return ground, zone
+    return mapped, zone
 
 
-def large_bodies(ground: CoverRuns, chosen: np.ndarray, min_area: float) -> np.ndarray:
+def large_bodies(mapped: CoverRuns, chosen: np.ndarray, min_area: float) -> np.ndarray:
     """Number the connected bodies from 1, and give 0 to those known to be under `min_area`."""
-    body = ground.runs.components(chosen)
-    kept = reaches(np.bincount(body, ground.km2), min_area)
+    body = mapped.runs.components(chosen)
+    kept = reaches(np.bincount(body, mapped.km2), min_area)
     # What shows beside a cloud or the edge may be the tip of something large.
-    here, there, _, _ = ground.runs.contacts
-    kept[body[here[ground.cover[there] < Cover.BARE]]] = True
+    here, there, _, _ = mapped.runs.contacts
+    kept[body[here[~mapped.observed[there]]]] = True
     return np.where(chosen & kept[body], body + 1, 0)
 
 
@@ -117,24 +105,24 @@ def reaches(areas: np.ndarray, min_area: float) -> np.ndarray:
     return (areas > 0) & (areas >= min_area * (1 - 1e-9))
 
 
-def measure(ground: CoverRuns, zone: np.ndarray, count: int, beyond: np.ndarray) -> pd.DataFrame:
+def measure(mapped: CoverRuns, zone: np.ndarray, count: int, beyond: np.ndarray) -> pd.DataFrame:
     """Areas and flags of zones 1 to `count`. Their margins are where they meet runs `beyond`."""
 
     def total(weights: np.ndarray, zones: np.ndarray = zone) -> np.ndarray:
         return np.bincount(zones, weights, count + 1)[1:].astype(float)
 
-    debris = ground.cover == Cover.DEBRIS
+    debris = mapped.cover == Cover.DEBRIS
     buffer = np.where(debris, DEBRIS_BUFFER, CLEAN_BUFFER)
-    contacts = ground.runs.contacts
-    cut = contacts.where((zone[contacts.here] > 0) & (ground.cover[contacts.there] < Cover.BARE))
-    cloud = ground.hidden_by(cut.start + cut.length // 2) & (
-        ground.cover[cut.there] != Cover.OUTSIDE
-    )
+    margin = mapped.runs.perimeters(zone > 0, beyond) * mapped.pixel_km2
+    contacts = mapped.runs.contacts
+    cut = contacts.where((zone[contacts.here] > 0) & ~mapped.observed[contacts.there])
+    in_file = mapped.cover[cut.there] != Cover.OUTSIDE
+    cloud = in_file & mapped.is_cloud(cut.start + cut.length // 2)
     return pd.DataFrame(
         {
-            "area_km2": total(ground.km2),
-            "area_err_km2": total(ground.margin(zone > 0, beyond) * buffer),
-            "debris_km2": total(ground.km2 * debris),
+            "area_km2": total(mapped.km2),
+            "area_err_km2": total(margin * buffer),
+            "debris_km2": total(np.where(debris, mapped.km2, 0)),
             "cut_by_edge": total(~cloud, zone[cut.here]) > 0,
             "cut_by_cloud": total(cloud, zone[cut.here]) > 0,
         },
@@ -142,31 +130,30 @@ def measure(ground: CoverRuns, zone: np.ndarray, count: int, beyond: np.ndarray)
     )
 
 
-def measure_glaciers(ground: CoverRuns, zone: np.ndarray, outlines: int) -> pd.DataFrame:
+def measure_glaciers(mapped: CoverRuns, zone: np.ndarray, outlines: int) -> pd.DataFrame:
     """A row for each old outline and each new glacier. Divides are ice, so they are no margin."""
-    bare = (ground.cover >= Cover.BARE) & (ground.cover < Cover.ICE)
-    return measure(ground, zone, max(outlines, zone.max()), bare)
+    bare = mapped.observed & (mapped.cover < Cover.ICE)
+    return measure(mapped, zone, max(outlines, zone.max()), bare)
 
 
-def hidden_parts(ground: CoverRuns, count: int) -> tuple[np.ndarray, np.ndarray]:
+def hidden_parts(mapped: CoverRuns, count: int) -> tuple[np.ndarray, np.ndarray]:
     """Km² of outlines 1 to `count` in the file's empty corners, and under cloud."""
-    runs = np.flatnonzero((ground.cover == Cover.UNOBSERVED) & (ground.owner > 0))
-    cloud = ground.hidden_by(ground.runs.starts[runs] + ground.runs.lengths[runs] // 2)
+    runs = np.flatnonzero((mapped.cover == Cover.UNOBSERVED) & (mapped.owner > 0))
+    cloud = mapped.is_cloud(mapped.runs.starts[runs] + mapped.runs.lengths[runs] // 2)
     off, under = (
-        np.bincount(ground.owner[part], ground.km2[part], count + 1)[1:]
+        np.bincount(mapped.owner[part], mapped.km2[part], count + 1)[1:]
         for part in (runs[~cloud], runs[cloud])
     )
     return off, under
 
 
-def _extend(ground: CoverRuns) -> tuple[CoverRuns, np.ndarray]:
+def _extend(mapped: CoverRuns) -> tuple[CoverRuns, np.ndarray]:
     """Give ice outside the outlines to the nearest glacier that it is connected to."""
-    middle = np.array(ground.grid.shape)[:, None] / 2
-    across, down = np.linalg.norm(pixel_steps(ground.grid, *middle)[0], axis=0)
-    zone = np.where(ground.cover >= Cover.ICE, ground.owner, 0)
+    across, down = true_sides(mapped.grid)
+    zone = np.where(mapped.cover >= Cover.ICE, mapped.owner, 0)
     for remaining in reversed(range(_ROUNDS)):
-        runs = ground.runs
-        loose = (ground.cover >= Cover.ICE) & (zone == 0)
+        runs = mapped.runs
+        loose = (mapped.cover >= Cover.ICE) & (zone == 0)
         piece = runs.components(loose)
         seeds = runs.contacts.where(loose[runs.contacts.here] & (zone[runs.contacts.there] > 0))
         highest = np.zeros(len(zone), np.int64)
@@ -180,18 +167,16 @@ def _extend(ground: CoverRuns) -> tuple[CoverRuns, np.ndarray]:
         cuts, winners = _divide(runs, piece, disputed[piece], seeds, zone, down / across)
         starts = np.union1d(runs.starts, cuts)
         parent = runs.index(starts)
-        ground, zone = (
-            CoverRuns(ground.grid, Runs(runs.shape, starts, runs.values[parent])),
-            zone[parent],
-        )
-        zone[ground.runs.index(cuts)] = winners
+        mapped = CoverRuns(mapped.grid, Runs(runs.shape, starts, runs.values[parent]))
+        zone = zone[parent]
+        zone[mapped.runs.index(cuts)] = winners
         # The straight way to a glacier may cross rock. Ice that this has cut off is shared again.
-        part = ground.runs.components(zone)
-        stranded = (zone > 0) & (np.bincount(part, ground.owner > 0)[part] == 0)
+        part = mapped.runs.components(zone)
+        stranded = (zone > 0) & (np.bincount(part, mapped.owner > 0)[part] == 0)
         if not (stranded.any() and remaining):
             break
         zone[stranded] = 0
-    return ground, zone
+    return mapped, zone
 
 
 def _divide(

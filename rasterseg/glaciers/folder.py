@@ -19,8 +19,7 @@ from rasterseg.io.transaction import exists
 from rasterseg.zonal.polygons import multipolygons
 
 CLASSES, OUTLINES, RECORD, REPORT = "classes.tif", "outlines.gpkg", "inventory.json", "report.html"
-HYPSOMETRY = "hypsometry.csv"
-INVENTORY_FILES = (OUTLINES, HYPSOMETRY, RECORD, REPORT)
+INVENTORY_FILES = (OUTLINES, "hypsometry.csv", RECORD, REPORT)
 COMPARED_FILES = (CLASSES, OUTLINES, RECORD)
 
 
@@ -100,9 +99,9 @@ def write_csv(table: pd.DataFrame, path: Path) -> None:
 
 
 def write_layers(layers: Mapping[str, pd.DataFrame], crs: CRS, path: Path) -> None:
-    """Write tables with a column `geometry` to a GeoPackage. Only the first is written empty."""
+    """Write tables that have a `geometry` to a GeoPackage. Only the first is written empty."""
     for number, (name, layer) in enumerate(layers.items()):
-        if number and layer.empty:
+        if "geometry" not in layer or (number and layer.empty):
             continue
         table = layer.drop(columns="geometry")
         pyogrio.raw.write(

@@ -7,11 +7,8 @@ from pyproj import CRS as ProjCRS
 from pyproj import Geod, Transformer
 from rasterio.crs import CRS
 
-from rasterseg.raster.grid import Grid
+from rasterseg.raster.grid import TOLERATED_DISTORTION, Grid
 
-# UTM and national grids are well within this of true area, and their users expect 900 m² of
-# a 30 m pixel. Web Mercator is not.
-_TOLERATED_DISTORTION = 0.005
 LON_LAT = Grid((0, 0), Affine.identity(), CRS.from_epsg(4326))
 _ELLIPSOID = Geod(ellps="WGS84")
 # A straight edge bends in another CRS: by centimetres over this length.
@@ -25,11 +22,17 @@ def uniform_area(grid: Grid) -> float | None:
     nominal = grid.pixel_metres**2
     samples = np.meshgrid(*(np.linspace(0.5, length - 0.5, 5) for length in grid.shape))
     distortion = np.abs(true_areas(grid, *samples) / nominal - 1).max()
-    return nominal if distortion <= _TOLERATED_DISTORTION else None
+    return nominal if distortion <= TOLERATED_DISTORTION else None
 
 
 def true_areas(grid: Grid, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
     """Square metres on the ellipsoid of pixels centred at these positions; 0 off the globe."""
+    down, across = side_vectors(grid, rows, columns)
+    return np.nan_to_num(np.linalg.norm(np.cross(down, across, axis=0), axis=0))
+
+
+def side_vectors(grid: Grid, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """The same pixels' sides, down and across, as geocentric metres; NaN off the globe."""
     crs = ProjCRS.from_user_input(grid.crs)
     geodetic, ellipsoid = crs.geodetic_crs, crs.ellipsoid
     assert geodetic is not None and ellipsoid is not None
@@ -46,8 +49,8 @@ def true_areas(grid: Grid, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         return normal * np.stack(axes)
 
     with np.errstate(invalid="ignore"):
-        sides = in_space(0.5, 0) - in_space(-0.5, 0), in_space(0, 0.5) - in_space(0, -0.5)
-        return np.nan_to_num(np.linalg.norm(np.cross(*sides, axis=0), axis=0))
+        down, across = in_space(0.5, 0) - in_space(-0.5, 0), in_space(0, 0.5) - in_space(0, -0.5)
+    return np.stack([down, across])
 
 
 def lon_lat(grid: Grid, rows: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -63,6 +66,12 @@ def pixel_steps(grid: Grid, rows: np.ndarray, columns: np.ndarray) -> np.ndarray
         azimuth, _, metres = np.array(_ELLIPSOID.inv(*(a.tolist() for a in (*here, *there))))
         steps.append([metres * np.sin(np.radians(azimuth)), metres * np.cos(np.radians(azimuth))])
     return np.transpose(steps)
+
+
+def true_sides(grid: Grid) -> tuple[float, float]:
+    """The width and height of the middle pixel on the ellipsoid, in metres."""
+    steps = pixel_steps(grid, *np.array(grid.shape)[:, None] / 2)[0]
+    return tuple(np.linalg.norm(steps, axis=0).tolist())
 
 
 def transformed(geometries: np.ndarray, transform: Affine) -> np.ndarray:

@@ -11,6 +11,9 @@ from rasterio.crs import CRS
 from rasterseg.raster.window import Window
 
 EARTH_RADIUS = 6_371_008.8
+# UTM and national grids are within this of true scale, and their users expect 900 m² of a 30 m
+# pixel. Mercator grids are not.
+TOLERATED_DISTORTION = 0.005
 # In pixels. Programs round the same grid's origin differently, by far less than this.
 _ALIGNED = 1e-3
 
@@ -103,7 +106,7 @@ class Grid:
         return x, y
 
     def overlaps(self, other: Grid) -> bool:
-        """Whether the grids share ground."""
+        """Whether the grids overlap anywhere."""
         return self._reaches(other) or other._reaches(self)
 
     def _reaches(self, other: Grid) -> bool:

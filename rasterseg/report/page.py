@@ -29,6 +29,16 @@ class Layer:
 
 
 @dataclass(frozen=True)
+class Section:
+    """What one subject adds to each part of the page."""
+
+    figures: Sequence[tuple[str, str, str]] = ()  # name, value and detail
+    # The table's columns, each with its heading, and its decimals unless it is text.
+    columns: Mapping[str, tuple[str, int | None]] = field(default_factory=dict)
+    charts: Sequence[dict] = ()
+
+
+@dataclass(frozen=True)
 class Frame:
     """A map's extent, from (0, 0) at its upper left, and the metres in one of its units."""
 
@@ -85,9 +95,13 @@ def flag_notes(table: pd.DataFrame, words: Mapping[str, str]) -> list[str]:
     return [", ".join(names[row]) for row in table[list(words)].to_numpy(bool)]
 
 
-def render(table: pd.DataFrame, columns: Mapping[str, tuple[str, int | None]], **parts: Any) -> str:
-    """The page. `columns` gives each one's heading, and its decimals unless it is text."""
-    shown = {name: head for name, head in columns.items() if name in table}
+def render(table: pd.DataFrame, sections: Sequence[Section], **parts: Any) -> str:
+    """The page. Columns that the table lacks are left out, and so are names if there are none."""
+    shown = {name: head for s in sections for name, head in s.columns.items() if name in table}
+    if "glac_name" in shown and not table["glac_name"].any():
+        del shown["glac_name"]
+    parts["figures"] = [figure for section in sections for figure in section.figures]
+    parts["charts"] = [chart for section in sections for chart in section.charts]
     rows = json.loads(table[list(shown)].to_json(orient="values", double_precision=5))
     loader = jinja2.PackageLoader("rasterseg.report", "templates")
     pages = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True)

@@ -93,26 +93,50 @@ class Runs:
         links = (np.ones(joined.sum(), bool), (here[joined], there[joined]))
         return connected_components(coo_array(links, (len(keys),) * 2), directed=False)[1]
 
+    def perimeters(self, inside: np.ndarray, beyond: np.ndarray) -> np.ndarray:
+        """For each run that is `inside`, the length in pixels of its border with runs `beyond`.
+
+        Crofton's formula over four directions gives the length of the line that the pixels
+        stand for. Their staircase is up to 41 % longer.
+        """
+        crossings = np.zeros(len(inside))
+        for down, across in ((0, 1), (1, 0), (1, 1), (1, -1)):
+            one, other, _, length = self.towards(down, across)
+            for here, there in ((one, other), (other, one)):
+                counts = np.where(inside[here] & beyond[there], length, 0)
+                crossings += np.bincount(here, counts, len(inside)) / np.hypot(down, across)
+        return crossings * np.pi / 8
+
+    def main_neighbours(self, zone: np.ndarray, other: np.ndarray) -> np.ndarray:
+        """For each zone from 0, the `other` zone along most of its border, or 0 if none."""
+        here, there, _, length = self.contacts
+        met = (zone[here] > 0) & (other[there] > 0)
+        pairs, which = np.unique([zone[here[met]], other[there[met]]], return_inverse=True, axis=1)
+        order = np.argsort(np.bincount(which, length[met]), kind="stable")
+        neighbours = np.zeros(zone.max() + 1, int)
+        neighbours[pairs[0, order]] = pairs[1, order]  # The last, and so the longest, stays.
+        return neighbours
+
     def raster(self, chunks: Chunks) -> da.Array:
         """The pixels, lazily."""
         token = tokenize(self.shape, self.starts, self.values)
         return from_reader(self, chunks, self.values.dtype, token=token)
 
-    def narrowed(self, window: Window) -> _Painter:
+    def narrowed(self, window: Window) -> _Decoder:
         left = position(self.shape, np.arange(window.top, window.bottom), window.left)
         right = left + window.shape[1]
         first = self.index(left)
         rows, index = expanded(first, self.index(right - 1) + 1 - first)
         starts = self.starts[index]
         stops = np.minimum(starts + self.lengths[index], right[rows])
-        return _Painter(self.values[index], stops - np.maximum(starts, left[rows]))
+        return _Decoder(self.values[index], stops - np.maximum(starts, left[rows]))
 
     def __call__(self, window: Window) -> np.ndarray:
         return self.narrowed(window)(window)
 
 
 @dataclass(frozen=True, eq=False)
-class _Painter:
+class _Decoder:
     values: np.ndarray
     lengths: np.ndarray
 

@@ -52,7 +52,7 @@ class MappedIce:
 
     scene: DatedMap
     extent: shapely.Geometry
-    gaps: shapely.STRtree  # unobserved ground, in pieces
+    gaps: shapely.STRtree  # unobserved areas, in pieces
     ice: pd.DataFrame  # glacier (-1 until it has one), geometry, area_err_km2 and flags
     outline_errors: pd.Series  # km², of the old outlines on this scene
 
@@ -108,21 +108,22 @@ def inherited_outlines(maps: Sequence[DatedMap], common: Grid) -> Outlines:
     return disjoint(Outlines(shapes, table.iloc[first]))
 
 
-def survey(scene: DatedMap, known: shapely.STRtree, common: Grid) -> MappedIce:
+def split_ice(scene: DatedMap, known: shapely.STRtree, common: Grid) -> MappedIce:
     """Split a scene's ice by the known glaciers, as an inventory does."""
     extent = scene.extent(common)
     near = np.sort(known.query(extent, "intersects"))
     outlines = reprojected(known.geometries[near], common.crs, scene.grid)
     record = scene.record
-    ground, zone = find_glaciers(
+    mapped, zone = find_glaciers(
         scene.labels, scene.grid, record.classes, outlines, record.min_area_km2
     )
-    ice = measure_glaciers(ground, zone, len(near))
+    ice = measure_glaciers(mapped, zone, len(near))
     ice["glacier"] = np.append(near, np.full(len(ice) - len(near), -1))
-    ice["geometry"] = scene.placed(outlines_of(ground.runs.holding(zone), len(ice)), common)
-    gaps = pieces(ground.runs.holding((ground.cover == Cover.UNOBSERVED).astype(np.int32)))[0]
-    strip = ground.margin(ground.owner > 0, (ground.owner == 0) & (ground.cover != Cover.OUTSIDE))
-    errors = np.bincount(ground.owner, strip, len(near) + 1)[1:]
+    ice["geometry"] = scene.placed(outlines_of(mapped.runs.holding(zone), len(ice)), common)
+    gaps = pieces(mapped.runs.holding((mapped.cover == Cover.UNOBSERVED).astype(np.int32)))[0]
+    outside = (mapped.owner == 0) & (mapped.cover != Cover.OUTSIDE)
+    strip = mapped.runs.perimeters(mapped.owner > 0, outside) * mapped.pixel_km2
+    errors = np.bincount(mapped.owner, strip, len(near) + 1)[1:]
     return MappedIce(
         scene,
         extent,

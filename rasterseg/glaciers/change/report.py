@@ -10,7 +10,7 @@ from rasterseg.glaciers.change.pairs import PairRule
 from rasterseg.glaciers.change.tables import Change
 from rasterseg.raster.geodesy import transformed
 from rasterseg.raster.grid import Grid
-from rasterseg.report.page import Frame, Layer, chart, flag_notes, render
+from rasterseg.report.page import Frame, Layer, Section, chart, flag_notes, render
 
 _KINDS = {"stable": "#bfe3f5", "lost": "#d9480f", "gained": "#1c63c7", "hidden": "#b9a3d6"}
 _COLUMNS = {
@@ -59,25 +59,23 @@ def change_report(result: Change, maps: Sequence[DatedMap], common: Grid, rule: 
     ]
     first, last = glaciers["date_first"].dropna().min(), glaciers["date_last"].dropna().max()
     text = {name: f"{value:z,.2f}" for name, value in total.iloc[1:].items()}
+    figures = [
+        ("Change of area", f"{text['change_km2']} km²", f"± {text['change_err_km2']} km²"),
+        ("Rate", f"{text['rate_pct_yr']} % a year", f"± {text['rate_err_pct_yr']} % a year"),
+        ("Area compared", f"{text['area_first_km2']} km²", f"{text['hidden_km2']} km² hidden"),
+        ("Glaciers compared", f"{total['glaciers']:,}", f"of {len(glaciers):,}"),
+    ]
+    charts = [
+        chart("Rate by size", "% a year, by km²", sizes["rate_pct_yr"], sizes["rate_err_pct_yr"]),
+        chart("Rate by period", "% a year, of the glaciers seen in each", *rates),
+    ]
     return render(
         table,
-        {k: v for k, v in _COLUMNS.items() if k != "glac_name" or glaciers[k].any()},
+        [Section(figures, _COLUMNS, charts)],
         title="Glacier change",
         subtitle=f"{first} to {last}",
-        figures=[
-            ("Change of area", f"{text['change_km2']} km²", f"± {text['change_err_km2']} km²"),
-            ("Rate", f"{text['rate_pct_yr']} % a year", f"± {text['rate_err_pct_yr']} % a year"),
-            ("Area compared", f"{text['area_first_km2']} km²", f"{text['hidden_km2']} km² hidden"),
-            ("Glaciers compared", f"{total['glaciers']:,}", f"of {len(glaciers):,}"),
-        ],
         frame=frame,
         layers=layers,
-        charts=[
-            chart(
-                "Rate by size", "% a year, by km²", sizes["rate_pct_yr"], sizes["rate_err_pct_yr"]
-            ),
-            chart("Rate by period", "% a year, of the glaciers seen in each", *rates),
-        ],
         sort="First km²",
         notes={
             "Maps": f"{len(maps):,}, from {maps[0].record.date} to {maps[-1].record.date}",

@@ -8,12 +8,7 @@ import shapely
 from rasterio.crs import CRS
 
 from rasterseg.errors import InputError
-from rasterseg.glaciers.change.maps import (
-    DatedMap,
-    MappedIce,
-    survey,
-    with_new_glaciers,
-)
+from rasterseg.glaciers.change.maps import DatedMap, MappedIce, split_ice, with_new_glaciers
 from rasterseg.glaciers.change.pairs import (
     NOTHING,
     Observation,
@@ -23,12 +18,11 @@ from rasterseg.glaciers.change.pairs import (
     compare,
     successive,
 )
-from rasterseg.glaciers.divides import reaches
+from rasterseg.glaciers.divides import CUT_FLAGS, reaches
 from rasterseg.glaciers.outlines import Outlines
 from rasterseg.raster.grid import Grid
 from rasterseg.report.page import size_classes
 
-_FLAGS = ("cut_by_edge", "cut_by_cloud")
 _LEAST_WEIGHT_KM2 = 1e-9  # so that glaciers without ice on their first date have a period too
 _SUMMED = [
     *("area_first_km2", "area_last_km2", "change_km2", "change_err_km2"),
@@ -41,16 +35,16 @@ class Change:
     """The tables that `measure_change` writes. Geometries are shapely polygons in `crs`."""
 
     glaciers: pd.DataFrame  # one row each; the numbers are NaN unless `status` says "compared"
-    changes: pd.DataFrame  # the change map: stable, lost, gained and hidden ground
+    changes: pd.DataFrame  # the change map: stable, lost, gained and hidden areas
     intervals: pd.DataFrame  # each glacier from one usable date to the next
     totals: pd.DataFrame  # of all compared glaciers, then by size
     crs: CRS
 
 
-def _views(
+def _observations(
     glaciers: Outlines, old: shapely.STRtree, mapped: list[MappedIce], km2: float
 ) -> list[list[Observation]]:
-    """Each glacier's views, in no order."""
+    """Each glacier's observations, in no order."""
     zones = glaciers.geometries
     views: list[list[Observation]] = [[] for _ in zones]
     bounds, errors = shapely.bounds(zones), np.zeros(len(zones))
@@ -63,7 +57,7 @@ def _views(
     for each in mapped:
         shapely.prepare(each.extent)
         rows = each.ice.groupby("glacier").indices
-        columns = {name: each.ice[name].to_numpy() for name in (*_FLAGS, "area_err_km2")}
+        columns = {name: each.ice[name].to_numpy() for name in (*CUT_FLAGS, "area_err_km2")}
         for glacier in frames.query(each.extent, "intersects"):
             frame, own = frames.geometries[glacier], rows.get(glacier, [])
             gaps = each.gaps.geometries[np.sort(each.gaps.query(frame, "intersects"))]
@@ -77,7 +71,7 @@ def _views(
             )
             shapes = each.tree.geometries[own]
             ice = shapes[0] if len(own) == 1 else shapely.union_all(shapes) if len(own) else NOTHING
-            edge, cloud = (bool(columns[name][own].any()) for name in _FLAGS)
+            edge, cloud = (bool(columns[name][own].any()) for name in CUT_FLAGS)
             edge = edge or zones[glacier].intersects(beyond)
             cloud = cloud or (not edge and zones[glacier].intersects(hidden))
             error, scene = columns["area_err_km2"][own].sum() / km2, each.scene
@@ -98,14 +92,14 @@ def _views(
 def tabulate(maps: list[DatedMap], known: Outlines, rule: PairRule, common: Grid) -> Change:
     """Read the maps, and compare each glacier on the dates that suit it best."""
     old = shapely.STRtree(known.geometries)
-    mapped = [survey(each, old, common) for each in maps]
+    mapped = [split_ice(each, old, common) for each in maps]
     glaciers = with_new_glaciers(known, mapped, common)
     assert common.crs is not None
     km2 = common.crs.units_factor[1] ** 2 / 1e6
     least = min(each.scene.record.min_area_km2 for each in mapped)
     names = glaciers.table[["rgi_id", "glac_name"]].astype(object).fillna("").to_numpy()
     rows, intervals, changes = [], [], []
-    for number, views in enumerate(_views(glaciers, old, mapped, km2)):
+    for number, views in enumerate(_observations(glaciers, old, mapped, km2)):
         zone, (name, title) = glaciers.geometries[number], names[number]
         new = number >= len(old.geometries)
         if new and not reaches(np.array([view.ice.area * km2 for view in views]), least).any():
@@ -130,11 +124,11 @@ def tabulate(maps: list[DatedMap], known: Outlines, rule: PairRule, common: Grid
     if "years" not in table:
         raise InputError(
             None,
-            f"no glacier has {rule.min_observed:.0%} of its ground observed on two dates "
+            f"no glacier has {rule.min_observed:.0%} of its area observed on two dates "
             f"{rule.min_years:g} years apart",
             "lower `min_observed` or `min_years`",
         )
-    table = table.assign(**{name: table[name].eq(True) for name in _FLAGS})
+    table = table.assign(**{name: table[name].eq(True) for name in CUT_FLAGS})
     return Change(
         table[[*table.columns.drop("geometry"), "geometry"]].round(6),
         pd.DataFrame(changes, columns=["rgi_id", "change", "area_km2", "geometry"]).round(6),

@@ -6,11 +6,13 @@ from functools import partial
 
 import dask.array as da
 import numpy as np
+import xarray as xr
 from PIL import Image
 
 from rasterseg.chunked.execute import stream
 from rasterseg.chunked.halo import map_tiles
 from rasterseg.glaciers.divides import CoverRuns
+from rasterseg.glaciers.inventory.inputs import InventoryInputs, float_bands
 from rasterseg.glaciers.roles import Cover
 from rasterseg.raster.palette import rgb
 from rasterseg.raster.window import Window
@@ -27,32 +29,40 @@ _COVERS = {
 _DOUBT = {0.5: "#b3124d", 0.75: "#f6a83c", 1.0: "#f7f7f2"}
 
 
-def map_layers(
-    ground: CoverRuns, heights: da.Array, image: da.Array | None, confidence: da.Array | None
-) -> list[Layer]:
+def map_layers(mapped: CoverRuns, inputs: InventoryInputs) -> list[Layer]:
     """The image or else shaded relief, the classes, and the confidence if there is one."""
-    step = -(-max(ground.grid.shape) // _SIDE)
-    if image is None:
-        relief = _shaded(_thinned(heights, step)[0], step * ground.grid.pixel_metres)
-        layers = [Layer("Relief", picture=_address(relief, "JPEG"))]
+    step = -(-max(mapped.grid.shape) // _SIDE)
+    if inputs.image is None:
+        relief = _shaded(_thinned(inputs.heights, step)[0], step * mapped.grid.pixel_metres)
+        layers = [Layer("Relief", picture=_data_url(relief, "JPEG"))]
     else:
+        image = float_bands(inputs.image, _shown_bands(inputs.image))
         bands = np.dstack([_stretched(band) for band in _thinned(image, step)])
         pixels = np.broadcast_to(bands, (*bands.shape[:2], 3))
-        layers = [Layer("Image", picture=_address(pixels, "JPEG"))]
-    rows, columns = (np.arange(0, length, step) for length in ground.grid.shape)
-    cover = ground.cover[ground.runs.index(position(ground.grid.shape, rows[:, None], columns))]
+        layers = [Layer("Image", picture=_data_url(pixels, "JPEG"))]
+    rows, columns = (np.arange(0, length, step) for length in mapped.grid.shape)
+    cover = mapped.cover[mapped.runs.index(position(mapped.grid.shape, rows[:, None], columns))]
     colors = np.zeros((len(Cover), 4), np.uint8)
     for value, (_, color, opacity) in _COVERS.items():
         colors[value] = *rgb(color), opacity
-    key = {name: color for value, (name, color, _) in _COVERS.items() if value in ground.cover}
-    layers.append(Layer("Classes", key, picture=_address(colors[cover], "PNG")))
-    if confidence is not None:
-        values = np.nan_to_num(_thinned(confidence, step)[0], nan=1)
+    key = {name: color for value, (name, color, _) in _COVERS.items() if value in mapped.cover}
+    layers.append(Layer("Classes", key, picture=_data_url(colors[cover], "PNG")))
+    if inputs.confidence is not None:
+        values = np.nan_to_num(_thinned(inputs.confidence, step)[0], nan=1)
         ramps = np.transpose([rgb(color) for color in _DOUBT.values()])
         pixels = np.dstack([np.interp(values, list(_DOUBT), r).astype(np.uint8) for r in ramps])
         key = {f"{level:.0%}": color for level, color in _DOUBT.items()}
-        layers.append(Layer("Confidence", key, picture=_address(pixels, "JPEG"), shown=False))
+        layers.append(Layer("Confidence", key, picture=_data_url(pixels, "JPEG"), shown=False))
     return layers
+
+
+def _shown_bands(scene: xr.DataArray) -> list[int]:
+    """Red, green and blue if bands are so named; else the first three, or the first."""
+    names = [str(name).lower() for name in scene["band"].values]
+    if {"red", "green", "blue"} <= set(names):
+        return [names.index(name) for name in ("red", "green", "blue")]
+    bands = np.flatnonzero(~scene["derived"].values).tolist() or [0]
+    return bands[:3] if len(bands) >= 3 else bands[:1]
 
 
 def _thinned(array: da.Array, step: int) -> np.ndarray:
@@ -86,7 +96,7 @@ def _shaded(heights: np.ndarray, metres: float) -> np.ndarray:
     return (70 + 180 * np.nan_to_num(light, nan=0.9).clip(0, 1)).astype(np.uint8)
 
 
-def _address(pixels: np.ndarray, kind: str) -> str:
+def _data_url(pixels: np.ndarray, kind: str) -> str:
     file = io.BytesIO()
     Image.fromarray(np.ascontiguousarray(pixels)).save(file, kind, quality=85, compress_level=3)
     return f"data:image/{kind.lower()};base64,{base64.b64encode(file.getvalue()).decode()}"

@@ -46,7 +46,7 @@ class InventoryInputs:
     min_area: float
     old: Outlines
     heights: da.Array
-    image: da.Array | None  # one band or three
+    image: xr.DataArray | None
     confidence: da.Array | None
     model: tuple[str, ...]  # lines that describe it
     held_out_accuracy: float | None
@@ -78,18 +78,16 @@ def open_inputs(
     elif class_names(labels):
         classes = roles_of_map(labels, source, classes)
     date = date or labels.attrs.get("date")
-    backdrop = None
     if image is not None:
-        scene = _as_scene(image, grid)
-        backdrop = _bands_on(scene, grid, "the image", _shown_bands(scene))
-        date = date or scene.attrs.get("date")
+        image = _scene_on(grid, image, "the image")
+        date = date or image.attrs.get("date")
     if isinstance(model, str | os.PathLike):
         model = load_model(model)
     if isinstance(model, Model):
         if held_out_accuracy is None:
             held_out_accuracy = model.report.held_out_accuracy
         model = [f"Bands: {', '.join(band.name for band in model.bands)}", *describe(model)]
-    files = {"map": source, "dem": dem, "outlines": outlines}
+    files = {"map": source, "DEM": dem, "outlines": outlines}
     return InventoryInputs(
         labels,
         grid,
@@ -99,7 +97,7 @@ def open_inputs(
         min_area,
         old_outlines(outlines, grid, outline_layer, id_field),
         _open_heights(dem, grid),
-        backdrop,
+        image,
         None if confidence is None else _open_confidence(confidence, grid),
         tuple(model or ()),
         held_out_accuracy,
@@ -159,42 +157,36 @@ def _as_map(labels: Raster) -> xr.DataArray:
     return scene.isel(band=0, drop=True).rename("labels")
 
 
-def _as_scene(raster: Raster | Sequence[Source], grid: Grid) -> xr.DataArray:
-    return as_scene(raster) if isinstance(raster, xr.DataArray) else open_scene(raster, grid=grid)
+def _scene_on(grid: Grid, raster: Raster | Sequence[Source], name: str) -> xr.DataArray:
+    if not isinstance(raster, xr.DataArray):
+        return open_scene(raster, grid=grid)
+    own = grid_of(scene := as_scene(raster))
+    if own.shape != grid.shape or own.offset_in(grid) != (0, 0):
+        raise InputError(name, "is not on the map's grid", "open it with open_scene(grid=labels)")
+    return scene
 
 
 def _open_heights(dem: Raster, grid: Grid) -> da.Array:
     if not isinstance(dem, xr.DataArray):
         # Before resampling, which would blend an undeclared 32767 into the heights around it.
         return read_lazily([replace(terrain_bands(dem)[0], convert=on_land)], grid)[0]
-    scene = as_scene(dem)
+    scene = _scene_on(grid, dem, "the DEM")
     names = scene["band"].values.tolist()
     if len(names) > 1 and "elevation" not in names:
         raise InputError("the DEM", "has several bands", "select one, or name it elevation")
-    return _bands_on(scene, grid, "the DEM", [names.index("elevation") if len(names) > 1 else 0])
+    heights = float_bands(scene, [names.index("elevation") if len(names) > 1 else 0])
+    return map_pixels(on_land, heights, heights.dtype, 1)
 
 
 def _open_confidence(confidence: Raster, grid: Grid) -> da.Array:
-    scene, name = _as_scene(confidence, grid), "the confidence"
+    scene = _scene_on(grid, confidence, name := "the confidence")
     if scene.sizes["band"] != 1 or scene.dtype.kind != "f":
         raise InputError(name, "must be one band of floats from 0 to 1", "check the file")
-    return _bands_on(scene, grid, name, [0])
+    return scene.data
 
 
-def _shown_bands(scene: xr.DataArray) -> list[int]:
-    """Red, green and blue if bands are so named; else the first three, or the first."""
-    names = [str(name).lower() for name in scene["band"].values]
-    if {"red", "green", "blue"} <= set(names):
-        return [names.index(name) for name in ("red", "green", "blue")]
-    bands = np.flatnonzero(~scene["derived"].values).tolist() or [0]
-    return bands[:3] if len(bands) >= 3 else bands[:1]
-
-
-def _bands_on(scene: xr.DataArray, grid: Grid, name: str, bands: list[int]) -> da.Array:
-    """Some bands of a scene that lies on the map's grid, with NaN where they are missing."""
-    own = grid_of(scene)
-    if own.shape != grid.shape or own.offset_in(grid) != (0, 0):
-        raise InputError(name, "is not on the map's grid", "open it with open_scene(grid=labels)")
+def float_bands(scene: xr.DataArray, bands: list[int]) -> da.Array:
+    """Some bands of a scene, with NaN where they are missing."""
     data = select_bands(scene.data, bands)
     if data.dtype.kind == "f":
         return data

@@ -7,14 +7,10 @@ from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-import pandas as pd
-
 from rasterseg.api.write import write
 from rasterseg.chunked.plan import PlannedPass
 from rasterseg.glaciers import folder
-from rasterseg.glaciers.divides import MIN_AREA_KM2, find_glaciers
-from rasterseg.glaciers.inventory.hypsometry import thousandths
-from rasterseg.glaciers.inventory.images import map_layers
+from rasterseg.glaciers.divides import MIN_AREA_KM2
 from rasterseg.glaciers.inventory.inputs import (
     InventoryInputs,
     Raster,
@@ -23,9 +19,9 @@ from rasterseg.glaciers.inventory.inputs import (
     old_outlines,
     open_inputs,
 )
+from rasterseg.glaciers.inventory.products import CSV_FILES, Inventory, measure_products
 from rasterseg.glaciers.inventory.report import inventory_report
-from rasterseg.glaciers.inventory.tables import Inventory, tabulate
-from rasterseg.glaciers.outlines import GLACIER_LAYER
+from rasterseg.glaciers.inventory.survey import survey_map
 from rasterseg.glaciers.roles import Chosen, ClassRoles, describe_classes, roles_of_map
 from rasterseg.io.sources import Source
 from rasterseg.io.transaction import PathLike, output_folder
@@ -34,7 +30,7 @@ from rasterseg.model.model import Model
 __all__ = ["check_areas", "old_outlines"]
 log = logging.getLogger(__name__)
 
-INVENTORY_FILES = (folder.OUTLINES, folder.HYPSOMETRY, folder.RECORD, folder.REPORT)
+INVENTORY_FILES = (folder.OUTLINES, *CSV_FILES, folder.RECORD, folder.REPORT)
 
 
 def make_inventory(
@@ -147,42 +143,27 @@ def write_inventory(inputs: InventoryInputs, paths: Mapping[str, Path]) -> Inven
     labels, classes, date = inputs.labels, inputs.classes, inputs.date
     if not isinstance(classes, ClassRoles):
         classes = roles_of_map(labels, inputs.source, classes)
-    record = folder.InventoryRecord(
-        date, classes, inputs.min_area, inputs.model, inputs.held_out_accuracy
-    )
-    notes = {
-        "Map": inputs.file_names["map"],
-        "Classes": describe_classes(record.classes, labels),
-        "DEM": inputs.file_names["dem"],
-        "Old outlines": inputs.file_names["outlines"],
-    }
-    log.info("Classes. %s", notes["Classes"])
+    log.info("Classes. %s", describe_classes(classes, labels))
     if date is None:
         log.warning("the map has no date, which `glaciers change` needs; give `date`")
     if folder.CLASSES in paths:
         write(labels.assign_attrs(date=date) if date else labels, paths[folder.CLASSES])
-    old, grid = inputs.old, inputs.grid
-    ground, zone = find_glaciers(labels, grid, classes, old.geometries, inputs.min_area)
-    result = tabulate(ground, zone, old, inputs.heights, inputs.confidence, record, notes["DEM"])
-    _write_tables(result, paths)
-    if folder.RECORD in paths:
-        folder.write_record(record, paths[folder.RECORD])
-    if folder.REPORT in paths:
-        layers = map_layers(ground, inputs.heights, inputs.image, inputs.confidence)
-        page = inventory_report(result, grid, layers, old, record, notes)
-        paths[folder.REPORT].write_text(page, encoding="utf-8")
-    _log_summary(result)
+    survey = survey_map(inputs, classes)
+    tables = measure_products(survey)
+    record = folder.InventoryRecord(
+        date, classes, inputs.min_area, inputs.model, inputs.held_out_accuracy
+    )
+    for name, path in paths.items():
+        if name == folder.OUTLINES:
+            folder.write_layers(tables, inputs.grid.crs, path)
+        elif name in CSV_FILES:
+            folder.write_csv(CSV_FILES[name](tables), path)
+        elif name == folder.RECORD:
+            folder.write_record(record, path)
+        elif name == folder.REPORT:
+            path.write_text(inventory_report(survey, tables, record), encoding="utf-8")
+    _log_summary(result := Inventory(**tables, crs=inputs.grid.crs))
     return result
-
-
-def _write_tables(result: Inventory, staged: Mapping[str, Path]) -> None:
-    layers = {GLACIER_LAYER: result.glaciers, "debris": result.debris, "lakes": result.lakes}
-    layers |= {"vanished": result.vanished, "unobserved": result.unobserved}
-    if folder.OUTLINES in staged:
-        folder.write_layers(layers, result.crs, staged[folder.OUTLINES])
-    parts = [result.glaciers[["rgi_id", "area_km2"]], thousandths(result.hypsometry)]
-    if folder.HYPSOMETRY in staged:
-        folder.write_csv(pd.concat(parts, axis=1), staged[folder.HYPSOMETRY])
 
 
 def _log_summary(result: Inventory) -> None:

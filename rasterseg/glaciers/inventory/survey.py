@@ -1,0 +1,137 @@
+"""The glaciers and lakes of a map, and the form of a product that is measured from them."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import dask.array as da
+import numpy as np
+import pandas as pd
+import shapely
+
+from rasterseg.glaciers import divides
+from rasterseg.glaciers.divides import CUT_FLAGS, CoverRuns
+from rasterseg.glaciers.inventory.inputs import InventoryInputs
+from rasterseg.glaciers.outlines import Outlines, glims_ids, new_ids
+from rasterseg.glaciers.roles import ClassRoles, Cover
+from rasterseg.raster.geodesy import lon_lat, transformed
+from rasterseg.report.page import Section
+from rasterseg.zonal.polygons import outlines_of
+from rasterseg.zonal.statistics import Reductions
+
+type Tables = dict[str, pd.DataFrame]
+type Request = tuple[Mapping[str, da.Array], Reductions]
+
+
+@dataclass(frozen=True, eq=False)
+class Survey:
+    """Zones are numbered from 1: the glaciers, then the lakes. Tables are in the same order."""
+
+    inputs: InventoryInputs
+    classes: ClassRoles
+    mapped: CoverRuns
+    zone: np.ndarray  # of each run, or 0
+    centres: np.ndarray  # the rows and the columns of a point in each zone
+    glaciers: pd.DataFrame  # ids, areas, flags and geometry
+    lakes: pd.DataFrame  # the same but for ids, indexed on from the glaciers
+    absent: pd.DataFrame  # old glaciers that have too little ice
+
+
+@dataclass(frozen=True)
+class Product:
+    """Something that an inventory gives. Its parts are called in this order."""
+
+    name: str
+    # The rasters and reductions that it needs. Those of all products share one pass.
+    request: Callable[[Survey], Request] = lambda _: ({}, {})
+    # Its tables, from the survey and all the statistics. "glaciers" holds more columns for that
+    # table, and one that has a `geometry` is a layer of outlines.gpkg.
+    measure: Callable[[Survey, Mapping[str, Any]], Tables] = lambda *_: {}
+    # Its CSV files and its part of the report, from the tables of all products.
+    files: Mapping[str, Callable[[Tables], pd.DataFrame]] = field(default_factory=dict)
+    section: Callable[[Survey, Tables], Section] = lambda *_: Section()
+
+
+def survey_map(inputs: InventoryInputs, classes: ClassRoles) -> Survey:
+    """Read the map, and outline its glaciers and lakes."""
+    grid, old, min_area = inputs.grid, inputs.old, inputs.min_area
+    mapped, zone = divides.find_glaciers(inputs.labels, grid, classes, old.geometries, min_area)
+    found = _with_old(divides.measure_glaciers(mapped, zone, len(old)), mapped, zone, old)
+    glaciers, zone, absent = _kept(found, zone, min_area)
+    water = mapped.cover == Cover.LAKE
+    _, lake = np.unique(divides.large_bodies(mapped, water, min_area), return_inverse=True)
+    found = divides.measure(mapped, lake, int(lake.max()), mapped.observed & ~water)
+    lakes, lake, _ = _kept(found, lake, min_area)
+    lakes.index += len(glaciers)
+    zone = np.where(lake > 0, lake + len(glaciers), zone)
+
+    shapes = outlines_of(mapped.runs.holding(zone), len(glaciers) + len(lakes))
+    centres = shapely.get_coordinates(shapely.point_on_surface(shapes)).T[::-1]
+    longitudes, latitudes = lon_lat(grid, *centres)
+    places = pd.DataFrame(
+        {
+            "src_date": pd.Series(inputs.date, range(len(shapes)), object),
+            "cenlon": longitudes.round(6),
+            "cenlat": latitudes.round(6),
+            "utm_zone": ((longitudes + 180) // 6 % 60 + 1).astype(int),
+            "parts": shapely.get_num_geometries(shapes),
+            "geometry": transformed(shapes, grid.transform),
+        }
+    )
+    absent = absent[~absent["is_new"]]
+    absent = absent.assign(geometry=old.geometries[absent.index - 1])
+    glaciers = _identified(glaciers.join(places), old)
+    return Survey(inputs, classes, mapped, zone, centres, glaciers, lakes.join(places), absent)
+
+
+def _with_old(
+    table: pd.DataFrame, mapped: CoverRuns, zone: np.ndarray, old: Outlines
+) -> pd.DataFrame:
+    """Add what the old outlines tell: ids, and how much of each glacier the map cannot see."""
+    count, owner = len(old), mapped.owner
+
+    def total(weights: np.ndarray, outline: np.ndarray = owner) -> np.ndarray:
+        return np.bincount(outline, weights, count + 1)[1 : count + 1]
+
+    shapes = transformed(old.geometries, ~mapped.grid.transform)
+    frame = shapely.box(0, 0, *mapped.grid.shape[::-1])
+    # Less than a pixel beyond the edge is a matter of rounding.
+    leaving = ~shapely.covered_by(shapely.envelope(shapes), frame.buffer(0.5, join_style="mitre"))
+    beyond = np.zeros(count)
+    beyond[leaving] = shapely.area(shapely.difference(shapes[leaving], frame))
+    outside = beyond * (total(mapped.km2) / total(mapped.runs.lengths).clip(1))
+    corners, cloud = divides.hidden_parts(mapped, count)
+    observed = np.where(mapped.observed, mapped.km2, 0)
+    seen = total(observed, np.where(zone > 0, zone, owner))
+    whole = seen + corners + cloud + outside
+    known = old.table.drop(columns=["earliest", "latest"]).set_index(np.arange(1, count + 1))
+    table.loc[known.index, "cut_by_edge"] |= (corners > 0) | leaving
+    table.loc[known.index, "cut_by_cloud"] |= cloud > 0
+    # Of new ice that is cut, nobody knows how much is hidden.
+    share = np.where(table[CUT_FLAGS].any(axis=1), np.nan, 1.0)
+    share[:count] = np.divide(seen, whole, np.zeros(count), where=whole > 0)
+    return table.join(known.assign(old_area_km2=total(observed).round(9))).assign(
+        observed_share=share.round(4),
+        debris_share=(table["debris_km2"] / table["area_km2"]).round(4),
+        is_new=table.index > count,
+        **table[["area_km2", "area_err_km2", "debris_km2"]].round(9),
+    )
+
+
+def _kept(
+    table: pd.DataFrame, zone: np.ndarray, min_area: float
+) -> tuple[pd.DataFrame, np.ndarray, pd.DataFrame]:
+    """The rows that are large enough, the zones numbered to match them, and the other rows."""
+    large = divides.reaches(table["area_km2"].to_numpy(), min_area)
+    numbers = np.append(0, np.where(large, np.cumsum(large), 0))
+    return table[large].reset_index(drop=True), numbers[zone], table[~large]
+
+
+def _identified(glaciers: pd.DataFrame, old: Outlines) -> pd.DataFrame:
+    texts = ["rgi_id", "glac_name", "glims_id", "o1region", "o2region"]
+    glaciers[texts] = glaciers[texts].astype(object).fillna("")
+    new, lacking = glaciers["is_new"], glaciers["glims_id"] == ""
+    centres = glaciers[["cenlon", "cenlat"]].to_numpy()
+    glaciers.loc[new, "rgi_id"] = new_ids(*centres[new].T, taken=old.table["rgi_id"])
+    glaciers.loc[lacking, "glims_id"] = glims_ids(*centres[lacking].T)
+    return glaciers
