@@ -58,7 +58,7 @@ def inventory(**given: Any) -> None:
     Writes outlines.gpkg, hypsometry.csv and report.html, with the classes.tif and inventory.json
     that `change` reads.
     """
-    from rasterseg.glaciers.plans import InventoryPlan
+    from rasterseg.glaciers.inventory.make import InventoryPlan
 
     perform(InventoryPlan(**given))
 
@@ -73,7 +73,7 @@ def change(**given: Any) -> None:
     Each DIR was written by `glaciers map` or `glaciers inventory`. Writes change.gpkg,
     change.csv, intervals.csv, totals.csv and report.html.
     """
-    from rasterseg.glaciers.plans import ChangePlan
+    from rasterseg.glaciers.change.measure import ChangePlan
 
     perform(ChangePlan(**given))
 

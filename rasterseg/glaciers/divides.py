@@ -9,7 +9,7 @@ import shapely
 import xarray as xr
 from scipy.spatial import KDTree
 
-from rasterseg.glaciers.outlines import burned
+from rasterseg.glaciers.outlines import rasterized
 from rasterseg.glaciers.roles import ClassRoles, Cover
 from rasterseg.raster.geodesy import true_areas, true_sides, uniform_area
 from rasterseg.raster.grid import Grid
@@ -79,7 +79,7 @@ def find_glaciers(
     labels: xr.DataArray, grid: Grid, classes: ClassRoles, outlines: np.ndarray, min_area: float
 ) -> tuple[CoverRuns, np.ndarray]:
     """Read a map, and give each run's glacier: 0 for none, then the outlines, then new ice."""
-    owners = [burned(outlines, grid, labels.data.chunks)] if len(outlines) else []
+    owners = [rasterized(outlines, grid, labels.data.chunks)] if len(outlines) else []
     runs = encode([labels.data, *owners], partial(_packed, classes))
     mapped, zone = _extend(CoverRuns(grid, runs))
     ice = mapped.cover >= Cover.ICE

@@ -19,7 +19,6 @@ from rasterseg.io.transaction import exists
 from rasterseg.zonal.polygons import multipolygons
 
 CLASSES, OUTLINES, RECORD, REPORT = "classes.tif", "outlines.gpkg", "inventory.json", "report.html"
-INVENTORY_FILES = (OUTLINES, "hypsometry.csv", RECORD, REPORT)
 COMPARED_FILES = (CLASSES, OUTLINES, RECORD)
 
 

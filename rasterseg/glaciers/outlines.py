@@ -77,36 +77,35 @@ def read_outlines(
     source: Source,
     grid: Grid,
     *,
-    layer: str | None = None,
+    outline_layer: str | None = None,
     id_field: str | None = None,
-    date: str | None = None,
+    outline_date: str | None = None,
 ) -> Outlines:
-    """The glaciers near a grid, in its CRS. `date` stands for those that have none.
+    """The glaciers near a grid, in its CRS. `outline_date` stands for those that have none.
 
     Rows that share an id are one glacier; if their dates differ, the latest stands.
     """
-    if date is not None and np.isnan(days(date)[0]):
-        raise InputError(
-            option("outline_date", date), "", "write it as YYYY, YYYY-MM or YYYY-MM-DD"
-        )
-    features = _features(source, grid, layer)
+    if outline_date is not None and np.isnan(days(outline_date)[0]):
+        remedy = "write it as YYYY, YYYY-MM or YYYY-MM-DD"
+        raise InputError(option("outline_date", outline_date), "", remedy)
+    choice = "choose with `outline_layer` from"
+    # An earlier inventory of ours serves as it is.
+    features = read_features(
+        source, grid, layer=outline_layer, choice=choice, preferred=GLACIER_LAYER
+    )
     fields = {name.lower(): column for name, column in features.fields.items()}
     if id_field is not None and id_field.lower() not in fields:
-        raise InputError(
-            features.source,
-            f"has no field {id_field!r}",
-            f"choose `id_field` from: {', '.join(features.table)}",
-        )
+        remedy = f"choose `id_field` from: {', '.join(features.table)}"
+        raise InputError(features.source, f"has no field {id_field!r}", remedy)
     shapes = multipolygons(features.geometries)
     if len(shapes) and shapely.is_empty(shapes).all():
         raise InputError(features.source, "has no polygons", "give outlines as areas, not lines")
     table = _table(fields, _ids(features, id_field))
-    if date is not None:
-        table.loc[table["earliest"].isna(), ["earliest", "latest"]] = days(date)
+    if outline_date is not None:
+        table.loc[table["earliest"].isna(), ["earliest", "latest"]] = days(outline_date)
     if "rgiid" in fields:
-        table.loc[_texts(fields, ["status"], len(table)) == _NOMINAL, ["earliest", "latest"]] = (
-            np.nan
-        )
+        nominal = _texts(fields, ["status"], len(table)) == _NOMINAL
+        table.loc[nominal, ["earliest", "latest"]] = np.nan
     kinds = _texts(fields, ["line_type"], len(table))
     solid = ~shapely.is_empty(shapes)
     ice = solid & np.isin(kinds, ("", "glac_bound"))
@@ -156,7 +155,7 @@ def new_ids(longitudes: np.ndarray, latitudes: np.ndarray, *, taken: Iterable[st
     return ids
 
 
-def burned(geometries: np.ndarray, grid: Grid, chunks: Chunks) -> da.Array:
+def rasterized(geometries: np.ndarray, grid: Grid, chunks: Chunks) -> da.Array:
     """The outline, from 1, that holds each pixel's centre."""
     burner = Burner.of(geometries, np.arange(1, len(geometries) + 1, dtype=np.int32), grid)
     return from_reader(burner, chunks, np.int32, token=f"owners-{burner.token}")
@@ -173,12 +172,6 @@ def disjoint(outlines: Outlines) -> Outlines:
     taken, cut = merged(shapes[small], large, len(shapes)), np.unique(large)
     result[cut] = shapely.difference(shapes[cut], taken[cut])
     return Outlines(result, outlines.table).take(np.flatnonzero(shapely.area(result) > 0))
-
-
-def _features(source: Source, grid: Grid, layer: str | None) -> VectorLayer:
-    # An earlier inventory of ours serves as it is.
-    choice = "choose with `outline_layer` from"
-    return read_features(source, grid, layer=layer, choice=choice, preferred=GLACIER_LAYER)
 
 
 def _ids(features: VectorLayer, id_field: str | None) -> np.ndarray:

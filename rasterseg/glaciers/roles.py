@@ -85,13 +85,9 @@ def roles_of_map(labels: xr.DataArray, source: str, options: Mapping[str, Chosen
     known = names or {int(v): str(int(v)) for v in count_values(labels.data, source) if v != nodata}
     if not names and nodata == 0 and len(known) == 1:
         # Or else the glaciers would have no margin, and could never retreat.
-        log.warning("%s: is a mask that declares 0 as nodata; taking 0 as ice-free ground", source)
+        log.warning("%s: is a mask that declares 0 as nodata; taking 0 as ice-free", source)
         nodata = None
     return _completed(_given(options, known, source), names, known, source).with_nodata(nodata)
-
-
-def choose_classes(labels: xr.DataArray, source: str, **given: Chosen) -> ClassRoles:
-    return roles_of_map(labels, source, given)
 
 
 def describe_classes(classes: ClassRoles, labels: xr.DataArray) -> str:

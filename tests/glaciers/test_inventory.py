@@ -8,6 +8,7 @@ from pyproj import Geod, Transformer
 from scipy import ndimage
 from support.glacier_maps import CLOUD, DEBRIS, ICE, LAKE, disc, inventory
 from support.input_files import box, save, save_features
+from support.reports import Report
 
 from rasterseg import InputError, running
 from rasterseg.cli.main import run
@@ -69,6 +70,8 @@ def test_ids_flags_and_text(tmp_path):
     assert result.vanished["rgi_id"].tolist() == ["gone"]
     assert result.lakes["rgi_id"].tolist() == [ids[0]]
     assert "'=1+1" in (tmp_path / "a/hypsometry.csv").read_text()
+    assert result.lakes["lake_id"].tolist() == ["LAKE-00001"]
+    assert ids[1] in Report(tmp_path / "a").table["Glacier"].tolist()
     assert ids[1] not in (tmp_path / "a/report.html").read_text(encoding="utf-8")
 
 
@@ -119,7 +122,7 @@ def test_unnamed_classes_must_be_given(tmp_path, capsys):
     assert "1 glaciers, 0.08" in capsys.readouterr().err
 
 
-def test_shared_ground_goes_to_the_smaller_outline(tmp_path):
+def test_an_overlap_goes_to_the_smaller_outline(tmp_path):
     classes = np.zeros((100, 100))
     classes[10:50, 10:90] = ICE
     shapes = [box(10, 50, 10, 30), box(10, 50, 20, 90)]

@@ -12,10 +12,11 @@ from rasterseg import InputError, open_scene
 from rasterseg.chunked import execute
 from rasterseg.glaciers.change import measure
 from rasterseg.glaciers.inventory import make
-from rasterseg.glaciers.inventory.inputs import old_outlines, open_inputs
+from rasterseg.glaciers.inventory.inputs import InventoryInputs, old_outlines
 from rasterseg.glaciers.mapping import labels
 from rasterseg.glaciers.roles import ClassRoles, roles_of_legend
 from rasterseg.io.xarrays import grid_of
+from rasterseg.jobs.plan import run_plan
 from rasterseg.raster.legend import MapClass
 
 SHAPE = (60, 60)
@@ -46,29 +47,29 @@ def glacier(radius=20):
     return classes
 
 
-def inputs_of(folder, classes, roles, tags=LEGEND, **options):
+def plan_of(folder, classes, tags=LEGEND, **options):
     dem = save(folder / "dem.tif", np.indices(SHAPE, "float32")[0])
-    return open_inputs(save(folder / "map.tif", classes, tags=tags), roles, dem=dem, **options)
+    path = save(folder / "map.tif", classes, tags=tags)
+    return make.InventoryPlan(path, folder / "out", dem=dem, **options)
 
 
 def test_the_fullest_inventory_makes_the_most_passes(tmp_path, titles):
     confidence = save(tmp_path / "confidence.tif", np.ones(SHAPE, "float32"))
     roles = {"glacier_class": ICE, "debris_class": DEBRIS}
-    inputs = inputs_of(tmp_path, glacier(), roles, {}, confidence=confidence, image=confidence)
+    plan = plan_of(tmp_path, glacier(), {}, confidence=confidence, image=confidence, **roles)
+    planned = plan.workload().passes
     assert not titles
-    make.write_inventory(inputs, {name: tmp_path / name for name in FILES})
-    planned = make.inventory_passes(FILES, confidence=True, counts=True)
+    run_plan(plan)
     assert Counter(titles) == bound(planned, "most")
 
 
 @pytest.mark.parametrize("name", FILES)
 def test_one_file_of_an_empty_inventory_takes_the_fewest_passes(tmp_path, titles, name):
-    inputs = inputs_of(tmp_path, np.zeros(SHAPE, "uint8"), {})
-    (out := tmp_path / "out").mkdir()
-    make.write_inventory(inputs, {name: out / name})
-    assert [path.name for path in out.iterdir() if path.suffix != ".xml"] == [name]
-    planned = make.inventory_passes([name], confidence=False, counts=False)
-    assert Counter(titles) == bound(planned, "least")
+    plan = plan_of(tmp_path, np.zeros(SHAPE, "uint8"))
+    plan.outputs = {name: plan.outputs[name]}
+    run_plan(plan)
+    assert [path.name for path in plan.folder.iterdir() if path.suffix != ".xml"] == [name]
+    assert Counter(titles) == bound(plan.workload().passes, "least")
 
 
 @pytest.mark.parametrize("name", measure.FILES)
@@ -76,33 +77,26 @@ def test_change_writes_one_file_with_the_planned_passes(tmp_path, titles, name):
     inventory(tmp_path, "a", glacier(20), date="2000-09-01")
     inventory(tmp_path, "b", glacier(18), date="2020-09-01")
     titles.clear()
-    inputs = measure.open_inventories([tmp_path / "a", tmp_path / "b"])
+    out = tmp_path / "out"
+    plan = measure.ChangePlan([tmp_path / "a", tmp_path / "b"], out, {name: out / name})
     assert not titles
-    (out := tmp_path / "out").mkdir()
-    measure.write_change(inputs, {name: out / name})
+    run_plan(plan)
     assert [path.name for path in out.iterdir()] == [name]
-    assert Counter(titles) == bound(measure.change_passes(2), "most")
+    assert Counter(titles) == bound(plan.workload().passes, "most")
 
 
-def test_labels_from_outlines_make_the_planned_passes(tmp_path, titles, monkeypatch):
-    def unrecorded(*arguments, fit=labels.fit, **options):
-        before = len(titles)
-        model = fit(*arguments, **options)
-        del titles[before:]
-        return model
-
-    monkeypatch.setattr(labels, "fit", unrecorded)
+def test_labels_from_outlines_make_the_planned_passes(tmp_path, titles):
     valley.save_ground(tmp_path, valley.VALLEY)
     valley.save_scene(tmp_path / "aster", valley.cover(valley.VALLEY), 2000)
     scene = open_scene(tmp_path / "aster", dem=tmp_path / "dem.tif")
-    old = old_outlines(tmp_path / "outlines.gpkg", grid_of(scene), None, None)
+    old = old_outlines(grid_of(scene), tmp_path / "outlines.gpkg")
     labels.labels_from_outlines(scene, old.geometries, "the outlines", tmp_path)
     assert Counter(titles) == bound(labels.OUTLINE_LABEL_PASSES, "most")
 
 
 def test_roles_that_are_passed_on_gain_the_nodata_of_the_map(tmp_path):
     path = save(tmp_path / "map.tif", glacier(), nodata=255)
-    inputs = open_inputs(path, ClassRoles(lake=(ICE,), cloud=(CLOUD,)), dem=path)
+    inputs = InventoryInputs(path, path, classes=ClassRoles(lake=(ICE,), cloud=(CLOUD,)))
     assert inputs.classes == ClassRoles(lake=(ICE,), cloud=(CLOUD, 255))
 
 

@@ -97,7 +97,7 @@ def inherited_outlines(maps: Sequence[DatedMap], common: Grid) -> Outlines:
     for scene in maps:
         path = scene.path / folder.OUTLINES
         if named := folder.old_ids(path, GLACIER_LAYER):
-            own = read_outlines(path, scene.grid, layer=GLACIER_LAYER)
+            own = read_outlines(path, scene.grid, outline_layer=GLACIER_LAYER)
             own = own.take(np.flatnonzero(own.table["rgi_id"].isin(named)))
             found.append(
                 replace(own, geometries=reprojected(own.geometries, scene.grid.crs, common))

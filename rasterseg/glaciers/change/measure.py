@@ -3,58 +3,41 @@
 import logging
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from rasterseg.chunked.plan import PlannedPass
+from rasterseg.declarations import keywords
 from rasterseg.errors import InputError
 from rasterseg.glaciers import folder
-from rasterseg.glaciers.change.maps import (
-    DatedMap,
-    common_grid,
-    inherited_outlines,
-    open_maps,
-)
-from rasterseg.glaciers.change.pairs import (
-    PairRule,
-)
+from rasterseg.glaciers.change.maps import common_grid, inherited_outlines, open_maps
+from rasterseg.glaciers.change.pairs import PairRule
 from rasterseg.glaciers.change.report import change_report
 from rasterseg.glaciers.change.tables import Change, tabulate
 from rasterseg.glaciers.inventory.make import INVENTORY_FILES
-from rasterseg.glaciers.outlines import GLACIER_LAYER, Outlines, read_outlines
+from rasterseg.glaciers.outlines import GLACIER_LAYER, read_outlines
 from rasterseg.io.sources import Source
-from rasterseg.io.transaction import PathLike, output_folder
-from rasterseg.raster.grid import Grid
+from rasterseg.io.transaction import PathLike, Transaction, in_folder
+from rasterseg.jobs.job import files_among
+from rasterseg.jobs.plan import Plan, Workload, run_plan
+from rasterseg.options import ChangeOptions, OutlineOptions
 
 log = logging.getLogger(__name__)
 
 FILES = ("change.gpkg", "change.csv", "intervals.csv", "totals.csv", folder.REPORT)
 
 
-@dataclass(frozen=True, eq=False)
-class ChangeInputs:
-    """Inventories in order of date, and the known glaciers on a grid that covers them all."""
-
-    maps: list[DatedMap]
-    common: Grid
-    known: Outlines
-    rule: PairRule
-    files: list[Source]  # which no output may replace
-
-
+@keywords(OutlineOptions, ChangeOptions)
 def measure_change(
     folders: PathLike | Sequence[PathLike],
     output: PathLike,
     *,
-    outlines: Source | None = None,
-    outline_layer: str | None = None,
-    id_field: str | None = None,
-    outline_date: str | None = None,
-    min_observed: float = PairRule.min_observed,
-    min_years: float = PairRule.min_years,
     overwrite: bool = False,
+    **options: Any,
 ) -> Change:
-    """Measure each glacier's change of area, over the ground observed on both of its dates.
+    """Measure each glacier's change of area, over what was observed on both of its dates.
+
+    An old outline counts as one more date of its glacier.
 
     Parameters
     ----------
@@ -62,96 +45,91 @@ def measure_change(
         Inventories, of any dates, footprints and CRSs.
     output
         The folder for change.gpkg, change.csv, intervals.csv, totals.csv and report.html.
-    outlines, outline_layer, id_field, outline_date
-        Old outlines. They split the ice, and each is one more date of its glacier.
-        `outline_date` stands for those that have no date.
-    min_observed, min_years
-        The share of a glacier that both dates must show, and the time between them.
     overwrite
         Whether to replace existing outputs.
+    **options
 
     Examples
     --------
-    >>> measure_change(["2000", "2020"], "change").totals  # doctest: +SKIP
+    >>> from rasterseg.glaciers import make_inventory
+    >>> for year in ("2000", "2020"):
+    ...     _ = make_inventory("truth.tif", f"in-{year}", dem="dem.tif", date=f"{year}-09-01")
+    >>> float(measure_change(["in-2000", "in-2020"], "change").totals["change_km2"][0])
+    0.0
     """
-    inputs = open_inventories(
-        folders,
-        outlines=outlines,
-        outline_layer=outline_layer,
-        id_field=id_field,
-        outline_date=outline_date,
-        min_observed=min_observed,
-        min_years=min_years,
-    )
-    with output_folder(output, FILES, inputs.files, overwrite) as staged:
-        return write_change(inputs, staged)
+    return run_plan(ChangePlan(folders, output, **options), overwrite)
 
 
-def open_inventories(
-    folders: PathLike | Sequence[PathLike],
-    *,
-    outlines: Source | None = None,
-    outline_layer: str | None = None,
-    id_field: str | None = None,
-    outline_date: str | None = None,
-    **limits: float,
-) -> ChangeInputs:
-    """Open and check the inputs of `measure_change`, without a pass over any raster."""
-    rule = PairRule(**limits)
-    paths = [Path(p) for p in ([folders] if isinstance(folders, str | os.PathLike) else folders)]
-    if not paths:
-        raise InputError(None, "no inventory was given", "name at least one folder")
-    if outlines is None and (outline_layer or id_field or outline_date):
-        log.warning(
-            "the outlines' layer, id field and date have no effect here without `outlines`, or "
-            "against_outlines in a workflow"
+class ChangePlan(Plan[Change]):
+    """The files of `measure_change`, or only `outputs`."""
+
+    def __init__(
+        self,
+        folders: PathLike | Sequence[PathLike],
+        output: PathLike,
+        outputs: Mapping[str, PathLike] | None = None,
+        *,
+        outlines: Source | None = None,
+        min_observed: float = PairRule.min_observed,
+        min_years: float = PairRule.min_years,
+        **options: Any,
+    ) -> None:
+        self.rule = PairRule(min_observed, min_years)
+        given = [folders] if isinstance(folders, str | os.PathLike) else folders
+        if not (paths := list(map(Path, given))):
+            raise InputError(None, "no inventory was given", "name at least one folder")
+        if outlines is None and any(options.values()):
+            log.warning(
+                "the outlines' layer, id field and date have no effect here without `outlines`, "
+                "or against_outlines in a workflow"
+            )
+        self.maps = maps = open_maps(paths)
+        self.common = common = common_grid(maps)
+        if outlines is None:
+            self.known = inherited_outlines(maps, common)
+        else:
+            extents = [each.extent(common) for each in maps]
+            self.known = read_outlines(outlines, common, **options).touching(extents, outlines)
+        if maps[0].day == maps[-1].day and self.known.table["earliest"].isna().all():
+            raise InputError(
+                None,
+                "change needs two dates",
+                "give inventories of different dates, or `outlines` that have dates, in a field "
+                "src_date or from `outline_date`",
+            )
+        # No output may replace a file of an inventory, whether or not it is read.
+        files = [path / name for path in paths for name in INVENTORY_FILES]
+        self.inputs = files_among([file for file in files if file.exists()], outlines)
+        self.folder = output
+        self.outputs = outputs or in_folder(output, {name: name for name in FILES})
+
+    def workload(self) -> Workload:
+        count = len(self.maps)
+        # Each map's ice and unobserved pixels are traced, if it has any.
+        passes = [PlannedPass("Reading the map", count, count)]
+        passes.append(PlannedPass("Outlines", 0, 2 * count))
+        return Workload(self.maps[0].labels.expand_dims("band"), passes)
+
+    def run(self, outputs: Transaction) -> Change:
+        result = tabulate(self.maps, self.known, self.rule, self.common)
+        glaciers, total = result.glaciers, result.totals.iloc[0]
+        for name in self.outputs:
+            path = Path(outputs[name])
+            match name:
+                case "change.gpkg":
+                    layers = {GLACIER_LAYER: glaciers, "changes": result.changes}
+                    folder.write_layers(layers, result.crs, path)
+                case "change.csv":
+                    folder.write_csv(glaciers.drop(columns="geometry"), path)
+                case "intervals.csv" | "totals.csv":
+                    folder.write_csv(getattr(result, name.removesuffix(".csv")), path)
+                case folder.REPORT:
+                    page = change_report(result, self.maps, self.common, self.rule)
+                    path.write_text(page, encoding="utf-8")
+        log.info(
+            "%d of %d glaciers compared: %+.3f +/- %.3f km2, %+.2f +/- %.2f %% a year",
+            total["glaciers"],
+            len(glaciers),
+            *total[["change_km2", "change_err_km2", "rate_pct_yr", "rate_err_pct_yr"]],
         )
-    maps = open_maps(paths)
-    common = common_grid(maps)
-    files: list[Source] = [path / name for path in paths for name in INVENTORY_FILES]
-    if outlines is None:
-        known = inherited_outlines(maps, common)
-    else:
-        files.append(outlines)
-        known = read_outlines(
-            outlines, common, layer=outline_layer, id_field=id_field, date=outline_date
-        )
-        known = known.touching([each.extent(common) for each in maps], outlines)
-    if maps[0].day == maps[-1].day and known.table["earliest"].isna().all():
-        raise InputError(
-            None,
-            "change needs two dates",
-            "give inventories of different dates, or `outlines` that have dates, in a field "
-            "src_date or from `outline_date`",
-        )
-    return ChangeInputs(maps, common, known, rule, files)
-
-
-def change_passes(maps: int) -> list[PlannedPass]:
-    """Those of `write_change`. Each map's ice and unobserved pixels are traced, if it has any."""
-    return [PlannedPass("Reading the map", maps, maps), PlannedPass("Outlines", 0, 2 * maps)]
-
-
-def write_change(inputs: ChangeInputs, paths: Mapping[str, Path]) -> Change:
-    """Measure the change, and write only the files in `paths`, which is {file name: path}."""
-    result = tabulate(inputs.maps, inputs.known, inputs.rule, inputs.common)
-    glaciers, total = result.glaciers, result.totals.iloc[0]
-    for name, path in paths.items():
-        match name:
-            case "change.gpkg":
-                layers = {GLACIER_LAYER: glaciers, "changes": result.changes}
-                folder.write_layers(layers, result.crs, path)
-            case "change.csv":
-                folder.write_csv(glaciers.drop(columns="geometry"), path)
-            case "intervals.csv" | "totals.csv":
-                folder.write_csv(getattr(result, name.removesuffix(".csv")), path)
-            case folder.REPORT:
-                page = change_report(result, inputs.maps, inputs.common, inputs.rule)
-                path.write_text(page, encoding="utf-8")
-    log.info(
-        "%d of %d glaciers compared: %+.3f +/- %.3f km2, %+.2f +/- %.2f %% a year",
-        total["glaciers"],
-        len(glaciers),
-        *total[["change_km2", "change_err_km2", "rate_pct_yr", "rate_err_pct_yr"]],
-    )
-    return result
+        return result

@@ -1,4 +1,4 @@
-"""One glacier on several dates: which two to compare, and what changed on ground that both saw."""
+"""One glacier on several dates: which two to compare, and what changed where both observed it."""
 
 import datetime
 from collections.abc import Iterator, Sequence
@@ -24,7 +24,7 @@ class Observation:
     day: float
     slack: float  # days by which the date may be off
     ice: shapely.Geometry
-    hidden: shapely.Geometry  # the unobserved ground around it
+    hidden: shapely.Geometry  # the unobserved area around it
     error: float
     neighbours: tuple[shapely.STRtree, ...]  # all the ice of that date
     cut_by_edge: bool = False
@@ -58,7 +58,7 @@ class PairRule:
 
 
 def seen_share(zone: shapely.Geometry, *views: Observation) -> float:
-    """The share of a glacier's ground that all these views observed."""
+    """The share of a glacier's area that all these views observed."""
     seen = zone
     for view in views:
         seen = _without(seen, view.hidden)
@@ -125,14 +125,14 @@ def successive(
 def compare(
     zone: shapely.Geometry, first: Observation, last: Observation, km2: float
 ) -> tuple[dict[str, Any], dict[str, shapely.Geometry]]:
-    """A row of the table, and the glacier's ground by what became of it."""
+    """A row of the table, and the glacier's area by what became of it."""
     before, after = _without(first.ice, last.hidden), _without(last.ice, first.hidden)
     lost, gained = _bare(before, last), _bare(after, first)
     share, years = seen_share(zone, first, last), (last.day - first.day) / YEAR
     area, change = before.area * km2, (gained.area - lost.area) * km2
     error = float(np.hypot(first.error, last.error)) * km2
-    vagueness = np.hypot(first.slack, last.slack) / YEAR / years
-    rate, rate_error = change / years, float(np.hypot(error, change * vagueness)) / years
+    period_error = np.hypot(first.slack, last.slack) / YEAR / years
+    rate, rate_error = change / years, float(np.hypot(error, change * period_error)) / years
     percent = 100 / area if area else np.nan
     row = {
         "date_first": first.date,

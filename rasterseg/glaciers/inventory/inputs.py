@@ -2,10 +2,11 @@
 
 import datetime
 import os
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import PurePosixPath
+from typing import Any
 
 import dask.array as da
 import numpy as np
@@ -13,16 +14,18 @@ import shapely
 import xarray as xr
 
 from rasterseg.chunked.windows import map_pixels, select_bands
+from rasterseg.declarations import take
 from rasterseg.errors import InputError, option
 from rasterseg.glaciers.divides import MIN_AREA_KM2
 from rasterseg.glaciers.outlines import Outlines, read_outlines
-from rasterseg.glaciers.roles import Chosen, ClassRoles, class_names, roles_of_map
+from rasterseg.glaciers.roles import ClassRoles, class_names, roles_of_map
 from rasterseg.io.sources import Source, redacted
 from rasterseg.io.xarrays import grid_of
-from rasterseg.jobs.job import describe
+from rasterseg.jobs.job import describe, files_among
 from rasterseg.labels.maps import open_map
 from rasterseg.model.file import load_model
 from rasterseg.model.model import Model
+from rasterseg.options import RoleOptions
 from rasterseg.raster.geodesy import transformed
 from rasterseg.raster.grid import Grid
 from rasterseg.raster.nodata import as_floats
@@ -34,75 +37,51 @@ from rasterseg.scenes.open import open_scene, read_lazily, terrain_bands
 Raster = Source | xr.DataArray
 
 
-@dataclass(frozen=True, eq=False)
 class InventoryInputs:
-    """A class map, and lazy (band, y, x) floats on its grid."""
+    """A class map, and what lies on its grid. Heights and confidence are lazy (1, y, x) floats."""
 
-    labels: xr.DataArray
-    grid: Grid
-    source: str  # the map, as messages name it
-    classes: ClassRoles | Mapping[str, Chosen]  # the options, if the map's values must be counted
-    date: str | None
-    min_area: float
-    old: Outlines
-    heights: da.Array
-    image: xr.DataArray | None
-    confidence: da.Array | None
-    model: tuple[str, ...]  # lines that describe it
-    held_out_accuracy: float | None
-    file_names: Mapping[str, str]  # of the map, the DEM and the outlines; empty for arrays
-
-
-def open_inputs(
-    labels: Raster,
-    classes: ClassRoles | Mapping[str, Chosen],
-    *,
-    dem: Raster,
-    outlines: Source | None = None,
-    outline_layer: str | None = None,
-    id_field: str | None = None,
-    date: str | datetime.date | None = None,
-    min_area: float = MIN_AREA_KM2,
-    image: Raster | Sequence[Source] | None = None,
-    confidence: Raster | None = None,
-    model: Model | Source | Sequence[str] | None = None,
-    held_out_accuracy: float | None = None,
-) -> InventoryInputs:
-    """As `make_inventory`. `classes` are the roles, or its options such as `lake_class`."""
-    source = next(map(redacted, files_among(labels)), "the map")
-    labels = _as_map(labels)
-    grid = grid_of(labels)
-    check_areas(grid, source, min_area)
-    if isinstance(classes, ClassRoles):
-        classes = classes.with_nodata(labels.rio.nodata)
-    elif class_names(labels):
-        classes = roles_of_map(labels, source, classes)
-    date = date or labels.attrs.get("date")
-    if image is not None:
-        image = _scene_on(grid, image, "the image")
-        date = date or image.attrs.get("date")
-    if isinstance(model, str | os.PathLike):
-        model = load_model(model)
-    if isinstance(model, Model):
-        if held_out_accuracy is None:
-            held_out_accuracy = model.report.held_out_accuracy
-        model = [f"Bands: {', '.join(band.name for band in model.bands)}", *describe(model)]
-    files = {"map": source, "DEM": dem, "outlines": outlines}
-    return InventoryInputs(
-        labels,
-        grid,
-        source,
-        classes,
-        _iso_date(date),
-        min_area,
-        old_outlines(outlines, grid, outline_layer, id_field),
-        _open_heights(dem, grid),
-        image,
-        None if confidence is None else _open_confidence(confidence, grid),
-        tuple(model or ()),
-        held_out_accuracy,
-        {key: _file_name(value) for key, value in files.items()},
-    )
+    def __init__(
+        self,
+        labels: Raster,
+        dem: Raster,
+        *,
+        classes: ClassRoles | None = None,
+        date: str | datetime.date | None = None,
+        image: Raster | Sequence[Source] | None = None,
+        confidence: Raster | None = None,
+        model: Model | Source | Sequence[str] | None = None,
+        held_out_accuracy: float | None = None,
+        min_area: float = MIN_AREA_KM2,
+        **options: Any,
+    ) -> None:
+        """As for `make_inventory`. `classes` stands in for its options such as `lake_class`."""
+        outlines = options.get("outlines")
+        self.files = files_among(labels, dem, outlines, image, confidence, model)
+        self.source = next(map(redacted, files_among(labels)), "the map")
+        named = {"map": self.source, "DEM": dem, "outlines": outlines}
+        self.file_names = {key: _file_name(given) for key, given in named.items()}
+        self.labels, self.min_area = _as_map(labels), min_area
+        self.grid = grid = grid_of(self.labels)
+        check_areas(grid, self.source, min_area)
+        # Without roles or names, the map's values must first be counted.
+        self.role_options, self.classes = take(options, RoleOptions), None
+        if classes is not None:
+            self.classes = classes.with_nodata(self.labels.rio.nodata)
+        elif class_names(self.labels):
+            self.classes = roles_of_map(self.labels, self.source, self.role_options)
+        self.image = None if image is None else _scene_on(grid, image, "the image")
+        image_date = None if self.image is None else self.image.attrs.get("date")
+        self.date = _iso_date(date or self.labels.attrs.get("date") or image_date)
+        if isinstance(model, str | os.PathLike):
+            model = load_model(model)
+        if isinstance(model, Model):
+            if held_out_accuracy is None:
+                held_out_accuracy = model.report.held_out_accuracy
+            model = [f"Bands: {', '.join(band.name for band in model.bands)}", *describe(model)]
+        self.model, self.held_out_accuracy = tuple(model or ()), held_out_accuracy
+        self.old = old_outlines(grid, **options)
+        self.heights = _open_heights(dem, grid)
+        self.confidence = None if confidence is None else _open_confidence(confidence, grid)
 
 
 def check_areas(grid: Grid, source: str, min_area: float) -> None:
@@ -113,28 +92,12 @@ def check_areas(grid: Grid, source: str, min_area: float) -> None:
         raise InputError(source, "has no CRS, so areas are unknown", "georeference it")
 
 
-def old_outlines(
-    source: Source | None, grid: Grid, layer: str | None, id_field: str | None
-) -> Outlines:
+def old_outlines(grid: Grid, outlines: Source | None = None, **options: Any) -> Outlines:
     """The outlines that touch a grid. A file with none there is refused."""
-    if source is None:
+    if outlines is None:
         return Outlines.none()
-    old = read_outlines(source, grid, layer=layer, id_field=id_field)
     extent = transformed(shapely.box(0, 0, *grid.shape[::-1]), grid.transform)
-    return old.touching([extent], source)
-
-
-def files_among(*given: object) -> list[str]:
-    """The paths among some inputs, and those that arrays were opened from."""
-    paths: list[str] = []
-    for item in given:
-        if isinstance(item, xr.DataArray):
-            paths += files_among(item.attrs.get("sources"), item.encoding.get("source"))
-        elif isinstance(item, str | os.PathLike):
-            paths.append(os.fspath(item))
-        elif isinstance(item, list | tuple):
-            paths += files_among(*item)
-    return paths
+    return read_outlines(outlines, grid, **options).touching([extent], outlines)
 
 
 def _file_name(given: object) -> str:

@@ -6,52 +6,42 @@ import os
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from rasterseg.api.write import write
 from rasterseg.chunked.plan import PlannedPass
+from rasterseg.declarations import keywords
 from rasterseg.glaciers import folder
-from rasterseg.glaciers.divides import MIN_AREA_KM2
-from rasterseg.glaciers.inventory.inputs import (
-    InventoryInputs,
-    Raster,
-    check_areas,
-    files_among,
-    old_outlines,
-    open_inputs,
-)
+from rasterseg.glaciers.inventory.inputs import InventoryInputs, Raster
 from rasterseg.glaciers.inventory.products import CSV_FILES, Inventory, measure_products
 from rasterseg.glaciers.inventory.report import inventory_report
 from rasterseg.glaciers.inventory.survey import survey_map
-from rasterseg.glaciers.roles import Chosen, ClassRoles, describe_classes, roles_of_map
+from rasterseg.glaciers.roles import describe_classes, roles_of_map
 from rasterseg.io.sources import Source
-from rasterseg.io.transaction import PathLike, output_folder
+from rasterseg.io.transaction import PathLike, Transaction, in_folder
+from rasterseg.jobs.job import files_among
+from rasterseg.jobs.plan import Plan, Workload, run_plan
 from rasterseg.model.model import Model
+from rasterseg.options import InventoryOptions, OutlineOptions, RoleOptions
 
-__all__ = ["check_areas", "old_outlines"]
 log = logging.getLogger(__name__)
 
 INVENTORY_FILES = (folder.OUTLINES, *CSV_FILES, folder.RECORD, folder.REPORT)
 
 
+@keywords(OutlineOptions, RoleOptions, InventoryOptions)
 def make_inventory(
     labels: Raster,
     output: PathLike,
     *,
     dem: Raster,
-    outlines: Source | None = None,
-    outline_layer: str | None = None,
-    id_field: str | None = None,
     date: str | datetime.date | None = None,
-    glacier_class: Chosen = (),
-    debris_class: Chosen = (),
-    lake_class: Chosen = (),
-    cloud_class: Chosen = (),
-    min_area: float = MIN_AREA_KM2,
     image: Raster | Sequence[Source] | None = None,
     confidence: Raster | None = None,
     model: Model | Source | Sequence[str] | None = None,
     held_out_accuracy: float | None = None,
     overwrite: bool = False,
+    **options: Any,
 ) -> Inventory:
     """Outline and measure the glaciers of a class map, and write them to a folder with a report.
 
@@ -63,75 +53,54 @@ def make_inventory(
         The folder for outlines.gpkg, hypsometry.csv, inventory.json and report.html.
     dem
         Heights: a file in any CRS, or an array on the map's grid.
-    outlines, outline_layer, id_field
-        Old outlines, which split the ice into glaciers and lend their ids. The layer and the
-        field are needed only if they are not those of RGI, GLIMS or an earlier inventory.
     date
         The ISO date that the map shows, in place of its own.
-    glacier_class, debris_class, lake_class, cloud_class
-        Names or values. By default they follow from the classes' names. Debris is glacier too.
-    min_area
-        In km², of glaciers, lakes and detached ice.
     image, confidence
         For the report: files, or arrays on the map's grid. Three bands of the image are shown.
     model, held_out_accuracy
         For the report: a model, its file, or lines that describe it; and a share from 0 to 1.
     overwrite
         Whether to replace existing outputs.
+    **options
 
     Examples
     --------
-    >>> result = make_inventory("map.tif", "2020", dem="dem.tif")  # doctest: +SKIP
-    >>> result.glaciers["area_km2"].sum()  # doctest: +SKIP
+    >>> result = make_inventory("truth.tif", "2020", dem="dem.tif", date="2020-09-14")
+    >>> bool(result.glaciers["area_km2"].sum() > 0)
+    True
     """
-    inputs = open_inputs(
-        labels,
-        {
-            "glacier_class": glacier_class,
-            "debris_class": debris_class,
-            "lake_class": lake_class,
-            "cloud_class": cloud_class,
-        },
-        dem=dem,
-        outlines=outlines,
-        outline_layer=outline_layer,
-        id_field=id_field,
-        date=date,
-        min_area=min_area,
-        image=image,
-        confidence=confidence,
-        model=model,
-        held_out_accuracy=held_out_accuracy,
-    )
-    read = files_among(labels, dem, outlines, image, confidence, model)
-    with output_folder(output, files_to_write(labels, output), read, overwrite) as staged:
-        return write_inventory(inputs, staged)
+    options |= {"date": date, "image": image, "confidence": confidence, "model": model}
+    plan = InventoryPlan(labels, output, dem=dem, held_out_accuracy=held_out_accuracy, **options)
+    return run_plan(plan, overwrite)
 
 
-def files_to_write(labels: Raster, output: PathLike) -> tuple[str, ...]:
+class InventoryPlan(Plan[Inventory]):
     """The inventory's files, and a copy of the map unless the map is that file already."""
-    copy = os.path.join(output, folder.CLASSES)
-    for path in files_among(labels):
+
+    def __init__(self, labels: Raster, output: PathLike, **options: Any) -> None:
+        self.opened = InventoryInputs(labels, **options)
+        self.inputs, self.folder = self.opened.files, output
+        outputs = in_folder(output, {name: name for name in (folder.CLASSES, *INVENTORY_FILES)})
         with suppress(OSError):  # If the folder cannot be read, writing to it will say so.
-            if os.path.samefile(path, copy):
-                return INVENTORY_FILES
-    return folder.CLASSES, *INVENTORY_FILES
+            if any(os.path.samefile(path, outputs[folder.CLASSES]) for path in files_among(labels)):
+                del outputs[folder.CLASSES]
+        self.outputs = outputs
+
+    def workload(self) -> Workload:
+        passes = inventory_passes(self.outputs, confidence=self.opened.confidence is not None)
+        if self.opened.classes is None:
+            passes.insert(0, PlannedPass("Labels"))
+        return Workload(self.opened.labels.expand_dims("band"), passes)
+
+    def run(self, outputs: Transaction) -> Inventory:
+        return write_inventory(self.opened, {name: outputs[name] for name in self.outputs})
 
 
-def inventory_passes(
-    names: Collection[str], *, confidence: bool, counts: bool
-) -> list[PlannedPass]:
-    """Those of `write_inventory` for these files. `counts` is true if the roles are not settled."""
-    passes = []
-    if counts:
-        passes.append(PlannedPass("Labels"))
-    if folder.CLASSES in names:
-        passes.append(PlannedPass("Writing"))
-    passes += [
-        PlannedPass("Reading the map"),
-        PlannedPass("Outlines", 0, 2),
-        PlannedPass("Elevations"),
-    ]
+def inventory_passes(names: Collection[str], *, confidence: bool) -> list[PlannedPass]:
+    """Those of `write_inventory` for these files, once the classes' roles are known."""
+    passes = [PlannedPass("Writing")] if folder.CLASSES in names else []
+    passes += [PlannedPass("Reading the map"), PlannedPass("Outlines", 0, 2)]
+    passes.append(PlannedPass("Elevations"))
     if folder.REPORT in names:
         pictures = 2 if confidence else 1
         passes.append(PlannedPass("Report", pictures, pictures))
@@ -140,9 +109,8 @@ def inventory_passes(
 
 def write_inventory(inputs: InventoryInputs, paths: Mapping[str, Path]) -> Inventory:
     """Make the inventory, and write only the files in `paths`, which is {file name: path}."""
-    labels, classes, date = inputs.labels, inputs.classes, inputs.date
-    if not isinstance(classes, ClassRoles):
-        classes = roles_of_map(labels, inputs.source, classes)
+    labels, date = inputs.labels, inputs.date
+    classes = inputs.classes or roles_of_map(labels, inputs.source, inputs.role_options)
     log.info("Classes. %s", describe_classes(classes, labels))
     if date is None:
         log.warning("the map has no date, which `glaciers change` needs; give `date`")
@@ -162,18 +130,14 @@ def write_inventory(inputs: InventoryInputs, paths: Mapping[str, Path]) -> Inven
             folder.write_record(record, path)
         elif name == folder.REPORT:
             path.write_text(inventory_report(survey, tables, record), encoding="utf-8")
-    _log_summary(result := Inventory(**tables, crs=inputs.grid.crs))
-    return result
-
-
-def _log_summary(result: Inventory) -> None:
-    glaciers = result.glaciers
+    glaciers = tables["glaciers"]
     log.info(
         "%d glaciers, %.2f +/- %.2f km2; %d cut by the edge, %d by cloud; %d vanished; %d lakes",
         len(glaciers),
         *glaciers[["area_km2", "area_err_km2", "cut_by_edge", "cut_by_cloud"]].sum(),
-        len(result.vanished),
-        len(result.lakes),
+        len(tables["vanished"]),
+        len(tables["lakes"]),
     )
     if patchy := int((glaciers["dem_share"] < 0.9).sum()):
         log.warning("the DEM lacks over a tenth of %d glaciers; see their dem_share", patchy)
+    return Inventory(**tables, crs=inputs.grid.crs)

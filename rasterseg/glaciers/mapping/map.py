@@ -13,9 +13,9 @@ from rasterseg.errors import InputError, option
 from rasterseg.features.table import Features
 from rasterseg.glaciers.divides import MIN_AREA_KM2
 from rasterseg.glaciers.folder import CLASSES
-from rasterseg.glaciers.inventory.inputs import check_areas, old_outlines, open_inputs
+from rasterseg.glaciers.inventory.inputs import InventoryInputs, check_areas, old_outlines
 from rasterseg.glaciers.inventory.make import INVENTORY_FILES, inventory_passes, write_inventory
-from rasterseg.glaciers.inventory.tables import Inventory
+from rasterseg.glaciers.inventory.products import Inventory
 from rasterseg.glaciers.mapping.labels import OUTLINE_LABEL_PASSES, labels_from_outlines
 from rasterseg.glaciers.roles import ClassRoles, roles_of_legend
 from rasterseg.io.sources import Source, redacted
@@ -120,7 +120,7 @@ class GlacierMap(Plan[Inventory | None]):
         passes = [*OUTLINE_LABEL_PASSES] if learns_from_outlines(self.job) else []
         passes += work.passes
         if self.inventory_files:
-            passes += inventory_passes(self.inventory_files, confidence=True, counts=False)
+            passes += inventory_passes(self.inventory_files, confidence=True)
         notes = {"Besides": "the inventory takes memory in proportion to the glaciers' outlines"}
         return replace(work, passes=passes, notes=notes)
 
@@ -134,10 +134,10 @@ class GlacierMap(Plan[Inventory | None]):
         if not self.inventory_files:
             return None
         files = self.files | outputs.staged
-        inputs = open_inputs(
+        inputs = InventoryInputs(
             files["labels"],
-            roles,
-            dem=job.options["dem"],
+            job.options["dem"],
+            classes=roles,
             image=self.scene,
             confidence=files["confidence"],
             model=model,
@@ -147,12 +147,11 @@ class GlacierMap(Plan[Inventory | None]):
 
     def _labels(self, outputs: Transaction) -> Labels | None:
         # Read in any case, so that bad outlines cost no fit.
-        source, layer, field = map(self.job.options.get, ("outlines", "outline_layer", "id_field"))
-        old = old_outlines(source, grid_of(self.scene), layer, field)
+        old = old_outlines(grid_of(self.scene), **self.job.group(OutlineOptions))
         if not learns_from_outlines(self.job):
             return self.segmentation.open_labels(self.job.labels)
-        scratch = Path(outputs["model"]).parent
-        taught = labels_from_outlines(self.scene, old.geometries, redacted(source or ""), scratch)
+        source, scratch = redacted(self.job.options["outlines"]), Path(outputs["model"]).parent
+        taught = labels_from_outlines(self.scene, old.geometries, source, scratch)
         return self.segmentation.open_labels(taught)
 
     def _roles(self, labels: Labels | None) -> ClassRoles:

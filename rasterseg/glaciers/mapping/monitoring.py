@@ -9,6 +9,7 @@ from typing import Any
 from rasterseg.declarations import declared
 from rasterseg.errors import InputError
 from rasterseg.glaciers.change.measure import FILES as CHANGE_FILES
+from rasterseg.glaciers.change.measure import ChangePlan
 from rasterseg.glaciers.folder import CLASSES, COMPARED_FILES
 from rasterseg.glaciers.inventory.make import INVENTORY_FILES
 from rasterseg.glaciers.mapping.map import (
@@ -17,7 +18,6 @@ from rasterseg.glaciers.mapping.map import (
     learns_from_outlines,
     segmentation_job,
 )
-from rasterseg.glaciers.plans import ChangePlan
 from rasterseg.io.transaction import PathLike
 from rasterseg.jobs.batch import Outcome, Work, check_no_input_is_written, run_batch
 from rasterseg.jobs.job import MODEL_GROUPS, Job

@@ -1,4 +1,4 @@
-"""Rules that tell ice, water and bare ground by their look. They only choose training pixels."""
+"""Rules that tell ice, water and bare land by their spectra. They only choose training pixels."""
 
 import logging
 from dataclasses import dataclass, replace
