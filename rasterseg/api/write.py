@@ -20,6 +20,7 @@ from rasterseg.chunked.execute import stream
 from rasterseg.chunked.halo import map_tiles
 from rasterseg.chunked.plan import Chunks, split
 from rasterseg.chunked.resources import active_client
+from rasterseg.chunked.windows import map_pixels
 from rasterseg.errors import InputError
 from rasterseg.io.transaction import (
     PathLike,
@@ -36,6 +37,7 @@ from rasterseg.io.write.profile import Profile
 from rasterseg.io.write.tiff_header import TILE
 from rasterseg.io.write.zarr import STORE_CHUNK, ZarrWriter, require_zarr
 from rasterseg.io.xarrays import grid_of, legend_of
+from rasterseg.raster.nodata import as_floats
 from rasterseg.raster.palette import rgb, with_colors
 from rasterseg.raster.window import Window
 from rasterseg.scenes.arrays import legend_attributes, on_grid
@@ -127,7 +129,8 @@ def _standard(raster: xr.DataArray, path: Path) -> xr.DataArray:
     data = raster.data if raster.chunks else _chunked(raster)
     if data.dtype.kind == "f":
         if nodata is not None and not np.isnan(nodata):
-            data = da.where(data == nodata, np.nan, data)
+            count = len(data) if data.ndim == 3 else None
+            data = map_pixels(partial(as_floats, nodata=nodata), data, np.float32, count)
         data, nodata = data.astype(np.float32), np.nan
     else:
         data = data.astype(np.uint8 if data.dtype.kind == "b" else data.dtype.newbyteorder("="))

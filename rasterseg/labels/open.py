@@ -9,7 +9,6 @@ from typing import Unpack
 import dask.array as da
 import numpy as np
 import xarray as xr
-from dask.base import tokenize
 from msgspec.structs import replace
 
 from rasterseg.chunked.plan import plan_chunks
@@ -120,13 +119,7 @@ def _within(values: da.Array, blank: float, extent: LabelSource | None, grid: Gr
 
         area, nodata = burn_area(extent, grid), None  # type: ignore[arg-type]
     dtype = np.dtype(np.float64) if np.isnan(blank) else values.dtype
-    return da.map_blocks(
-        partial(_blanked, dtype.type(blank), nodata),
-        values,
-        rechunked(area, values.chunks),
-        name=f"within-{tokenize(values.name, area.name)}",
-        meta=np.empty((0, 0), dtype),
-    )
+    return map_pixels(partial(_blanked, dtype.type(blank), nodata), [values, area], dtype)
 
 
 def _blanked(

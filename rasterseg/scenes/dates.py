@@ -10,7 +10,7 @@ import dask.array as da
 import numpy as np
 import xarray as xr
 
-from rasterseg.chunked.windows import map_pixels
+from rasterseg.chunked.windows import map_pixels, stack_bands
 from rasterseg.errors import InputError
 from rasterseg.io.band import Band
 from rasterseg.io.read.headers import bands_of
@@ -240,7 +240,7 @@ def _joined(arrays: Sequence[Any]) -> xr.DataArray:
     data = parts[0]
     if len(parts) > 1:
         merge = _FirstValid(every * len(parts), count, np.nan)
-        data = map_pixels(merge, da.concatenate(parts), np.float32, count)
+        data = map_pixels(merge, stack_bands(parts), np.float32, count)
     flags = (first[name].values.tolist() for name in ("band", "named", "derived"))
     scene = scene_array(data, grid_of(first), None, *flags)
     return scene.assign_attrs(sources=[s for one in scenes for s in one.attrs.get("sources", [])])
