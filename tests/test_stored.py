@@ -1,4 +1,4 @@
-"""What users stored with release 0.1.0 still opens, and means the same. See stored/make.py."""
+"""What users stored with any release still opens, and means the same. See stored/make.py."""
 
 import json
 import lzma
@@ -6,6 +6,7 @@ import os
 import shutil
 from pathlib import Path
 
+import msgspec
 import numpy as np
 import pandas as pd
 import pyogrio.raw
@@ -19,6 +20,7 @@ from rasterseg.cli.main import run
 from rasterseg.glaciers.features import add_features
 
 STORED = Path(__file__).parent / "stored" / "0.1.0"
+FORMAT_2 = STORED.parent / "format-2"
 SAME_MODEL, REFITTED = 0.999, 0.98  # the least shares of equal labels
 UNSHADED = ["gaussian", "student", "histogram", "segments", "committee", "features"]
 SHADED = ["histogram-shaded", "zero-mean", "shading-mean"]
@@ -110,6 +112,37 @@ def test_a_glacier_model_gives_its_map(model, year, stored):
     labels = mapped(model, "first")
     assert (labels == pixels(stored)).mean() >= SAME_MODEL
     np.testing.assert_array_equal(mapped(saved_again(model), "second"), labels)
+
+
+def test_a_glacier_model_of_format_1_keeps_its_features_and_roles():
+    notes = json.loads(Path("monitoring/2000/model.json").read_text())["glaciers"]
+    model = rasterseg.load_model("monitoring/2000/model.json")
+    assert json.loads(msgspec.json.encode(model.features)) == notes["features"]
+    assert {role: list(values) for role, values in model.class_roles.items()} == notes["classes"]
+    radii = {band.name: band.radius for band in model.bands}
+    assert (radii["slope"], radii["slope_300m"], radii["nir_mean_60m"]) == (0, 300, 60)
+
+
+def test_segment_takes_a_glacier_model():
+    scene = f"inputs/valleys-2020.tif --band-names green,nir,swir1 --date {DATES['2020']}"
+    command = f"segment {scene} --nodata 0 --model monitoring/2000/model.json -o made.tif"
+    assert run([*command.split(), "--dem", "inputs/dem.tif"]) == 0
+    assert (pixels("made.tif") == pixels("maps/glacier-committee-2020.tif")).mean() >= SAME_MODEL
+
+
+@pytest.mark.parametrize("name", ["features", "corrector"])
+def test_a_model_of_format_2_gives_its_maps_and_is_written_as_it_was(name):
+    text = lzma.decompress((FORMAT_2 / f"{name}.json.xz").read_bytes())
+    Path("model.json").write_bytes(text)
+    model = rasterseg.load_model("model.json")
+    assert (model.corrector is not None) == (name == "corrector")
+    for which in "ab":
+        scene = rasterseg.open_scene(f"inputs/patches-{which}.tif", dem="inputs/dem.tif")
+        labels = rasterseg.segment(scene, model).labels.values
+        assert (labels == pixels(FORMAT_2 / f"{name}-{which}.tif")).mean() >= SAME_MODEL
+    # When this fails the format has changed, and it needs a new version and a migration.
+    again = json.loads(Path(saved_again("model.json")).read_text())
+    assert again == json.loads(text) | {"written_by": rasterseg.__version__}
 
 
 @pytest.mark.parametrize("name", WORKFLOW_MAPS)

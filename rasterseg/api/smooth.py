@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import xarray as xr
@@ -21,7 +22,7 @@ from rasterseg.labels.maps import open_probabilities
 from rasterseg.mapping.matching import matched_scene
 from rasterseg.mapping.matrices import Table, loss_matrix
 from rasterseg.mapping.passes import Guide, map_scene
-from rasterseg.model.guide import typical_steps
+from rasterseg.model.guide import affinity, typical_steps
 from rasterseg.raster.grid import sample_windows
 from rasterseg.raster.nodata import as_floats
 from rasterseg.scenes.adapt import as_scene
@@ -73,7 +74,7 @@ def smooth(
         nodata, windows = nodata_of(image), sample_windows(image.shape, 128, 3)
         data = flipped(image.data, grid_of(stack).flips)
         samples = [as_floats(block, nodata) for block in read_windows(data, windows)]
-        edges = Guide(data, nodata, typical_steps(samples))
+        edges = Guide(data, partial(affinity, typical_steps(samples), nodata))
     arrays = map_scene(model, None, matched_scene(model.bands, stack), names, costs, edges)
     return as_dataset(arrays, model, stack)
 

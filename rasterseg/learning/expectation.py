@@ -1,28 +1,22 @@
-"""The E-step over a whole scene."""
+"""The E-step over a whole scene, with a checkpoint from which a stopped run continues."""
 
 import logging
-from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 
 from rasterseg import __version__
 from rasterseg.chunked.execute import stream
-from rasterseg.chunked.halo import map_tiles
 from rasterseg.chunked.resources import setting
 from rasterseg.io.transaction import atomic_file
-from rasterseg.mapping.passes import plan_mapping
+from rasterseg.mapping.passes import map_with_halo
 from rasterseg.mapping.scene import MatchedScene
 from rasterseg.model.model import Model
 from rasterseg.model.statistics import Statistics, StatisticsRequest, expect
 from rasterseg.model.tile import Tile
-from rasterseg.raster.window import Window
 from rasterseg.shading.lattice import Lattice
 
 log = logging.getLogger(__name__)
-
-
-Ground = MatchedScene | Tile
 
 
 def gather_statistics(
@@ -35,9 +29,8 @@ def gather_statistics(
     """Every observed pixel's share of the statistics. A tile in memory is the one-chunk case."""
     if isinstance(scene, Tile):
         return expect(model, lattice, wanted, scene.window, scene)
-    plan = plan_mapping(scene, model.inference)
-    task = partial(_expect, model, lattice, wanted, scene.tile_maker)
-    tiled = map_tiles(task, scene.arrays, plan.halo, name="expect", chunks=plan.chunks)
+    task = partial(expect, model, lattice, wanted)
+    tiled = map_with_halo(task, scene, model.inference, "expect")
     total = Statistics.empty(model, lattice, scene.window, wanted)
     folder = setting("checkpoints")
     # The token covers the inputs and the model, so a rerun finds its own rounds only.
@@ -52,15 +45,3 @@ def gather_statistics(
         with atomic_file(saved) as temporary, open(temporary, "wb") as file:
             np.savez(file, q=total.q, mass=total.mass, lattice=total.lattice)
     return total
-
-
-def _expect(
-    model: Model,
-    lattice: Lattice | None,
-    wanted: StatisticsRequest,
-    make_tile: Callable[..., Tile],
-    core: Window,
-    window: Window,
-    *blocks: np.ndarray,
-) -> Statistics:
-    return expect(model, lattice, wanted, core, make_tile(window, *blocks))

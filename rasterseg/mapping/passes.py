@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import dask.array as da
 import numpy as np
@@ -12,13 +12,11 @@ from rasterseg.chunked.halo import Tiled, map_tiles
 from rasterseg.chunked.plan import Chunks, fit_halo
 from rasterseg.errors import InputError
 from rasterseg.mapping.scene import MatchedScene
-from rasterseg.model.guide import affinity
-from rasterseg.model.inference import STEPS_PER_ROUND, Inference, even, spread
+from rasterseg.model.inference import STEPS_PER_ROUND, Inference, spread
 from rasterseg.model.model import Model
 from rasterseg.model.outputs import blank_outputs, decide
 from rasterseg.model.tile import Tile, marginals, obey_labels, padded
 from rasterseg.raster.legend import label_dtype
-from rasterseg.raster.nodata import as_floats
 from rasterseg.raster.window import Window
 from rasterseg.shading.lattice import Lattice
 
@@ -27,13 +25,11 @@ MAX_HALO = 1024
 _PIECE_COPIES = 2.5
 
 
-@dataclass(frozen=True)
-class Guide:
+class Guide(NamedTuple):
     """An image whose edges weaken the prior."""
 
     bands: da.Array
-    nodata: float
-    typical: np.ndarray
+    affinity: Callable[[np.ndarray], np.ndarray]  # the ties between neighbours in a block
 
 
 class MappingPlan(NamedTuple):
@@ -67,6 +63,25 @@ def check_reach(inference: Inference, shape: tuple[int, ...]) -> None:
         )
 
 
+def map_with_halo(
+    function: Callable[..., Any],
+    scene: MatchedScene,
+    inference: Inference,
+    name: str,
+    others: Sequence[da.Array] = (),
+) -> Tiled:
+    """Lazily call `function(core, tile, *blocks of others)` once per chunk."""
+    halo, chunks, working_bytes = plan_mapping(scene, inference)
+    task = partial(_on_tile, function, scene.tile_maker, len(scene.arrays))
+    return map_tiles(task, [*scene.arrays, *others], halo, name=name, chunks=chunks)
+
+
+def _on_tile(
+    function: Callable, make_tile: Callable, count: int, core: Window, window: Window, *blocks: Any
+) -> Any:
+    return function(core, make_tile(window, *blocks[:count]), *blocks[count:])
+
+
 def map_scene(
     model: Model,
     lattice: Lattice | None,
@@ -82,15 +97,16 @@ def map_scene(
     if model.corrector is not None:
         scene, lattice = scene.corrected(model.corrector, lattice), None
     model, inference = model.replace(scenes={}, corrector=None), model.inference
-    plan = plan_mapping(scene, inference)
-    work = _Round(model, scene.tile_maker, partial(marginals, model, lattice), inference.reach)
-    for done in range(STEPS_PER_ROUND, inference.steps, STEPS_PER_ROUND):
-        state = _run(work, scene, plan, guide).raster("marginals", np.float32, model.segments)
+    guides, affinity = ([guide.bands], guide.affinity) if guide else ([], None)
+    work = _Round(model, partial(marginals, model, lattice), inference.reach, affinity)
+    for done in range(STEPS_PER_ROUND, model.inference.steps, STEPS_PER_ROUND):
+        tiled = map_with_halo(work, scene, inference, "segment", guides)
+        state = tiled.raster("marginals", np.float32, model.segments)
         scene = MatchedScene(state, labels=scene.labels)
-        steps = min(inference.steps - done, STEPS_PER_ROUND)
-        work = _Round(model, scene.tile_maker, partial(_diffused, model, steps), even(steps))
-        plan = plan_mapping(scene, Inference("diffusion", steps))
-    tiled = _run(replace(work, names=tuple(names), loss=loss), scene, plan, guide)
+        inference = Inference("diffusion", min(model.inference.steps - done, STEPS_PER_ROUND))
+        work = _Round(model, partial(_diffused, model, inference.steps), inference.reach, affinity)
+    work = replace(work, names=tuple(names), loss=loss)
+    tiled = map_with_halo(work, scene, inference, "segment", guides)
     kinds = {
         "labels": (label_dtype(model.classes), None),
         "probabilities": (np.dtype(np.float32), len(model.classes)),
@@ -110,29 +126,20 @@ class _Round:
     """The work of one chunk. Without `names` it keeps the marginals, for another round."""
 
     model: Model
-    make_tile: Callable[..., Tile]
     # From a tile, a window of it and the ties between neighbours there, to padded marginals.
     marginals: Callable[[Tile, Window, np.ndarray | None], np.ndarray]
     depth: int
+    affinity: Callable[[np.ndarray], np.ndarray] | None
     names: tuple[str, ...] | None = None
     loss: np.ndarray | None = None
 
-    def __call__(
-        self,
-        guide: tuple[float, np.ndarray] | None,
-        core: Window,
-        window: Window,
-        *blocks: np.ndarray,
-    ) -> dict[str, np.ndarray]:
+    def __call__(self, core: Window, tile: Tile, *guide: np.ndarray) -> dict[str, np.ndarray]:
         if self.names is None:
             outputs = {"marginals": np.empty((self.model.segments, *core.shape), np.float32)}
         else:
             outputs = blank_outputs(self.model, self.names, core)
-        tile = self.make_tile(window, *(blocks if guide is None else blocks[:-1]))
         for part, grown in tile.pieces(core, self.depth):
-            ties = None
-            if guide is not None:
-                ties = affinity(as_floats(blocks[-1][grown.within(window)], guide[0]), guide[1])
+            ties = self.affinity(guide[0][grown.within(tile.window)]) if self.affinity else None
             values = self.marginals(tile.prepared(grown), grown, ties)
             targets = {name: array[part.within(core)] for name, array in outputs.items()}
             if self.names is None:
@@ -140,13 +147,6 @@ class _Round:
             else:
                 decide(self.model, self.loss, values, part.within(grown), targets)
         return outputs
-
-
-def _run(work: _Round, scene: MatchedScene, plan: MappingPlan, guide: Guide | None) -> Tiled:
-    task, arrays = partial(work, None), scene.arrays
-    if guide is not None:
-        task, arrays = partial(work, (guide.nodata, guide.typical)), [*arrays, guide.bands]
-    return map_tiles(task, arrays, plan.halo, name="segment", chunks=plan.chunks)
 
 
 def _diffused(

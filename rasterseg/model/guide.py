@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from rasterseg.model.tile import padded
+from rasterseg.raster.nodata import as_floats
 
 
 def typical_steps(samples: Sequence[np.ndarray]) -> np.ndarray:
@@ -20,10 +21,10 @@ def typical_steps(samples: Sequence[np.ndarray]) -> np.ndarray:
     return np.array(typical, np.float32)
 
 
-def affinity(guide: np.ndarray, typical: np.ndarray) -> np.ndarray:
+def affinity(typical: np.ndarray, nodata: float, guide: np.ndarray) -> np.ndarray:
     """Padded (2, y, x) ties to the right and below: 1 in flat parts, 1/2 at 3 typical steps."""
     squares = np.zeros((2, *guide.shape[1:]), np.float32)
-    for band, step in zip(guide, typical, strict=True):
+    for band, step in zip(as_floats(guide, nodata), typical, strict=True):
         squares[0, :, :-1] += np.nan_to_num(np.diff(band, axis=1) / step).clip(-1e4, 1e4) ** 2
         squares[1, :-1] += np.nan_to_num(np.diff(band, axis=0) / step).clip(-1e4, 1e4) ** 2
     return padded(1 / (1 + (squares / np.float32(9 * len(guide))) ** 2))

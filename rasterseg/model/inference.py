@@ -49,15 +49,9 @@ class Inference(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         changes = {name: value for name, value in given.items() if value is not None}
         if options.potts is not None:
             changes["pairwise"] = None
-        if (
-            any(
-                getattr(self, name) != changes[name]
-                for name in _OPTIONS
-                if name in changes and name != "seed"
-            )
-            or options.sharpness
-        ):
-            changes["curve"] = None  # It was fitted to the beliefs of these very settings.
+        changed = {name for name in given if given[name] not in (None, getattr(self, name))}
+        if changed - {"seed"} or options.sharpness:
+            changes["curve"] = None  # It was fitted to the marginals that the old settings give.
         return msgspec.structs.replace(self, **changes)
 
     @property
@@ -82,15 +76,12 @@ class Inference(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     @property
     def reach(self) -> int:
         """How far a pixel's marginals look in the first round: the depth of the halo."""
-        return even(2 * self.sweeps + min(self.steps, STEPS_PER_ROUND))
+        depth = 2 * self.sweeps + min(self.steps, STEPS_PER_ROUND)
+        # Tiles start on even pixels, so that the checkerboard is the raster's and not the tile's.
+        return depth + depth % 2
 
 
 _OPTIONS = [name for name in Inference.__struct_fields__ if name not in ("pairwise", "curve")]
-
-
-def even(depth: int) -> int:
-    """Tiles start on even pixels, so that the checkerboard is the raster's and not the tile's."""
-    return depth + depth % 2
 
 
 def default_iterations(method: Method) -> int:
@@ -104,12 +95,8 @@ def infer(
     inference: Inference,
     window: Window,
     affinity: np.ndarray | None = None,
-    steps: int | None = None,
 ) -> None:
-    """Replace padded (segment, y, x) log-likelihoods by marginals, which are 0 where those are NaN.
-
-    `steps` of diffusion default to those of the first round.
-    """
+    """Replace padded (segment, y, x) log-likelihoods by marginals, and NaN by 0."""
     segments = len(values)
     flat = values.reshape(segments, -1)
     to_evidence(flat, np.asarray(bias, np.float32), float(inference.power))
@@ -120,8 +107,7 @@ def infer(
         _sample(values, pairwise, inference, window)
     else:
         propagate(values, inference.sweeps, pairwise, affinity)
-    steps = min(inference.steps, STEPS_PER_ROUND) if steps is None else steps
-    if steps:
+    if steps := min(inference.steps, STEPS_PER_ROUND):
         spread(values, inference, steps, affinity)
 
 

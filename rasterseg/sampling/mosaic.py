@@ -12,7 +12,7 @@ from rasterseg.raster.window import Window
 from rasterseg.sampling.sample import Piece
 from rasterseg.shading.lattice import Lattice
 
-_SHELF = 256
+_LEAST_WIDTH = 256
 
 
 @dataclass(frozen=True)
@@ -39,8 +39,8 @@ class SampleMosaic:
 def build_mosaic(
     model: Model, lattices: Sequence[Lattice | None], pieces: Sequence[Piece]
 ) -> SampleMosaic:
-    """Lay pieces on shelves, in their order."""
-    width = max(_SHELF, *(piece.tile.window.shape[1] for piece in pieces))
+    """Place the pieces in rows, from left to right."""
+    width = max(_LEAST_WIDTH, *(piece.tile.window.shape[1] for piece in pieces))
     places, top, left, bottom = [], 0, 0, 0
     for piece in pieces:
         rows, columns = piece.tile.window.shape

@@ -33,7 +33,7 @@ class Piece(NamedTuple):
 
 @dataclass
 class Sample:
-    """`patches` hold the labelled pixels with a margin, and `areas` are whole stretches."""
+    """`patches` hold the labelled pixels with a margin, and `areas` are whole blocks."""
 
     patches: list[Piece] = field(default_factory=list)
     areas: list[Piece] = field(default_factory=list)

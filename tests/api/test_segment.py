@@ -1,4 +1,5 @@
 import json
+from math import prod
 from pathlib import Path
 
 import dask
@@ -8,6 +9,9 @@ from support.synthetic_scenes import MEANS, landscape, mapped, scene_of, squares
 
 import rasterseg
 from rasterseg import InputError
+from rasterseg.chunked.windows import from_reader
+from rasterseg.glaciers.features import Features
+from rasterseg.model.tile import Tile
 
 STORED = Path(__file__).parents[1] / "stored"
 IMAGE, TRUTH = landscape(shading=6)
@@ -20,12 +24,12 @@ def model():
     return rasterseg.fit(SCENE, LABELS, shading="shared")
 
 
-def test_is_lazy_and_on_the_scenes_grid(model):
+def test_is_lazy_and_on_the_scenes_grid(model, monkeypatch):
     def forbidden(*_, **__):
         raise AssertionError("computed")
 
-    with dask.config.set(scheduler=forbidden):
-        result = rasterseg.segment(SCENE, model)
+    monkeypatch.setattr(Tile, "pixels", forbidden)  # Every pass of a model goes through it.
+    result = rasterseg.segment(SCENE, model)
     assert set(result) == {"labels", "probabilities", "confidence"}
     assert all(dask.is_dask_collection(variable) for variable in result.values())
     assert result.probabilities.dims == ("class", "y", "x")
@@ -33,6 +37,17 @@ def test_is_lazy_and_on_the_scenes_grid(model):
         SCENE.rio.transform(),
         SCENE.rio.crs,
     )
+
+
+def test_reads_only_a_few_windows_of_a_large_scene():
+    def read(window):
+        windows.append(window)
+        return np.resize(IMAGE, (3, *window.shape))
+
+    model = rasterseg.fit(SCENE, LABELS, shading="none")
+    windows, data = [], from_reader(read, ((3,), (4096,), (4096,)), IMAGE.dtype, token="large")
+    rasterseg.segment(scene_of(data), model)
+    assert 0 < sum(prod(window.shape) for window in windows) <= 9 * 64**2
 
 
 def test_bands_are_matched_by_name(model):
@@ -138,6 +153,7 @@ class TestModelFiles:
             {"shading": "segment"},
             {"distribution": "histogram"},
             {"components": 12, "unlabelled_weight": 0},
+            {"shading": "shared", "features": Features(texture_scales=(22.5,))},
         ],
     )
     def test_a_saved_model_gives_the_same_bits(self, tmp_path, options):
@@ -159,10 +175,14 @@ class TestModelFiles:
         with pytest.raises(InputError, match="format 99; upgrade"):
             rasterseg.load_model(tmp_path / "model.json")
 
-    def test_damage_anywhere_is_refused_or_harmless(self, tmp_path, model):
+    @pytest.mark.parametrize("kind", ["density", "corrector and features", "format 1"])
+    def test_damage_anywhere_is_refused_or_harmless(self, tmp_path, model, kind):
         path, rng = tmp_path / "model.json", np.random.default_rng(0)
+        if kind == "corrector and features":
+            features = Features(groups=("texture",), texture_scales=(30,))
+            model = rasterseg.fit(SCENE, LABELS, features=features).replace(corrector=model)
         rasterseg.save_model(model, path)
-        text, refused = path.read_text(), 0
+        text, refused = (STORED / "model-1.json" if kind == "format 1" else path).read_text(), 0
         for _ in range(300):
             parent = document = json.loads(text)
             while True:
