@@ -1,8 +1,6 @@
 """Which features a scene can give, and the scene with them as further bands."""
 
-import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 
 import dask.array as da
@@ -81,7 +79,7 @@ def add_features(scene: xr.DataArray, *, features: Features | None = None) -> xr
     named, derived = (
         scene[flag].values.tolist() + [True] * len(added) for flag in ("named", "derived")
     )
-    radii = radii_of(scene) + [round(band.radius) for band in added]
+    radii = [*radii_of(scene), *(round(band.radius) for band in added)]
     names += [band.name for band in added]
     result = scene_array(data, grid_of(scene), None, names, named, derived)
     result.attrs.update({key: value for key, value in scene.attrs.items() if key != "_FillValue"})
@@ -89,9 +87,7 @@ def add_features(scene: xr.DataArray, *, features: Features | None = None) -> xr
 
 
 def radii_of(scene: xr.DataArray) -> list[int]:
-    # Until as_scene keeps the coordinate.
-    found = [re.search(r"_(\d{1,9})m$", name) for name in scene.band.values]
-    return [int(m[1]) if m and d else 0 for m, d in zip(found, scene.derived.values, strict=True)]
+    return np.broadcast_to(scene.coords.get("radius", 0), len(scene)).tolist()
 
 
 def check_inputs(features: Features, scene: xr.DataArray) -> None:
@@ -140,31 +136,23 @@ def _sun_vector(scene: xr.DataArray) -> SunVector | None:
     )
 
 
-@dataclass(frozen=True)
-class _FeatureReader:
-    """Reads a window of the scene with its margin, so that no chunk waits for its neighbours."""
+def _lazily(maker: FeatureMaker, nodata: float, data: da.Array) -> da.Array:
+    chunks = plan_chunks(data.shape[1:], 4 * maker.count)
+    if source := reader_source(data):  # Then a sample of the result can read small windows.
+        reader = partial(_read, maker, nodata, source.reader)
+        token = tokenize(source.token, maker, nodata)
+        return from_reader(reader, ((maker.count,), *chunks), np.float32, token=token)
+    task = partial(_stacked, maker, nodata)
+    tiles = map_tiles(task, [rechunked(data, chunks)], maker.reach, name="features")
+    return tiles.raster("features", np.float32, maker.count)
 
-    maker: FeatureMaker
-    nodata: float
-    scene: Reader
 
-    def __call__(self, window: Window) -> np.ndarray:
-        tile = window.grown(self.maker.reach) & Window.of(self.maker.grid.shape)
-        return self.maker(window, tile, as_floats(self.scene(tile), self.nodata))
+def _read(maker: FeatureMaker, nodata: float, reader: Reader, window: Window) -> np.ndarray:
+    tile = window.grown(maker.reach) & Window.of(maker.grid.shape)
+    return maker(window, tile, as_floats(reader(tile), nodata))
 
 
 def _stacked(
     maker: FeatureMaker, nodata: float, core: Window, tile: Window, block: np.ndarray
 ) -> dict[str, np.ndarray]:
     return {"features": maker(core, tile, as_floats(block, nodata))}
-
-
-def _lazily(maker: FeatureMaker, nodata: float, data: da.Array) -> da.Array:
-    source = reader_source(data)
-    chunks = plan_chunks(data.shape[1:], 4 * maker.count)
-    if source is None:
-        task = partial(_stacked, maker, nodata)
-        tiles = map_tiles(task, [rechunked(data, chunks)], maker.reach, name="features")
-        return tiles.raster("features", np.float32, maker.count)
-    reader, chunks = _FeatureReader(maker, nodata, source.reader), ((maker.count,), *chunks)
-    return from_reader(reader, chunks, np.float32, token=tokenize(source.token, maker, nodata))

@@ -73,7 +73,8 @@ def map_with_halo(
     """Lazily call `function(core, tile, *blocks of others)` once per chunk."""
     halo, chunks, working_bytes = plan_mapping(scene, inference)
     task = partial(_on_tile, function, scene.tile_maker, len(scene.arrays))
-    return map_tiles(task, [*scene.arrays, *others], halo, name=name, chunks=chunks)
+    arrays = [*scene.arrays, *others]
+    return map_tiles(task, arrays, halo, name=name, chunks=chunks, working_bytes=working_bytes)
 
 
 def _on_tile(

@@ -11,11 +11,9 @@ from rasterseg.chunked.resources import in_threads
 from rasterseg.chunked.windows import read_windows
 from rasterseg.labels.codes import Labels
 from rasterseg.model.model import Model
-from rasterseg.model.tile import Preparation, Tile
+from rasterseg.model.tile import NO_PREPARATION, Preparation, Tile
 from rasterseg.raster.window import Window
 from rasterseg.shading.lattice import Lattice
-
-_NOTHING = Preparation()
 
 
 @dataclass(frozen=True)
@@ -25,7 +23,7 @@ class MatchedScene:
     bands: da.Array
     nodata: float = np.nan
     labels: Labels | None = None
-    preparation: Preparation = _NOTHING
+    preparation: Preparation = NO_PREPARATION
 
     @property
     def window(self) -> Window:
@@ -45,13 +43,13 @@ class MatchedScene:
     def tile_maker(self) -> Callable[..., Tile]:
         """Makes a tile from a window and its blocks of `arrays`. It holds no graph."""
         permits = None if self.labels is None else self.labels.permits
-        return partial(make_tile, self.nodata, permits, preparation=self.preparation)
+        return partial(Tile, nodata=self.nodata, permits=permits, preparation=self.preparation)
 
     def without_labels(self) -> MatchedScene:
         return replace(self, labels=None)
 
     def without_features(self) -> MatchedScene:
-        return replace(self, preparation=_NOTHING)
+        return replace(self, preparation=NO_PREPARATION)
 
     def corrected(self, corrector: Model, lattice: Lattice | None) -> MatchedScene:
         """The scene less the shading that a corrector found in it."""
@@ -64,15 +62,3 @@ class MatchedScene:
         blocks = [read_windows(array, grown) for array in self.arrays]
         tiles = map(self.tile_maker, grown, *blocks, strict=True)
         return in_threads(lambda pair: Tile.prepared(*pair), zip(tiles, windows, strict=True))
-
-
-def make_tile(
-    nodata: float,
-    permits: np.ndarray | None,
-    window: Window,
-    block: np.ndarray,
-    codes: np.ndarray | None = None,
-    *,
-    preparation: Preparation = _NOTHING,
-) -> Tile:
-    return Tile(window, np.ascontiguousarray(block), nodata, codes, permits, preparation)

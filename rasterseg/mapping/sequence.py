@@ -17,10 +17,10 @@ from rasterseg.chunked.halo import map_tiles
 from rasterseg.chunked.windows import map_pixels, stack_bands
 from rasterseg.classifiers.mixture import Mixture
 from rasterseg.mapping.passes import map_scene
-from rasterseg.mapping.scene import MatchedScene, make_tile
+from rasterseg.mapping.scene import MatchedScene
 from rasterseg.model.model import Model, ModelBand
 from rasterseg.model.statistics import fixed, floating
-from rasterseg.model.tile import padded
+from rasterseg.model.tile import Tile, padded
 from rasterseg.raster.window import CELL, Window
 
 # The share of every prior that is spread evenly. A prior of 0 would keep a class out for ever.
@@ -126,7 +126,7 @@ class _WithPrior(msgspec.Struct, frozen=True):
 def _moments(
     model: Model, core: Window, _: Window, block: np.ndarray, labels: np.ndarray
 ) -> np.ndarray:
-    tile = make_tile(np.nan, None, core, block)
+    tile = Tile(core, block)
     values = np.array([entry.value for entry in model.classes])[:, None, None]
     total = fixed(model.q.no_statistics())
     for cell in core.cells(CELL):

@@ -74,16 +74,22 @@ class Preparation:
         return np.flip(self.features(*windows, np.flip(values, flips)), flips)
 
 
-@dataclass(frozen=True)
+NO_PREPARATION = Preparation()
+
+
+@dataclass
 class Tile:
     """Bands over `window`, and the label codes there if any apply."""
 
     window: Window
     block: np.ndarray
-    nodata: float = np.nan
     codes: np.ndarray | None = None
+    nodata: float = np.nan
     permits: np.ndarray | None = None  # (code, class)
-    preparation: Preparation = Preparation()  # still to be applied
+    preparation: Preparation = NO_PREPARATION  # still to be applied
+
+    def __post_init__(self) -> None:
+        self.block = np.ascontiguousarray(self.block)
 
     def without_labels(self) -> Tile:
         return replace(self, codes=None, permits=None)
@@ -94,9 +100,8 @@ class Tile:
             return self
         around = window.grown(self.preparation.reach) & self.window
         values = as_floats(self.block[around.within(self.window)], self.nodata)
-        block = np.ascontiguousarray(self.preparation(window, around, values))
         codes = None if self.codes is None else self.codes[window.within(self.window)]
-        return Tile(window, block, np.nan, codes, self.permits)
+        return Tile(window, self.preparation(window, around, values), codes, permits=self.permits)
 
     def pieces(self, core: Window, depth: int) -> Iterator[tuple[Window, Window]]:
         """Cut a chunk into the strips that are worked on: each one, and it with its halo."""

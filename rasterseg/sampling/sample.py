@@ -232,5 +232,4 @@ def _around_labels(tile: Tile) -> Iterator[Tile]:
         grown = found.grown(_MARGIN) & window
         own = np.zeros(grown.shape, codes.dtype)  # A label in the margin belongs to another box.
         own[found.within(grown)] = codes[found.within(window)]
-        block = np.ascontiguousarray(tile.block[grown.within(window)])
-        yield replace(tile, window=grown, block=block, codes=own)
+        yield replace(tile, window=grown, block=tile.block[grown.within(window)], codes=own)

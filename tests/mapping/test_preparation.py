@@ -12,6 +12,7 @@ from rasterseg.glaciers.features import Features, add_features
 from rasterseg.mapping.matching import matched_scene
 from rasterseg.mapping.passes import plan_mapping
 from rasterseg.model.file import encode_model
+from rasterseg.scenes.adapt import as_scene
 
 FEATURES = Features(terrain_scales=(100,), texture_scales=(30, 120))
 SUN = {"sun_azimuth": 140.0, "sun_elevation": 35.0}
@@ -85,7 +86,7 @@ def test_map_overlap_gives_the_raw_bands_the_planned_halo(model, monkeypatch):
     monkeypatch.setattr(da, "map_overlap", spy)
     with rasterseg.running(chunk=128):
         mapped(SCENE, model)
-    matched = matched_scene(model.input_bands, add_features(SCENE), features=model.features)
+    matched = matched_scene(model.input_bands, as_scene(SCENE), features=model.features)
     halo = plan_mapping(matched, model.inference).halo
     assert calls == [(SCENE.shape, halo)]
     assert halo >= model.inference.reach + 12  # The widest feature has a radius of 12 pixels.
