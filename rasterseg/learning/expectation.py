@@ -7,7 +7,7 @@ import numpy as np
 
 from rasterseg import __version__
 from rasterseg.chunked.execute import stream
-from rasterseg.chunked.resources import setting
+from rasterseg.chunked.resources import settings
 from rasterseg.io.transaction import atomic_file
 from rasterseg.mapping.passes import map_with_halo
 from rasterseg.mapping.scene import MatchedScene
@@ -32,7 +32,7 @@ def gather_statistics(
     task = partial(expect, model, lattice, wanted)
     tiled = map_with_halo(task, scene, model.inference, "expect")
     total = Statistics.empty(model, lattice, scene.window, wanted)
-    folder = setting("checkpoints")
+    folder = settings().checkpoints
     # The token covers the inputs and the model, so a rerun finds its own rounds only.
     saved = folder and folder / f"{tiled.token}-{__version__}.npz"
     if saved and saved.exists():
