@@ -1,15 +1,15 @@
 """What a server says about a file's version."""
 
 import ctypes
+import re
 import threading
 from functools import cache
 from typing import Any
 
-import rasterio._base
-from rasterio._path import _parse_path
+import rasterio.cache
 
 _HEADERS = (b"ETag", b"Last-Modified", b"Content-Length")
-_cached_versions: dict[str, tuple] = {}
+_cached_versions: dict[str, tuple] = {}  # what GDAL's own cache, one per process, holds
 _CLEARING = threading.Lock()
 
 
@@ -20,7 +20,9 @@ def version_headers(path: str) -> tuple[str, ...]:
     """
     if (gdal := _gdal()) is None:
         return ()
-    listed = gdal.VSIGetFileMetadata(_parse_path(path).as_vsi().encode(), b"HEADERS", None)
+    url = re.sub(r"^(?:zip|tar|gzip)\+([^!]*).*", r"\1", path)  # the archive, for a file in one
+    name = re.sub(r"^(s3|gs|az|oss)://", r"/vsi\1/", re.sub(r"^(?=https?:|ftp:)", "/vsicurl/", url))
+    listed = gdal.VSIGetFileMetadata(name.encode(), b"HEADERS", None)
     values = [gdal.CSLFetchNameValue(listed, name) or b"" for name in _HEADERS]
     # A server that refuses HEAD is asked for a range, whose length is not the file's.
     whole = (gdal.CSLFetchNameValue(listed, b"Content-Range") or b"").rpartition(b"/")[2]
@@ -34,22 +36,21 @@ def forget_other_versions(path: str, version: tuple = ()) -> None:
     GDAL never asks again, and a worker or a notebook outlives the files that it has read.
     """
     with _CLEARING:
-        if (not version or _cached_versions.get(path) != version) and (gdal := _gdal()):
-            gdal.VSICurlPartialClearCache(_parse_path(path).as_vsi().encode())
+        if not version or _cached_versions.get(path) != version:
+            rasterio.cache.invalidate(path)
             _cached_versions[path] = version
 
 
 @cache
 def _gdal() -> Any:
     """The GDAL that rasterio is linked to. Windows does not find symbols through a dependent."""
-    library, text, pointer = ctypes.CDLL(rasterio._base.__file__), ctypes.c_char_p, ctypes.c_void_p
+    library, text, pointer = ctypes.CDLL(rasterio.cache.__file__), ctypes.c_char_p, ctypes.c_void_p
     if not hasattr(library, "VSIGetFileMetadata"):
         return None
     for function, result, arguments in (
         (library.VSIGetFileMetadata, pointer, (text, text, pointer)),
         (library.CSLFetchNameValue, text, (pointer, text)),
         (library.CSLDestroy, None, (pointer,)),
-        (library.VSICurlPartialClearCache, None, (text,)),
     ):
         function.restype, function.argtypes = result, arguments
     return library

@@ -7,12 +7,12 @@ import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import rasterio
-from rasterio._err import CPLE_BaseError
-from rasterio.errors import NotGeoreferencedWarning, RasterioError
+from rasterio.errors import NotGeoreferencedWarning
 
 from rasterseg.errors import InputError, Unfinished
 from rasterseg.io.remote import version_headers
@@ -31,11 +31,13 @@ _GDAL_DEFAULTS = {
 _per_thread = threading.local()
 _MOST_OPEN = 500  # half of the usual limit on open files
 # These pass on GDAL's messages, which quote whole URLs.
-_RASTERIO_LOGGERS = [f"rasterio.{name}" for name in ("_env", "_err", "_base", "_io")]
+_RASTERIO_LOGGERS = [logging.getLogger(f"rasterio._{n}") for n in ("env", "err", "base", "io")]
 # One variable of a file, as in NETCDF:"scene.nc":red.
 _SUBDATASET = re.compile(r'([A-Za-z]\w+:)(?!//)"?(.+?)"?(:[^:]*)$')
 # Python's warning filters are global, so only one thread at a time may change them.
 _FILTERS = threading.RLock()
+_REDACTING = threading.Lock()
+_redacting: list[object] = []  # an entry for each block of `_redacted_logs` that is running
 
 
 def is_remote(path: str) -> bool:
@@ -90,7 +92,7 @@ def redacted(text: Source) -> str:
 def stamp(paths: list[str]) -> tuple:
     """Sizes and times, which change with the content: the first path's, and any local one's."""
     if is_remote(paths[0]):
-        with _environment(paths[0]):
+        with _redacted_logs(), _environment(paths[0]):
             return version_headers(paths[0])
     files: list[Path] = []
     for path in paths:
@@ -102,19 +104,34 @@ def stamp(paths: list[str]) -> tuple:
 
 
 @contextmanager
-def without_grid_warnings() -> Iterator[None]:
-    """Silence rasterio about rasters with no georeferencing, which we handle ourselves."""
-    with _FILTERS, warnings.catch_warnings():
-        warnings.simplefilter("ignore", NotGeoreferencedWarning)
+def without_warnings(category: type[Warning]) -> Iterator[None]:
+    with _FILTERS, warnings.catch_warnings(action="ignore", category=category):
         yield
+
+
+# Rasters with no georeferencing are handled by us.
+without_grid_warnings = partial(without_warnings, NotGeoreferencedWarning)
+
+
+@contextmanager
+def _redacted_logs() -> Iterator[None]:
+    """Keep secrets out of rasterio's logs, for as long as any thread of ours is using it."""
+    with _REDACTING:
+        _redacting.append(None)
+        for logger in _RASTERIO_LOGGERS:
+            logger.addFilter(_redact_record)
+    try:
+        yield
+    finally:
+        with _REDACTING:
+            _redacting.pop()
+            for logger in () if _redacting else _RASTERIO_LOGGERS:
+                logger.removeFilter(_redact_record)
 
 
 def _environment(path: str) -> rasterio.Env:
     """Our defaults for GDAL, where the user has set nothing."""
     options = dict(_GDAL_DEFAULTS)
-    # Whatever the path, since a local VRT may refer to URLs.
-    for name in _RASTERIO_LOGGERS:
-        logging.getLogger(name).addFilter(_redact_record)
     if is_remote(path) and re.search(r"\.(tiff?|vrt)$", redacted(path), re.IGNORECASE):
         # Listing a bucket to find side files can take longer than the read.
         options["GDAL_DISABLE_READDIR_ON_OPEN"] = "EMPTY_DIR"
@@ -131,7 +148,8 @@ def opened(path: str, *, georeferenced: bool = False, version: tuple = ()) -> It
     """
     problem = "cannot be opened as a raster", "check that it is a complete raster file"
     try:
-        with _environment(path):
+        # Redacted whatever the path, since a local VRT may refer to URLs.
+        with _redacted_logs(), _environment(path):
             kept = vars(_per_thread)
             if (known := kept.pop(path, None)) and known[0] == version:
                 dataset = known[1]
@@ -148,7 +166,10 @@ def opened(path: str, *, georeferenced: bool = False, version: tuple = ()) -> It
                 if version and pooled and (len(kept) + 1) * threading.active_count() < _MOST_OPEN:
                     kept[path] = version, dataset  # It closes when the thread ends.
                     closing.pop_all()
-    except (RasterioError, CPLE_BaseError) as error:
+    except Exception as error:
+        # GDAL's own errors have no public base class.
+        if not type(error).__module__.startswith("rasterio.") or isinstance(error, Warning):
+            raise
         failed = failure(path, *problem, error)
         # A server that has answered before may come back, so the work until now is worth keeping.
         raise (Unfinished(*failed.args) if georeferenced and is_remote(path) else failed) from None

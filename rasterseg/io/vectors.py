@@ -1,7 +1,6 @@
 """Polygons, lines and points from any vector file, repaired and in a grid's CRS."""
 
 import logging
-import warnings
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
@@ -13,7 +12,7 @@ from rasterio.crs import CRS
 
 from rasterseg.errors import InputError
 from rasterseg.io.archives import files_in, is_collection, matching
-from rasterseg.io.sources import Source, failure, locate, redacted
+from rasterseg.io.sources import Source, failure, locate, redacted, without_warnings
 from rasterseg.raster.grid import Grid, describe_place
 
 log = logging.getLogger(__name__)
@@ -66,9 +65,8 @@ def read_features(
         folders = {file.rpartition("/")[0] for file in matching(files_in(path), r"\.shp$")}
         path = folders.pop() if len(folders) == 1 else path
     try:
-        with warnings.catch_warnings():
-            # GDAL remarks on things that we repair or do not use, such as open rings and ids.
-            warnings.simplefilter("ignore")
+        # GDAL remarks on things that we repair or do not use, such as open rings and ids.
+        with without_warnings(Warning):
             parts = [_read_layer(path, each) for each in _layers(path, layer, choice, preferred)]
     except (DataSourceError, DataLayerError, UnicodeDecodeError) as error:
         problem = "cannot be opened as a raster or as vectors"

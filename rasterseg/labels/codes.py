@@ -1,14 +1,11 @@
-"""What the user knows about the ground: for each pixel, the classes that it may have."""
+"""What the user knows about the scene: for each pixel, the classes that it may have."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
+import dask.array as da
 import numpy as np
 
 from rasterseg.raster.legend import Legend
-
-if TYPE_CHECKING:
-    import dask.array as da
 
 BLOCK = 256
 MAX_CLASSES = 64

@@ -3,7 +3,7 @@
 import logging
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import dask.array as da
@@ -43,20 +43,19 @@ def open_map(path: Source) -> xr.DataArray:
 
     Examples
     --------
-    >>> labels = open_map("labels.tif")  # doctest: +SKIP
+    >>> open_map("truth.tif").dims
+    ('y', 'x')
     """
     name = redacted(path)
     values = values_on_grid(path, None, name)
     data, nodata = values.data, values.nodata
     if data.dtype.kind == "f":
-        data, nodata = map_pixels(_Integers(name), data, np.int32), _INT32_NODATA
+        data, nodata = map_pixels(partial(_as_integers, name), data, np.int32), _INT32_NODATA
         _sample(data)  # to refuse an image now, and not in mid-run
     result = on_grid(data, values.grid, nodata=nodata).rename("labels")
     classes = [entry for value, entry in sorted(values.classes.items()) if value != values.nodata]
     # A palette has an entry for every possible value, so there only a name marks a class.
-    legend = (
-        classes if len(classes) <= MAX_CLASSES else [c for c in classes if c.name != str(c.value)]
-    )
+    legend = classes if len(classes) <= MAX_CLASSES else [c for c in classes if c.is_named]
     if legend:
         result.attrs.update(legend_attributes(tuple(legend)))
     result.attrs["sources"] = [name]
@@ -201,43 +200,31 @@ def _two_classes(data: da.Array, nodata: float | None, stated: int | None, name:
     dtype = data.dtype
     if dtype.kind != "f" and np.iinfo(dtype).max < scale:
         dtype = np.min_scalar_type(scale)
-    return map_pixels(_Complement(scale, nodata, dtype.name), data, dtype, 2)
+    return map_pixels(partial(_with_complement, scale, nodata, dtype), data, dtype, 2)
 
 
 def _largest(nodata: float | None, _core: Window, _tile: Window, block: np.ndarray) -> float:
     return float(block.max(initial=0, where=(block == block) & (block != nodata)))
 
 
-@dataclass(frozen=True)
-class _Complement:
+def _with_complement(
+    scale: int, nodata: float | None, dtype: np.dtype, block: np.ndarray
+) -> np.ndarray:
     """Adds the first class's band. A missing integer becomes 0 in both bands."""
-
-    scale: int
-    nodata: float | None
-    dtype: str
-
-    def __call__(self, block: np.ndarray) -> np.ndarray:
-        second = block.astype(self.dtype).clip(0, self.scale)
-        both = np.concatenate([self.scale - second, second])
-        if self.nodata is not None:
-            both[:, block[0] == self.nodata] = 0
-        return both
+    second = block.astype(dtype).clip(0, scale)
+    both = np.concatenate([scale - second, second])
+    if nodata is not None:
+        both[:, block[0] == nodata] = 0
+    return both
 
 
-@dataclass(frozen=True)
-class _Integers:
-    source: str
-
-    def __call__(self, block: np.ndarray) -> np.ndarray:
-        missing = np.isnan(block)
-        odd = ~missing & ((block != np.floor(block)) | (np.abs(block) >= _INT32_NODATA))
-        if odd.any():
-            raise InputError(
-                self.source,
-                f"holds {block[odd][0]:g}, but a class map holds whole numbers",
-                "check the file",
-            )
-        return np.where(missing, np.float64(_INT32_NODATA), block).astype(np.int32)
+def _as_integers(source: str, block: np.ndarray) -> np.ndarray:
+    missing = np.isnan(block)
+    odd = ~missing & ((block != np.floor(block)) | (np.abs(block) >= _INT32_NODATA))
+    if odd.any():
+        problem = f"holds {block[odd][0]:g}, but a class map holds whole numbers"
+        raise InputError(source, problem, "check the file")
+    return np.where(missing, np.float64(_INT32_NODATA), block).astype(np.int32)
 
 
 def _legend(

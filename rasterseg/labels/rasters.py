@@ -2,6 +2,9 @@
 
 import os
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import groupby
+from operator import itemgetter
 
 import dask.array as da
 import numpy as np
@@ -9,17 +12,18 @@ import xarray as xr
 from dask.base import tokenize
 
 from rasterseg.chunked.plan import plan_chunks
-from rasterseg.chunked.windows import from_reader, map_pixels, rechunked
+from rasterseg.chunked.sources import Reader, map_chunks
+from rasterseg.chunked.windows import from_reader, map_pixels, reader_source, rechunked
 from rasterseg.errors import InputError
 from rasterseg.io.read.categories import stored_classes
-from rasterseg.io.read.headers import bands_of, is_zarr, single_band
+from rasterseg.io.read.headers import bands_of, holds_zarr, single_band
 from rasterseg.io.read.reader import placement
 from rasterseg.io.read.warp import Warp
 from rasterseg.io.sources import Source, locate
 from rasterseg.io.xarrays import NODATA_KEYS, band_first, grid_of, legend_of, packing
 from rasterseg.raster.grid import Grid
 from rasterseg.raster.legend import MapClass
-from rasterseg.raster.nodata import decode
+from rasterseg.raster.nodata import decoded
 from rasterseg.raster.window import Window
 from rasterseg.scenes.open import read_lazily
 
@@ -50,7 +54,9 @@ def values_on_grid(
     if not isinstance(source, str | os.PathLike):
         return _of_array(source, grid, name, keep_zero)
     stores = (
-        [b for b in bands_of(source) if b.variable == "labels"] if is_zarr(locate(source)) else []
+        [b for b in bands_of(source) if b.variable == "labels"]
+        if holds_zarr(locate(source))
+        else []
     )
     band = stores[0] if stores else single_band(source, "a raster of classes")
     declared = band.nodata is not None or band.masked or band.alpha is not None or band.nan_declared
@@ -60,11 +66,7 @@ def values_on_grid(
     grid = grid or band.grid
     floats = np.result_type(band.dtype, np.float32)
     data, nodata = read_lazily([replace(band, resampling="nearest")], grid, floats=floats)
-    return Values(map_pixels(_only_band, data, data.dtype), grid, nodata, classes, declared)
-
-
-def _only_band(block: np.ndarray) -> np.ndarray:
-    return block[0]
+    return Values(map_pixels(itemgetter(0), data, data.dtype), grid, nodata, classes, declared)
 
 
 def _of_array(
@@ -87,49 +89,55 @@ def _of_array(
     own = grid_of(array)
     grid = grid or own
     data = array.data if array.chunks else array.chunk().data
-    data = rechunked(data if data.ndim == 2 else data[0], plan_chunks(own.shape, data.itemsize))
+    data = rechunked(
+        data if data.ndim == 2 else data[0], plan_chunks(own.shape, data.dtype.itemsize)
+    )
     if data.dtype.kind == "b":
         data, declared = data.astype(np.uint8), True
     if own.shape != grid.shape and not (own.georeferenced and grid.georeferenced):
         raise InputError(name, f"has the shape {own.shape}, but the scene has {grid.shape}")
     where = placement(own, grid, name)
     if where != Window.of(own.shape):
-        reader = _Regridded(
-            data, nodata, where if isinstance(where, Warp) else Warp.between(own, grid)
-        )
-        token = tokenize(data.name, nodata, repr(own), repr(grid))
-        data, nodata = (
-            from_reader(reader, plan_chunks(grid.shape, 8), np.float64, token=token),
-            None,
-        )
+        warp = where if isinstance(where, Warp) else Warp.between(own, grid)
+        data, nodata = _resampled(data, nodata, warp), None
     elif data.dtype.kind == "f":
-        data, nodata = map_pixels(_Floats(nodata), data, np.float64), None
+        data, nodata = map_pixels(partial(_floats, nodata), data, np.float64), None
     classes = {entry.value: entry for entry in legend}
     return Values(data, grid, nodata, classes, declared or 0 in classes)
 
 
-@dataclass(frozen=True)
-class _Floats:
-    nodata: float | None
-
-    def __call__(self, block: np.ndarray) -> np.ndarray:
-        out = np.empty(block.shape)
-        decode(block, out, self.nodata)
-        return out
+def _floats(nodata: float | None, block: np.ndarray) -> np.ndarray:
+    return decoded([(nodata,)], np.float64, block[None])[0]
 
 
-@dataclass(frozen=True, eq=False)
-class _Regridded:
-    """Reads an array on another grid, computing only the part under each window."""
+def _resampled(data: da.Array, nodata: float | None, warp: Warp) -> da.Array:
+    """An array on another grid, as floats. Each part computes only the pixels under it."""
+    chunks = plan_chunks(warp.target.shape, 8)
+    if source := reader_source(data):
+        token = tokenize(source.token, nodata, repr(warp))
+        return from_reader(
+            partial(_resample, warp, nodata, source.reader), chunks, float, token=token
+        )
 
-    data: da.Array
-    nodata: float | None
-    warp: Warp
+    def part(window: Window) -> da.Array:
+        needed, shape = warp.footprint(window), tuple((length,) for length in window.shape)
+        if 0 in needed.shape:
+            return da.full(window.shape, np.nan, chunks=-1)
+        task = partial(_resample_block, warp, nodata, needed, window)
+        return map_chunks(task, [data[needed.slices].rechunk(-1, method="tasks")], shape, float)
 
-    def __call__(self, window: Window) -> np.ndarray:
-        out = np.empty((1, *window.shape))
-        self.warp.fill(out, window, self._read, nearest=True)
-        return out[0]
+    cells = Window.of(warp.target.shape).cells(min(warp.side, max(map(max, chunks))))
+    rows = [da.concatenate(list(map(part, row)), 1) for _, row in groupby(cells, itemgetter(0))]
+    return rechunked(da.concatenate(rows), chunks)
 
-    def _read(self, window: Window) -> np.ndarray:
-        return _Floats(self.nodata)(self.data[window.slices].compute(scheduler="sync"))[None]
+
+def _resample(warp: Warp, nodata: float | None, reader: Reader, window: Window) -> np.ndarray:
+    out = np.empty((1, *window.shape))
+    warp.fill(out, window, lambda needed: _floats(nodata, reader(needed))[None], nearest=True)
+    return out[0]
+
+
+def _resample_block(
+    warp: Warp, nodata: float | None, covered: Window, window: Window, block: np.ndarray
+) -> np.ndarray:
+    return _resample(warp, nodata, lambda needed: block[needed.within(covered)], window)

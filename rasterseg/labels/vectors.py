@@ -42,19 +42,19 @@ def burn_labels(
     features = read_features(source, grid, layer=layer)
     if not len(features.rows):
         raise off_scene(features, grid, "feature")
-    ground = [] if background is None else [MapClass(0, tidy(background))]
-    if field is None and (ground or foreground or not features.table):
+    outside = [] if background is None else [MapClass(0, tidy(background))]
+    if field is None and (outside or foreground or not features.table):
         only = MapClass(1, tidy(foreground or "foreground"))
         meanings: list[Meaning] = [(only,)] * len(features.rows)
     elif foreground:
         raise InputError(features.source, "", "give `label_field` or `foreground`, not both")
     else:
         chosen = _field(features, field)
-        meanings = _meanings(features, chosen, ground, unlabelled)
+        meanings = _meanings(features, chosen, outside, unlabelled)
         _check_repeats(features, chosen, asked=field is not None)
     if not any(meanings):
         raise InputError(features.source, "no feature on the scene has a label", "check the field")
-    distinct = sorted({*meanings, tuple(ground)} - {()}, key=lambda m: [c.value for c in m])
+    distinct = sorted({*meanings, tuple(outside)} - {()}, key=lambda m: [c.value for c in m])
     if len(distinct) > MAX_VALUES or len({c for m in distinct for c in m}) > MAX_CLASSES:
         raise too_many_classes(features.source)
     # A feature without a label gets a value with no meaning: it is not background either.
@@ -62,8 +62,8 @@ def burn_labels(
     codes = np.array([values[meaning] for meaning in meanings], np.uint8)
     if blank := meanings.count(()):
         log.warning("%s: %d features have no label", features.source, blank)
-    kept = (codes != values[()]) | bool(ground)
-    elsewhere = values[tuple(ground)] if ground else 0
+    kept = (codes != values[()]) | bool(outside)
+    elsewhere = values[tuple(outside)] if outside else 0
     burnt = rasterized(features.geometries[kept], codes[kept], grid, elsewhere)
     return burnt, {values[meaning]: meaning for meaning in distinct}
 
@@ -111,7 +111,7 @@ def _texts(column: np.ndarray) -> list[str]:
 
 
 def _meanings(
-    features: VectorLayer, field: str, ground: list[MapClass], unlabelled: str | None
+    features: VectorLayer, field: str, outside: list[MapClass], unlabelled: str | None
 ) -> list[Meaning]:
     """The classes that each feature on the scene permits. Values follow from the whole file."""
     texts = _texts(features.table[field])
@@ -119,12 +119,12 @@ def _meanings(
         key = _comparable(unlabelled)
         texts = ["" if _comparable(text) == key else text for text in texts]
     names = {name for text in set(texts) for name in members(text)}
-    find = _numbered(names, ground, features.source, field)
+    find = _numbered(names, outside, features.source, field)
     if find is None:
         known = _paired(features, field, texts)
-        if ground:
-            known = [c for c in known if name_key(c.name) != name_key(ground[0].name)]
-            known = ground + ([] if any(c.value == 0 for c in known) else known)
+        if outside:
+            known = [c for c in known if name_key(c.name) != name_key(outside[0].name)]
+            known = outside + ([] if any(c.value == 0 for c in known) else known)
         classes = classes_by_name(names, known)
 
         def find(name: str) -> MapClass:
@@ -143,7 +143,7 @@ def _comparable(text: str) -> int | str:
 
 
 def _numbered(
-    names: set[str], ground: list[MapClass], source: str, field: str
+    names: set[str], outside: list[MapClass], source: str, field: str
 ) -> Callable[[str], MapClass] | None:
     """The class of each label, if all are numbers."""
     if pd.to_numeric(pd.Series(list(names), dtype=object), errors="coerce").isna().any():
@@ -157,7 +157,7 @@ def _numbered(
                 f"the field {field!r} holds {name}",
                 "classes are names or small whole numbers",
             )
-        classes[name] = ground[0] if ground and value == 0 else MapClass(value, str(value))
+        classes[name] = outside[0] if outside and value == 0 else MapClass(value, str(value))
     return classes.__getitem__
 
 

@@ -1,8 +1,12 @@
 """Missing values: from a file's stored numbers to floats with NaN."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import DTypeLike
 
+# What files often mean by nodata without declaring it. 0 and 255 need more evidence.
+FILL_VALUES = (-999, -9999, -99999, -32767, -32768, 65535)
 # Programs disagree on the last digits of the -3.4e38 that marks missing floats.
 _HUGE = 1e30
 
@@ -25,6 +29,14 @@ def decode(
         out[np.abs(stored) > np.float32(_HUGE)] = np.nan
     if valid is not None:
         out[(stored < valid[0]) | (stored > valid[1])] = np.nan
+
+
+def decoded(packings: Sequence[tuple], dtype: DTypeLike, block: np.ndarray) -> np.ndarray:
+    """(band, y, x) floats, by each band's (nodata, scale, offset)."""
+    out = np.empty(block.shape, dtype)
+    for stored, plane, packing in zip(block, out, packings, strict=True):
+        decode(stored, plane, *packing)
+    return out
 
 
 def is_narrow(dtype: np.dtype) -> bool:

@@ -1,7 +1,8 @@
 """Bring any xarray raster to the conventions of a scene."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from functools import partial
+from operator import itemgetter
 
 import dask.array as da
 import numpy as np
@@ -15,7 +16,7 @@ from rasterseg.io.band import check_size
 from rasterseg.io.naming import unique_names
 from rasterseg.io.xarrays import PACKING, band_names, date_of, grid_of, packing, raster_variables
 from rasterseg.raster.grid import Grid
-from rasterseg.raster.nodata import decode, is_narrow
+from rasterseg.raster.nodata import decoded, is_narrow
 from rasterseg.raster.window import CELL
 from rasterseg.scenes.arrays import on_grid
 
@@ -54,7 +55,7 @@ def as_scene(array: xr.DataArray | xr.Dataset | np.ndarray) -> xr.DataArray:
     chunks = _chunks(first, len(names) * (first.dtype.itemsize if narrow else 4))
     parts = [_lazy(raster, chunks) for raster in rasters]
     if not narrow:
-        parts = [_as_floats(part, raster) for part, raster in zip(parts, rasters, strict=True)]
+        parts = [_decoded(part, raster) for part, raster in zip(parts, rasters, strict=True)]
     data = stack_bands(parts)
     named = (np.array(named) & _per_band(rasters, "named", True)).tolist()
     derived = _per_band(rasters, "derived", False).tolist()
@@ -83,23 +84,13 @@ def scene_array(
     return scene.assign_coords(derived=("band", list(derived)), named=("band", list(named)))
 
 
-@dataclass(frozen=True)
-class _Decode:
-    packings: tuple[tuple[float | None, float, float], ...]
-
-    def __call__(self, block: np.ndarray) -> np.ndarray:
-        out = np.empty(block.shape, np.float32)
-        for stored, plane, entry in zip(block, out, self.packings, strict=True):
-            decode(stored, plane, *entry)
-        return out
-
-
-def _as_floats(data: da.Array, raster: xr.DataArray) -> da.Array:
+def _decoded(data: da.Array, raster: xr.DataArray) -> da.Array:
     packings = tuple(packing(raster))
-    decoded = reader_source(data) or data.name.startswith("decoded-")
-    if decoded and data.dtype == np.float32 and set(packings) == {(None, 1, 0)}:
+    is_decoded = reader_source(data) or data.name.startswith("decoded-")
+    if is_decoded and data.dtype == np.float32 and set(packings) == {(None, 1, 0)}:
         return data
-    return map_pixels(_Decode(packings), data, np.float32, len(packings), name="decoded")
+    function = partial(decoded, packings, np.float32)
+    return map_pixels(function, data, np.float32, len(packings), name="decoded")
 
 
 def _chunks(raster: xr.DataArray, bytes_per_pixel: int) -> Chunks:
@@ -119,11 +110,7 @@ def _lazy(raster: xr.DataArray, chunks: Chunks) -> da.Array:
         data = raster.chunk({"y": chunks[0], "x": chunks[1]}).data
     else:
         data = rechunked(variable.data, chunks)
-    return data if data.ndim == 3 else map_pixels(_one_band, data, data.dtype, 1)
-
-
-def _one_band(block: np.ndarray) -> np.ndarray:
-    return block[None]
+    return data if data.ndim == 3 else map_pixels(itemgetter(None), data, data.dtype, 1)
 
 
 def _per_band(rasters: list[xr.DataArray], name: str, default: bool | int) -> np.ndarray:

@@ -29,12 +29,9 @@ class _Field:
 
     field: Any
 
-    def read(self, indexes: list[int], window: tuple, out: np.ndarray | None = None) -> np.ndarray:
+    def read(self, indexes: list[int], window: tuple) -> np.ndarray:
         (top, bottom), (left, right) = np.array(window).tolist()
-        numbers = self.field.get((top, left), (bottom - top, right - left))[None]
-        if out is not None:
-            out[:] = numbers
-        return numbers
+        return self.field.get((top, left), (bottom - top, right - left))[None]
 
 
 def granule(path: str) -> tuple[list[Band], str]:
@@ -44,23 +41,14 @@ def granule(path: str) -> tuple[list[Band], str]:
         entries = _OBJECT.findall(text)
         values = dict(entries)
         date = acquisition_date(path, values)
-        bands = []
+        bands, version = [], stamp([path])
         for name, (_, shape, *_) in file.datasets().items():
             if name.startswith("ImageData") and len(shape) == 2:
                 # The last pixel, so that a truncated file fails here.
                 last = file.select(name).get((shape[0] - 1, shape[1] - 1), (1, 1))
                 grid = _grid(path, values, shape)
-                bands.append(
-                    Band(
-                        path,
-                        1,
-                        grid,
-                        last.dtype.name,
-                        variable=name,
-                        date=date,
-                        stamp=stamp([path]),
-                    )
-                )
+                band = Band(path, 1, grid, last.dtype.name, variable=name, date=date, stamp=version)
+                bands.append(band)
     return bands, "\n".join(f"{key}={value}" for key, value in entries)
 
 

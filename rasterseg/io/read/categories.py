@@ -8,7 +8,9 @@ from rasterio.enums import ColorInterp
 
 from rasterseg.errors import InputError
 from rasterseg.io.band import Band
+from rasterseg.io.read.zarr import zarr_raster
 from rasterseg.io.sources import opened, redacted
+from rasterseg.io.xarrays import legend_of
 from rasterseg.raster.legend import Legend, MapClass
 
 # GDAL's codes for the use of an attribute table's column.
@@ -18,11 +20,7 @@ _NAME_COLUMN, _VALUE_COLUMN = "2", "5"
 def tagged_legend(band: Band) -> Legend | None:
     """The legend that rasterseg wrote into the file, if it did."""
     if band.variable is not None:
-        from rasterseg.io.read.zarr import opened_store
-        from rasterseg.io.xarrays import legend_of
-
-        with opened_store(band.path) as rasters:
-            return next(legend_of(raster) for raster in rasters if raster.name == band.variable)
+        return legend_of(zarr_raster(band))
     with opened(band.path) as dataset:
         text = dataset.tags().get("RASTERSEG_CLASSES")
     try:

@@ -10,12 +10,13 @@ from rasterseg.io.band import Band
 from rasterseg.io.read.reader import band_reader
 from rasterseg.io.sources import redacted
 from rasterseg.raster.grid import sample_windows
+from rasterseg.raster.nodata import FILL_VALUES
 from rasterseg.raster.window import Window
 
 log = logging.getLogger(__name__)
 
 # 255 is absent on purpose: it is also saturated snow and cloud.
-_FILL_VALUES = (0, -999, -9999, -99999, -32767, -32768, 65535)
+_FILL_VALUES = (0, *FILL_VALUES)
 _PATCH = 8
 # A measured band has at least this many values in a few small windows; a drawing has not.
 _LEVELS = 16

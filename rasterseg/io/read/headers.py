@@ -12,8 +12,10 @@ from rasterio.enums import ColorInterp, MaskFlags
 from rasterseg.errors import InputError
 from rasterseg.io.band import Band, check_dtype, check_size
 from rasterseg.io.naming import acquisition_date, band_date, band_in_file_name, real_name
+from rasterseg.io.read.zarr import zarr_bands
 from rasterseg.io.remote import forget_other_versions
 from rasterseg.io.sources import Source, is_remote, locate, opened, redacted, stamp
+from rasterseg.io.transaction import is_zarr
 from rasterseg.raster.grid import Grid
 from rasterseg.raster.nodata import storable
 
@@ -28,9 +30,7 @@ def bands_of(source: Source, *, alpha: bool = True) -> list[Band]:
     path = locate(source)
     if is_remote(path):
         forget_other_versions(path)
-    if is_zarr(path):
-        from rasterseg.io.read.zarr import zarr_bands
-
+    if holds_zarr(path):
         bands = zarr_bands(path)
     else:
         with opened(path) as dataset:
@@ -59,7 +59,7 @@ def holds_raster(source: object) -> bool:
         return True
     path = locate(source)  # type: ignore[arg-type]
     name = redacted(path).lower()
-    if name.endswith(_VECTOR_ONLY + _RASTER_ONLY) or is_zarr(path):
+    if name.endswith(_VECTOR_ONLY + _RASTER_ONLY) or holds_zarr(path):
         return not name.endswith(_VECTOR_ONLY)
     try:
         with opened(path):
@@ -68,9 +68,10 @@ def holds_raster(source: object) -> bool:
         return False
 
 
-def is_zarr(path: str) -> bool:
+def holds_zarr(path: str) -> bool:
+    """Whether an input is a Zarr store, by its name or by its content."""
     markers = (os.path.join(path, name) for name in ("zarr.json", ".zgroup"))
-    return redacted(path).rstrip("/").endswith(".zarr") or any(map(os.path.exists, markers))
+    return is_zarr(redacted(path)) or any(map(os.path.exists, markers))
 
 
 def _described(dataset: Any, path: str, alpha: bool) -> list[Band]:
@@ -137,10 +138,10 @@ def _grid(dataset: Any, path: str) -> Grid:
     transform = dataset.transform
     if transform.is_identity and (points or dataset.rpcs):
         pixels = np.array([(point.col, point.row, 1) for point in points]).reshape(-1, 3)
-        ground = np.array([(point.x, point.y) for point in points]).reshape(-1, 2)
-        fit, _, rank, _ = np.linalg.lstsq(pixels, ground)
+        places = np.array([(point.x, point.y) for point in points]).reshape(-1, 2)
+        fit, _, rank, _ = np.linalg.lstsq(pixels, places)
         transform = Affine(*fit.T.ravel().tolist())
-        if rank < 3 or np.abs(pixels @ fit - ground).max() > abs(transform.determinant) ** 0.5 / 2:
+        if rank < 3 or np.abs(pixels @ fit - places).max() > abs(transform.determinant) ** 0.5 / 2:
             raise InputError(
                 redacted(path), "has control points but no regular grid", "warp it with gdalwarp"
             )

@@ -1,10 +1,10 @@
 """Read any window of a list of bands on one grid."""
 
 import logging
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import groupby
 from operator import attrgetter
 from typing import Any
@@ -14,7 +14,9 @@ from numpy.typing import DTypeLike
 
 from rasterseg.errors import InputError
 from rasterseg.io.band import Band
+from rasterseg.io.read.aster_hdf import opened_field
 from rasterseg.io.read.warp import Warp
+from rasterseg.io.read.zarr import ZarrVariable, zarr_raster
 from rasterseg.io.remote import forget_other_versions
 from rasterseg.io.sources import is_remote, opened, redacted
 from rasterseg.raster.grid import Grid
@@ -28,7 +30,7 @@ _READ_TOGETHER = attrgetter("path", "variable", "dtype", "resampling", "masked")
 
 
 @dataclass(frozen=True)
-class _Run:
+class _BandGroup:
     """Neighbouring bands that one call reads, and where the target grid lies in their file."""
 
     bands: tuple[Band, ...]
@@ -43,22 +45,45 @@ class _Run:
     def fill(self, out: np.ndarray, window: Window, *, raw: bool) -> None:
         first = self.bands[0]
         # Resampled and calibrated bands are read with margins, which the next window reads too.
-        with _numbers_of(first, keep=not raw) as stored:
-            dataset = _Reversed(stored, first.grid.shape, self.flips) if self.flips else stored
+        with self._opened(keep=not raw) as dataset:
             read = partial(self._values, dataset, out.dtype)
             if isinstance(self.placement, Warp):
                 self.placement.fill(out, window, read, first.resampling == "nearest")
                 return
             wanted = window.moved(self.placement.top, self.placement.left)
             present = wanted & Window.of(first.grid.shape)
-            if raw:
-                dataset.read([band.index for band in self.bands], window=_ranges(wanted), out=out)
+            indexes = [band.index for band in self.bands]
+            if raw and (first.variable or self.flips):
+                out[:] = self._numbers(dataset.read, indexes, wanted)
+            elif raw:
+                dataset.read(indexes, window=(wanted[:2], wanted[2:]), out=out)
             elif present == wanted:
                 read(present, out)
             else:
                 out[:] = np.nan
                 if 0 not in present.shape:
                     out[present.within(wanted)] = read(present)
+
+    def _opened(self, keep: bool) -> AbstractContextManager[Any]:
+        """The file as a rasterio dataset, or as something with the same `read`."""
+        band = self.bands[0]
+        if band.stamp and is_remote(band.path):
+            forget_other_versions(band.path, band.stamp)
+        if band.variable is None:
+            placed = not band.grid.transform.is_identity
+            return opened(band.path, georeferenced=placed, version=band.stamp if keep else ())
+        if band.path.lower().endswith(".hdf"):
+            return opened_field(band.path, band.variable)
+        return nullcontext(self._zarr_variable)
+
+    @cached_property
+    def _zarr_variable(self) -> ZarrVariable:
+        return ZarrVariable(self.bands[0].path, zarr_raster(self.bands[0]).variable)
+
+    def _numbers(self, read: Callable[..., np.ndarray], indexes: Any, window: Window) -> np.ndarray:
+        """A window of the file, as if it ran the same way as the target."""
+        stored = window.flipped(self.bands[0].grid.shape, self.flips)
+        return np.flip(read(indexes, window=(stored[:2], stored[2:])), self.flips)
 
     def _values(
         self, dataset: Any, dtype: np.dtype, window: Window, out: np.ndarray | None = None
@@ -67,14 +92,14 @@ class _Run:
         first = self.bands[0]
         if out is None:
             out = np.empty((len(self.bands), *window.shape), dtype)
-        margin = any(band.slope for band in self.bands)
+        margin = 1 if any(band.slope for band in self.bands) else 0
         around = window.grown(margin) & Window.of(first.grid.shape)
         values = np.empty((len(out), *around.shape), dtype) if margin else out
         indexes = [band.index for band in self.bands] + ([first.alpha] if first.alpha else [])
-        numbers = dataset.read(indexes, window=_ranges(around))
+        numbers = self._numbers(dataset.read, indexes, around)
         hidden = numbers[-1] == 0 if first.alpha else None
         if first.masked:
-            hidden = dataset.read_masks(first.index, window=_ranges(around)) == 0
+            hidden = self._numbers(dataset.read_masks, first.index, around) == 0
         for band, stored, plane in zip(self.bands, numbers, values, strict=False):
             decode(stored, plane, band.nodata, band.scale, band.offset, band.valid)
             if hidden is not None:
@@ -89,42 +114,21 @@ class _Run:
 
 
 @dataclass(frozen=True)
-class _Reversed:
-    """An open raster, read as if it were stored the other way round."""
-
-    dataset: Any
-    shape: tuple[int, int]
-    axes: tuple[int, ...]
-
-    def read(self, indexes: list[int], window: tuple, out: np.ndarray | None = None) -> np.ndarray:
-        numbers = np.flip(self.dataset.read(indexes, window=self._stored(window)), self.axes)
-        if out is not None:
-            out[:] = numbers
-        return numbers
-
-    def read_masks(self, index: int, window: tuple) -> np.ndarray:
-        return np.flip(self.dataset.read_masks(index, window=self._stored(window)), self.axes)
-
-    def _stored(self, ranges: tuple) -> tuple:
-        return _ranges(Window(*ranges[0], *ranges[1]).flipped(self.shape, self.axes))
-
-
-@dataclass(frozen=True)
 class BandReader:
     """Call it with a window to get (band, y, x). It holds no open file, and pickles."""
 
-    runs: tuple[_Run, ...]
-    masks: tuple[_Run, ...]
+    groups: tuple[_BandGroup, ...]
+    masks: tuple[_BandGroup, ...]
     dtype: np.dtype
     nodata: float | None  # None for floats, where a missing value is NaN
 
     def __call__(self, window: Window) -> np.ndarray:
-        bands = [band for run in self.runs for band in run.bands]
+        bands = [band for group in self.groups for band in group.bands]
         out = np.empty((len(bands), *window.shape), self.dtype)
         start = 0
-        for run in self.runs:
-            run.fill(out[start : start + len(run.bands)], window, raw=self.dtype.kind != "f")
-            start += len(run.bands)
+        for group in self.groups:
+            group.fill(out[start : start + len(group.bands)], window, raw=self.dtype.kind != "f")
+            start += len(group.bands)
         for mask in self.masks:
             flags = np.empty((len(mask.bands), *window.shape), np.float32)
             mask.fill(flags, window, raw=False)
@@ -143,13 +147,13 @@ def band_reader(
     Integers of up to 32 bits stay as stored if nothing has to be done to them; else it reads
     `floats`.
     """
-    runs = _runs(bands, grid)
+    groups = _groups(bands, grid)
     dtype, nodata = np.dtype(bands[0].dtype), bands[0].nodata
     alike = all(b.plain and (b.dtype, b.nodata) == (bands[0].dtype, nodata) for b in bands)
-    if alike and not masks and is_narrow(dtype) and all(run.covers for run in runs):
-        return BandReader(runs, (), dtype, nodata)
+    if alike and not masks and is_narrow(dtype) and all(group.covers for group in groups):
+        return BandReader(groups, (), dtype, nodata)
     nearest = [replace(mask, resampling="nearest") for mask in masks]
-    return BandReader(runs, _runs(nearest, grid), np.dtype(floats), None)
+    return BandReader(groups, _groups(nearest, grid), np.dtype(floats), None)
 
 
 def placement(source: Grid, target: Grid, name: str) -> Window | Warp:
@@ -178,11 +182,11 @@ def placement(source: Grid, target: Grid, name: str) -> Window | Warp:
     return Warp.between(source, target)
 
 
-def _runs(bands: Sequence[Band], grid: Grid) -> tuple[_Run, ...]:
-    return tuple(_run(tuple(group), grid) for _, group in groupby(bands, _READ_TOGETHER))
+def _groups(bands: Sequence[Band], grid: Grid) -> tuple[_BandGroup, ...]:
+    return tuple(_group(tuple(alike), grid) for _, alike in groupby(bands, _READ_TOGETHER))
 
 
-def _run(bands: tuple[Band, ...], grid: Grid) -> _Run:
+def _group(bands: tuple[Band, ...], grid: Grid) -> _BandGroup:
     own, name = bands[0].grid, redacted(bands[0].path)
     if not (own.georeferenced or grid.georeferenced) and own.shape != grid.shape:
         raise InputError(
@@ -192,28 +196,4 @@ def _run(bands: tuple[Band, ...], grid: Grid) -> _Run:
         )
     placed = own.georeferenced and grid.georeferenced
     flips = tuple({*own.flips} ^ {*grid.flips}) if placed else ()
-    return _Run(bands, placement(own.flipped(flips), grid, name), flips)
-
-
-@contextmanager
-def _numbers_of(band: Band, keep: bool) -> Iterator[Any]:
-    if band.stamp and is_remote(band.path):
-        forget_other_versions(band.path, band.stamp)
-    if band.variable is None:
-        placed, version = not band.grid.transform.is_identity, band.stamp if keep else ()
-        with opened(band.path, georeferenced=placed, version=version) as dataset:
-            yield dataset
-    elif band.path.lower().endswith(".hdf"):
-        from rasterseg.io.read.aster_hdf import opened_field
-
-        with opened_field(band.path, band.variable) as field:
-            yield field
-    else:
-        from rasterseg.io.read.zarr import opened_variable
-
-        with opened_variable(band.path, band.variable) as variable:
-            yield variable
-
-
-def _ranges(window: Window) -> tuple[tuple[int, ...], ...]:
-    return window[:2], window[2:]
+    return _BandGroup(bands, placement(own.flipped(flips), grid, name), flips)

@@ -40,6 +40,15 @@ class Warp:
         spread = np.median(spans, axis=1).round(3).clip(min=1) if spans.size else np.ones(2)
         return cls(source, target, step, (float(spread[0]), float(spread[1])))
 
+    @property
+    def side(self) -> int:
+        """That of the largest target window whose source pixels are read at once."""
+        return max(1, int(_SOURCE_SIDE / max(self.spread)))
+
+    def footprint(self, window: Window) -> Window:
+        """The source pixels that are nearest to those of a target window."""
+        return self._footprint(self._nodes(window), 0)
+
     def fill(
         self, out: np.ndarray, window: Window, read: Callable[[Window], np.ndarray], nearest: bool
     ) -> None:
@@ -47,8 +56,7 @@ class Warp:
         from rasterseg.kernels.resample import resample
 
         radius = (0.0, 0.0) if nearest else self.spread
-        side = max(1, int(_SOURCE_SIDE / max(self.spread)))
-        for part in window.cells(side) if max(window.shape) > side else [window]:
+        for part in window.cells(self.side) if max(window.shape) > self.side else [window]:
             nodes = self._nodes(part)
             needed = self._footprint(nodes, max(radius))
             if 0 in needed.shape:

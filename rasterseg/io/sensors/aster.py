@@ -9,6 +9,7 @@ from math import pi, radians, sin
 from rasterseg.errors import InputError
 from rasterseg.io.archives import file_name, matching, text_of
 from rasterseg.io.band import Band
+from rasterseg.io.read.aster_hdf import granule
 from rasterseg.io.read.headers import bands_of
 from rasterseg.io.sensors.calibration import BrightnessTemperature, Unit, calibrated, number_after
 from rasterseg.io.sensors.product import Files, Product, Sensor, coded_bands, each_once
@@ -98,8 +99,6 @@ def _bands_and_metadata(files: Files) -> tuple[dict[str, Band], str]:
     sidecars = text_of(matching(files.nearby, r"\.(xml|met|json|txt)$"))
     singles = matching(files.rasters, _BAND.pattern)
     if not singles and (granules := matching(files.rasters, r"\.hdf$")):
-        from rasterseg.io.read.aster_hdf import granule
-
         fields, metadata = granule(granules[0])
         return each_once(_coded_fields(fields)), f"{metadata}\n{sidecars}"
     # Beside a telescope's bands, a file named after the telescope alone is a picture.

@@ -1,4 +1,4 @@
-"""Cloud screens that keep snow. Cloud is unobserved ground."""
+"""Cloud screens that keep snow. A pixel under cloud is unobserved."""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 _BRIGHT = 0.25
 _MELTING = 273.15
 _LAPSE = 0.0065  # K/m
-_COLDER_THAN_GROUND = 20.0  # K
+_COLDER_THAN_SURFACE = 20.0  # K
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,8 @@ def screened_reader(
         for band in screen.inputs:
             source = band.path, band.variable, band.index, band.slope
             inputs.append(sources.index(source) if source in sources else len(every))
-            every += [band] * (source not in sources)
+            if source not in sources:
+                every.append(band)
         hidden = [i for i, b in enumerate(bands) if not b.derived and b.path not in screen.spared]
         tests.append((screen.is_cloud, inputs, hidden))
     return ScreenedReader(band_reader(every, grid, masks), len(bands), tuple(tests))
@@ -83,8 +84,8 @@ def screen_for(product: Product, elevation: Band | None, masked: bool) -> Screen
         return Screen((*spectrum, *having("thermal")), _bright_in_swir)
     screen = None
     if elevation is not None and (pair := having("green", "thermal")):
-        ground = _ground_temperature(pair[1], elevation)
-        screen = Screen((*pair, elevation), partial(_colder_than, ground))
+        surface = _surface_temperature(pair[1], elevation)
+        screen = Screen((*pair, elevation), partial(_colder_than, surface))
     if not masked:
         found = "only high, cold cloud is" if screen else "cloud is not"
         log.warning("%s: with these bands %s screened; `mask` leaves more out", product.name, found)
@@ -115,18 +116,18 @@ def _bright_in_swir(
 
 
 def _colder_than(
-    ground: float, green: np.ndarray, thermal: np.ndarray, elevation: np.ndarray
+    surface: float, green: np.ndarray, thermal: np.ndarray, elevation: np.ndarray
 ) -> np.ndarray:
-    cold = thermal + _LAPSE * elevation < ground - _COLDER_THAN_GROUND
+    cold = thermal + _LAPSE * elevation < surface - _COLDER_THAN_SURFACE
     return cold & (green > _BRIGHT) & (thermal < _MELTING - 10)
 
 
-def _ground_temperature(thermal: Band, elevation: Band) -> float:
+def _surface_temperature(thermal: Band, elevation: Band) -> float:
     """The temperature that snow would have in this scene, brought down to sea level."""
     read = band_reader([thermal, elevation], thermal.grid)
     samples = [read(window) for window in sample_windows(thermal.grid.shape, 48, 6)]
     kelvin, metres = np.hstack([sample.reshape(2, -1) for sample in samples])
     reduced = np.minimum(kelvin, _MELTING) + _LAPSE * metres
     reduced = reduced[np.isfinite(reduced)]
-    # The upper quartile is ground even if most of the scene is cloud.
+    # The upper quartile is clear even if most of the scene is cloud.
     return float(np.quantile(reduced, 0.75)) if reduced.size else -np.inf

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from rasterseg.errors import InputError
 from rasterseg.io.archives import file_name, files_beside, files_in, is_collection, matching
-from rasterseg.io.read.headers import is_zarr
+from rasterseg.io.read.headers import holds_zarr
 from rasterseg.io.sensors.aster import ASTER
 from rasterseg.io.sensors.landsat import LANDSAT
 from rasterseg.io.sensors.product import Files, Product, Sensor
@@ -16,7 +16,7 @@ from rasterseg.io.sources import Source, locate, redacted
 SENSORS = {"aster": ASTER, "landsat": LANDSAT, "sentinel2": SENTINEL2}
 _RASTER = r"\.(tiff?|jp2|hdf|vrt|img)$"
 # What comes with a download and holds no pixels to classify.
-_PAPERWORK = r"\.(xml|txt|met|json|jpe?g|png|ovr|gml|html|md5)$"
+_SIDE_FILES = r"\.(xml|txt|met|json|jpe?g|png|ovr|gml|html|md5)$"
 
 
 def find_products(
@@ -33,7 +33,7 @@ def find_products(
         return [], paths
     products, plain = [], []
     for path in paths:
-        if is_collection(path) and not is_zarr(path) and (found := _inside(path, sensor, date)):
+        if is_collection(path) and not holds_zarr(path) and (found := _inside(path, sensor, date)):
             products.append(found)
         else:
             plain.append(path)
@@ -47,7 +47,7 @@ def find_products(
             label = redacted((rasters or members)[0])
             chosen = rasters or _band_files(nearby, kind)
             products.append(_read(kind, Files(label, chosen, nearby, not rasters, date)))
-            used = {*members, *matching(nearby, _PAPERWORK)}
+            used = {*members, *matching(nearby, _SIDE_FILES)}
             plain = [path for path in plain if path not in used]
     return products, plain
 
@@ -97,7 +97,7 @@ def _grouped(paths: Sequence[str], sensor: str | None) -> dict[tuple[str, str], 
         for name in [sensor] if sensor else SENSORS:
             kind = SENSORS[name]
             key = _key(path, kind)
-            parts = (kind.band.pattern, kind.container.pattern, kind.auxiliary.pattern, _PAPERWORK)
+            parts = (kind.band.pattern, kind.container.pattern, kind.auxiliary.pattern, _SIDE_FILES)
             if sensor or (key and any(matching([path], part) for part in parts)):
                 groups.setdefault((name, key), []).append(path)
                 break
@@ -123,7 +123,7 @@ def _belonging(paths: Sequence[str], kind: Sensor, key: str) -> list[str]:
 
 
 def _bands(paths: Sequence[str], kind: Sensor) -> list[str]:
-    others = {*matching(paths, _PAPERWORK), *matching(paths, kind.auxiliary.pattern)}
+    others = {*matching(paths, _SIDE_FILES), *matching(paths, kind.auxiliary.pattern)}
     return [path for path in paths if path not in others]
 
 

@@ -41,7 +41,7 @@ _BAND = re.compile(r"(?<![a-z0-9])((?:S[RT]_)?B\d\d?(?:_VCID_[12])?)(?![a-z0-9])
 _IDENTIFIER = re.compile(
     r"L[COTE](?:0[4-9]_L[12][A-Z]{2}_\d{6}_\d{8}_\d{8}_\d\d|[4-8]\d{13}[A-Z]{3}\d\d)", re.I
 )
-# Dilated cloud, cloud and cloud shadow. Cirrus is left in: the ground shows through it.
+# Dilated cloud, cloud and cloud shadow. Cirrus is left in: the surface shows through it.
 _CLOUD_BITS = 1 << 1 | 1 << 3 | 1 << 4
 
 

@@ -50,7 +50,7 @@ def coded_bands(paths: Iterable[str], pattern: re.Pattern) -> Iterator[tuple[str
     for path in paths:
         bands = bands_of(path, alpha=False)
         for band in bands:
-            labels = [file_name(path)] * (len(bands) == 1) + [band.name or ""]
+            labels = [file_name(path) if len(bands) == 1 else "", band.name or ""]
             found = next(filter(None, map(pattern.search, labels)), None)
             if found is None:
                 raise InputError(

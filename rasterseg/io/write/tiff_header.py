@@ -5,7 +5,6 @@ here in directories of the true size, laid out as in gdal.org/drivers/raster/cog
 """
 
 import struct
-import warnings
 from collections.abc import Sequence
 from itertools import accumulate
 from typing import NamedTuple
@@ -13,9 +12,9 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 import numpy as np
 import rasterio
-from rasterio.errors import NotGeoreferencedWarning
 from rasterio.io import MemoryFile
 
+from rasterseg.io.sources import without_grid_warnings
 from rasterseg.io.write.profile import Profile
 from rasterseg.raster.palette import rgb
 
@@ -50,8 +49,7 @@ def level_shapes(shape: tuple[int, int]) -> list[tuple[int, int]]:
 
 def describe(profile: Profile) -> dict[int, Field]:
     """The fields that GDAL writes for such a raster, by tag."""
-    with warnings.catch_warnings(), rasterio.Env(GDAL_PAM_ENABLED=False), MemoryFile() as memory:
-        warnings.simplefilter("ignore", NotGeoreferencedWarning)
+    with without_grid_warnings(), rasterio.Env(GDAL_PAM_ENABLED=False), MemoryFile() as memory:
         with memory.open(
             driver="GTiff",
             width=1,
@@ -166,7 +164,7 @@ def _pack(directories: list[dict[int, Field]], big: bool) -> bytes:
 
 
 def _even(data: bytes) -> bytes:
-    return data + b"\0" * (len(data) % 2)
+    return data + bytes(len(data) % 2)
 
 
 def sidecar(profile: Profile) -> bytes:
