@@ -53,12 +53,9 @@ def values_on_grid(
     """The values on `grid`, or on their own. With `keep_zero`, a nodata of 0 is disregarded."""
     if not isinstance(source, str | os.PathLike):
         return _of_array(source, grid, name, keep_zero)
-    stores = (
-        [b for b in bands_of(source) if b.variable == "labels"]
-        if holds_zarr(locate(source))
-        else []
-    )
-    band = stores[0] if stores else single_band(source, "a raster of classes")
+    in_store = bands_of(source) if holds_zarr(locate(source)) else []
+    labels = [band for band in in_store if band.variable == "labels"]
+    band = labels[0] if labels else single_band(source, "a raster of classes")
     declared = band.nodata is not None or band.masked or band.alpha is not None or band.nan_declared
     if keep_zero and band.nodata == 0:
         band = replace(band, nodata=None)
@@ -89,9 +86,8 @@ def _of_array(
     own = grid_of(array)
     grid = grid or own
     data = array.data if array.chunks else array.chunk().data
-    data = rechunked(
-        data if data.ndim == 2 else data[0], plan_chunks(own.shape, data.dtype.itemsize)
-    )
+    chunks = plan_chunks(own.shape, data.dtype.itemsize)
+    data = rechunked(data if data.ndim == 2 else data[0], chunks)
     if data.dtype.kind == "b":
         data, declared = data.astype(np.uint8), True
     if own.shape != grid.shape and not (own.georeferenced and grid.georeferenced):
@@ -114,10 +110,8 @@ def _resampled(data: da.Array, nodata: float | None, warp: Warp) -> da.Array:
     """An array on another grid, as floats. Each part computes only the pixels under it."""
     chunks = plan_chunks(warp.target.shape, 8)
     if source := reader_source(data):
-        token = tokenize(source.token, nodata, repr(warp))
-        return from_reader(
-            partial(_resample, warp, nodata, source.reader), chunks, float, token=token
-        )
+        reader = partial(_resample, warp, nodata, source.reader)
+        return from_reader(reader, chunks, float, token=tokenize(source.token, nodata, repr(warp)))
 
     def part(window: Window) -> da.Array:
         needed, shape = warp.footprint(window), tuple((length,) for length in window.shape)

@@ -266,7 +266,7 @@ def test_sentinel2(tmp_path, offset, caplog):
 def test_each_screen_keeps_to_its_product(tmp_path):
     cloudy = aster(tmp_path / "a")
     clear = save_aster(tmp_path / "b", aster_counts({"1": np.full((25, 121), 0.1)}), moment=LATE)
-    with pytest.raises(InputError, match="`stack`"):
+    with pytest.raises(InputError, match="`stack=True`"):
         open_scene([cloudy, clear])
     scene = open_scene([cloudy, clear], stack=True)
     assert np.isnan(at(scene, "green_2004-10-30", "cloud"))
