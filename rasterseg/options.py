@@ -233,10 +233,6 @@ class Options(InferenceOptions, frozen=True, kw_only=True):
         Literal["all", "sample"] | None, Option("The pixels that q is learned from.")
     ] = None
 
-    @property
-    def is_committee(self) -> bool:
-        return self.distribution == "committee"
-
 
 def parse_options(given: dict[str, Any]) -> Options:
     """Check names, types and ranges. NumPy scalars count as plain numbers."""

@@ -298,16 +298,6 @@ def atomic_file(path: PathLike, *, overwrite: bool = False) -> Iterator[Path]:
         yield outputs["file"]
 
 
-@contextmanager
-def output_folder(
-    folder: PathLike, names: Sequence[str], inputs: Sequence[PathLike], overwrite: bool
-) -> Iterator[dict[str, Path]]:
-    with transaction(
-        in_folder(folder, {n: n for n in names}), inputs, overwrite, folder=folder
-    ) as outputs:
-        yield {name: outputs[name] for name in names}
-
-
 def in_folder(folder: PathLike, files: Mapping[str, str]) -> dict[str, PathLike]:
     """The paths of named files. Unlike pathlib, this keeps a URL's slashes for the check."""
     return {name: os.path.join(folder, file) for name, file in files.items()}

@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import msgspec
@@ -21,6 +22,8 @@ from rasterseg.jobs.job import MODEL_GROUPS, Job, describe, files_among
 from rasterseg.jobs.plan import Plan, Workload
 from rasterseg.labels.codes import Labels
 from rasterseg.labels.open import open_labels
+from rasterseg.learning.learn import plan_learning
+from rasterseg.learning.shading.start import plan_new_scene
 from rasterseg.mapping.features import available_features
 from rasterseg.mapping.matching import bands_of_scene, matched_scene
 from rasterseg.mapping.matrices import loss_matrix
@@ -61,12 +64,17 @@ class Segmentation(Plan[Model]):
         passes = [] if self.job.labels is None else [PlannedPass("Labels")]
         if model is None:
             tiling, classes = tiling_before_tuning(scene, options, self.features), self.job.classes
+            passes += plan_learning(options, labelled=self.job.labels is not None)
             is_shaded = options.shading in ("shared", "segment")
         else:
             checked_outputs(["labels", *self.rasters.values()], model)
             matched = matched_scene(model.input_bands, scene, features=model.features)
             tiling, classes = plan_mapping(matched, model.inference), len(model.classes)
-            is_shaded = model.shading_model is not None
+            shading = (model.corrector or model).shading
+            is_shaded = shading is not None
+            if shading is not None:
+                # A scene that the model has met needs none of these.
+                passes += [replace(one, least=0) for one in plan_new_scene(shading)]
         if self.rasters:
             passes.append(PlannedPass("Writing"))
         written = bytes_per_pixel(self.rasters, classes, len(scene))

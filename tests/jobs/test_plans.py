@@ -38,10 +38,13 @@ def titles(project, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(project, tmp_path / "copy"))
     found, progress_bar = [], execute.progress_bar
 
-    def noting(title, *others):
-        found.append(title)
-        return progress_bar(title, *others)
+    def noting(title, total, unit="chunk"):
+        if unit == "chunk":
+            found.append(title)
+        return progress_bar(title, total, unit)
 
+    # Or else the passes of EM over so small a scene would be made in memory.
+    monkeypatch.setattr("rasterseg.sampling.sample._WHOLE_SCENE", 0)
     monkeypatch.setattr(execute, "progress_bar", noting)
     return found
 
