@@ -19,8 +19,9 @@ WORKFLOW = "version = 1\nscenes = ['images/a.tif']\nmodel.labels = 'images/label
 @pytest.fixture(scope="module")
 def project(tmp_path_factory):
     folder = tmp_path_factory.mktemp("project")
-    patchwork(folder / "images", "a")
-    patchwork(folder / "images", "b", seed=1)
+    # Large enough not to be held in memory, where EM would make no pass.
+    patchwork(folder / "images", "a", (900, 800))
+    patchwork(folder / "images", "b", (900, 800), seed=1)
     save_ground(folder, (241, 241))
     save_scene(folder / "2016", cover((241, 241), 20), 2016)
     (folder / "batch.toml").write_text(WORKFLOW)
@@ -43,8 +44,6 @@ def titles(project, tmp_path, monkeypatch):
             found.append(title)
         return progress_bar(title, total, unit)
 
-    # Or else the passes of EM over so small a scene would be made in memory.
-    monkeypatch.setattr("rasterseg.sampling.sample._WHOLE_SCENE", 0)
     monkeypatch.setattr(execute, "progress_bar", noting)
     return found
 
@@ -79,12 +78,14 @@ def planned_passes(printed):
 )
 def test_a_dry_run_does_nothing_and_foretells_the_passes(titles, tmp_path, capsys, command):
     before = sorted(tmp_path.rglob("*"))
-    assert run([*command.split(), "--dry-run", "--chunk", "128"]) == 0
+    assert run([*command.split(), "--dry-run", "--chunk", "512"]) == 0
     printed = capsys.readouterr().out
-    assert re.search(r"(220 x 200|241 x 241) pixels.*4 of 128 x 128.*Memory", printed, re.DOTALL)
+    assert re.search(
+        r"(800 x 900.*4 of 512 x 512|241 x 241.*1 of 241 x 241).*Memory", printed, re.DOTALL
+    )
     assert not titles and sorted(tmp_path.rglob("*")) == before
 
-    assert run([*command.split(), "--chunk", "128"]) == 0
+    assert run([*command.split(), "--chunk", "512"]) == 0
     least, most = planned_passes(printed)
     made = Counter(next((p for p in most if title.startswith(p)), title) for title in titles)
     assert least <= made <= most
