@@ -122,26 +122,15 @@ class Runs:
         token = tokenize(self.shape, self.starts, self.values)
         return from_reader(self, chunks, self.values.dtype, token=token)
 
-    def narrowed(self, window: Window) -> _Decoder:
+    def __call__(self, window: Window) -> np.ndarray:
         left = position(self.shape, np.arange(window.top, window.bottom), window.left)
         right = left + window.shape[1]
         first = self.index(left)
         rows, index = expanded(first, self.index(right - 1) + 1 - first)
         starts = self.starts[index]
         stops = np.minimum(starts + self.lengths[index], right[rows])
-        return _Decoder(self.values[index], stops - np.maximum(starts, left[rows]))
-
-    def __call__(self, window: Window) -> np.ndarray:
-        return self.narrowed(window)(window)
-
-
-@dataclass(frozen=True, eq=False)
-class _Decoder:
-    values: np.ndarray
-    lengths: np.ndarray
-
-    def __call__(self, window: Window) -> np.ndarray:
-        return np.repeat(self.values, self.lengths).reshape(window.shape)
+        lengths = stops - np.maximum(starts, left[rows])
+        return np.repeat(self.values[index], lengths).reshape(window.shape)
 
 
 def position(shape: tuple[int, int], rows: np.ndarray, columns: np.ndarray | int) -> np.ndarray:

@@ -10,11 +10,21 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import ndimage
 
+from rasterseg.chunked import halo
 from rasterseg.zonal import polygons
 from rasterseg.zonal.run_length import encode, position
 from rasterseg.zonal.statistics import Extreme, Histogram, Mean, Median, zonal_statistics
 
 seeded = settings(max_examples=30, derandomize=True, deadline=None, database=None)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def tiny_chunks():
+    """Or else maps this small would be one tile."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(halo, "fit_halo", lambda lengths, _: lengths)
+        patch.setattr(polygons, "_SIDE", 8)
+        yield
 
 
 @st.composite
@@ -79,9 +89,7 @@ def test_the_perimeter_of_a_disc_is_not_that_of_its_staircase():
 @given(maps())
 def test_outlines_are_the_unions_of_pixels_across_seams(drawn):
     zones, count = drawn[0], drawn[0].max() + 1
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(polygons, "_SIDE", 8)
-        shapes = polygons.outlines_of(runs_of(zones), count)
+    shapes = polygons.outlines_of(runs_of(zones), count)
     assert len(shapes) == count and shapely.is_valid(shapes).all()
     for zone, shape in enumerate(shapes, 1):
         y, x = np.nonzero(zones == zone)

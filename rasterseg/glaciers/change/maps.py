@@ -99,9 +99,8 @@ def inherited_outlines(maps: Sequence[DatedMap], common: Grid) -> Outlines:
         if named := folder.old_ids(path, GLACIER_LAYER):
             own = read_outlines(path, scene.grid, outline_layer=GLACIER_LAYER)
             own = own.take(np.flatnonzero(own.table["rgi_id"].isin(named)))
-            found.append(
-                replace(own, geometries=reprojected(own.geometries, scene.grid.crs, common))
-            )
+            shapes = reprojected(own.geometries, scene.grid.crs, common)
+            found.append(Outlines(shapes, own.table))
     table = pd.concat([each.table for each in found]).assign(earliest=np.nan, latest=np.nan)
     _, first, group = np.unique(table["rgi_id"].to_numpy(object), True, True)
     shapes = merged(np.concatenate([each.geometries for each in found]), group, len(first))

@@ -57,23 +57,23 @@ class PairRule:
         return share > 0 and share >= self.min_observed - 1e-9
 
 
-def seen_share(zone: shapely.Geometry, *views: Observation) -> float:
+def seen_share(outline: shapely.Geometry, *views: Observation) -> float:
     """The share of a glacier's area that all these views observed."""
-    seen = zone
+    seen = outline
     for view in views:
         seen = _without(seen, view.hidden)
-    return seen.area / zone.area
+    return seen.area / outline.area
 
 
-def by_date(zone: shapely.Geometry, views: Sequence[Observation]) -> list[Observation]:
+def by_date(outline: shapely.Geometry, views: Sequence[Observation]) -> list[Observation]:
     """One view per day. Tiles of one day fill each other's gaps, the clearest first."""
     days: dict[float, Observation] = {}
-    for view in sorted(views, key=lambda view: (view.day, -seen_share(zone, view))):
+    for view in sorted(views, key=lambda view: (view.day, -seen_share(outline, view))):
         base = days.setdefault(view.day, view)
         if base is not view and not base.hidden.is_empty:
             added, hidden = _common(view.ice, base.hidden), _common(view.hidden, base.hidden)
             ice = base.ice | added
-            cut = ice.intersects(hidden) or zone.intersects(hidden)
+            cut = ice.intersects(hidden) or outline.intersects(hidden)
             days[view.day] = replace(
                 base,
                 ice=ice,
@@ -87,10 +87,10 @@ def by_date(zone: shapely.Geometry, views: Sequence[Observation]) -> list[Observ
 
 
 def best_pair(
-    zone: shapely.Geometry, views: list[Observation], rule: PairRule
+    outline: shapely.Geometry, views: list[Observation], rule: PairRule
 ) -> tuple[Observation, Observation] | None:
     """Of views in order of date, the pair with the greatest years × (share seen on both)²."""
-    shares = {view: seen_share(zone, view) for view in views}
+    shares = {view: seen_share(outline, view) for view in views}
     usable = [view for view in views if rule.enough(shares[view])]
 
     def candidates(ordered: list[Observation]) -> Iterator[Observation]:
@@ -105,30 +105,30 @@ def best_pair(
     for first, last in product(candidates(usable), candidates(usable[::-1])):
         span = last.day - first.day
         if rule.apart(first, last) and span * min(shares[first], shares[last]) ** 2 > highest:
-            share = seen_share(zone, first, last)
+            share = seen_share(outline, first, last)
             if rule.enough(share) and span * share**2 > highest:
                 best, highest = (first, last), span * share**2
     return best
 
 
 def successive(
-    zone: shapely.Geometry, views: list[Observation], rule: PairRule
+    outline: shapely.Geometry, views: list[Observation], rule: PairRule
 ) -> Iterator[tuple[Observation, Observation]]:
     """Each usable date with the next that can be compared with it."""
-    usable = [view for view in views if rule.enough(seen_share(zone, view))]
+    usable = [view for view in views if rule.enough(seen_share(outline, view))]
     for view in usable[1:]:
-        if rule.apart(usable[0], view) and rule.enough(seen_share(zone, usable[0], view)):
+        if rule.apart(usable[0], view) and rule.enough(seen_share(outline, usable[0], view)):
             yield usable[0], view
             usable[0] = view
 
 
 def compare(
-    zone: shapely.Geometry, first: Observation, last: Observation, km2: float
+    outline: shapely.Geometry, first: Observation, last: Observation, km2: float
 ) -> tuple[dict[str, Any], dict[str, shapely.Geometry]]:
     """A row of the table, and the glacier's area by what became of it."""
     before, after = _without(first.ice, last.hidden), _without(last.ice, first.hidden)
     lost, gained = _bare(before, last), _bare(after, first)
-    share, years = seen_share(zone, first, last), (last.day - first.day) / YEAR
+    share, years = seen_share(outline, first, last), (last.day - first.day) / YEAR
     area, change = before.area * km2, (gained.area - lost.area) * km2
     error = float(np.hypot(first.error, last.error)) * km2
     period_error = np.hypot(first.slack, last.slack) / YEAR / years
@@ -150,13 +150,13 @@ def compare(
         "lost_km2": lost.area * km2,
         "gained_km2": gained.area * km2,
         "observed_share": share,
-        "hidden_km2": (1 - share) * zone.area * km2,
+        "hidden_km2": (1 - share) * outline.area * km2,
         "cut_by_edge": first.cut_by_edge or last.cut_by_edge,
         "cut_by_cloud": first.cut_by_cloud or last.cut_by_cloud,
         "source_first": first.source,
         "source_last": last.source,
     }
-    hidden = _common(zone, first.hidden | last.hidden)
+    hidden = _common(outline, first.hidden | last.hidden)
     return row, {"stable": _without(before, lost), "lost": lost, "gained": gained, "hidden": hidden}
 
 

@@ -8,16 +8,9 @@ import shapely
 from rasterio.crs import CRS
 
 from rasterseg.errors import InputError
+from rasterseg.glaciers.change import pairs
 from rasterseg.glaciers.change.maps import DatedMap, MappedIce, split_ice, with_new_glaciers
-from rasterseg.glaciers.change.pairs import (
-    NOTHING,
-    Observation,
-    PairRule,
-    best_pair,
-    by_date,
-    compare,
-    successive,
-)
+from rasterseg.glaciers.change.pairs import NOTHING, Observation, PairRule
 from rasterseg.glaciers.divides import CUT_FLAGS, reaches
 from rasterseg.glaciers.outlines import Outlines
 from rasterseg.raster.grid import Grid
@@ -45,9 +38,9 @@ def _observations(
     glaciers: Outlines, old: shapely.STRtree, mapped: list[MappedIce], km2: float
 ) -> list[list[Observation]]:
     """Each glacier's observations, in no order."""
-    zones = glaciers.geometries
-    views: list[list[Observation]] = [[] for _ in zones]
-    bounds, errors = shapely.bounds(zones), np.zeros(len(zones))
+    outlines = glaciers.geometries
+    views: list[list[Observation]] = [[] for _ in outlines]
+    bounds, errors = shapely.bounds(outlines), np.zeros(len(outlines))
     for each in mapped:
         owners, reach = each.ice["glacier"], shapely.bounds(each.tree.geometries)
         np.minimum.at(bounds[:, :2], owners, reach[:, :2])
@@ -61,30 +54,27 @@ def _observations(
         for glacier in frames.query(each.extent, "intersects"):
             frame, own = frames.geometries[glacier], rows.get(glacier, [])
             gaps = each.gaps.geometries[np.sort(each.gaps.query(frame, "intersects"))]
-            beyond = NOTHING if each.extent.covers(frame) else frame - each.extent
-            # Without mere touches, which leave lines.
-            parts = shapely.get_parts(shapely.intersection(gaps, frame)) if len(gaps) else gaps
-            hidden = (
-                shapely.union_all([beyond, *parts[shapely.area(parts) > 0]])
-                if len(gaps)
-                else beyond
-            )
+            hidden = beyond = NOTHING if each.extent.covers(frame) else frame - each.extent
+            if len(gaps):
+                # Without mere touches, which leave lines.
+                parts = shapely.get_parts(shapely.intersection(gaps, frame))
+                hidden = shapely.union_all([beyond, *parts[shapely.area(parts) > 0]])
             shapes = each.tree.geometries[own]
             ice = shapes[0] if len(own) == 1 else shapely.union_all(shapes) if len(own) else NOTHING
             edge, cloud = (bool(columns[name][own].any()) for name in CUT_FLAGS)
-            edge = edge or zones[glacier].intersects(beyond)
-            cloud = cloud or (not edge and zones[glacier].intersects(hidden))
+            edge = edge or outlines[glacier].intersects(beyond)
+            cloud = cloud or (not edge and outlines[glacier].intersects(hidden))
             error, scene = columns["area_err_km2"][own].sum() / km2, each.scene
             name = scene.path.resolve().name
             views[glacier].append(
                 Observation(name, scene.day, 0, ice, hidden, error, (each.tree,), edge, cloud)
             )
     for glacier, (first, last) in enumerate(glaciers.table[["earliest", "latest"]].to_numpy(float)):
-        if first == first:
+        if not np.isnan(first):
             when = (first + last) / 2, (last - first) / 2
             error = errors[glacier] / km2
             views[glacier].append(
-                Observation("outlines", *when, zones[glacier], NOTHING, error, (old,))
+                Observation("outlines", *when, outlines[glacier], NOTHING, error, (old,))
             )
     return views
 
@@ -100,26 +90,27 @@ def tabulate(maps: list[DatedMap], known: Outlines, rule: PairRule, common: Grid
     names = glaciers.table[["rgi_id", "glac_name"]].astype(object).fillna("").to_numpy()
     rows, intervals, changes = [], [], []
     for number, views in enumerate(_observations(glaciers, old, mapped, km2)):
-        zone, (name, title) = glaciers.geometries[number], names[number]
+        outline, (name, title) = glaciers.geometries[number], names[number]
         new = number >= len(old.geometries)
         if new and not reaches(np.array([view.ice.area * km2 for view in views]), least).any():
             continue
         # An outline from the day of a map would stand in for that map.
         days = {view.day for view in views if view.source != "outlines"}
-        views = by_date(zone, [v for v in views if v.source != "outlines" or v.day not in days])
+        views = [view for view in views if view.source != "outlines" or view.day not in days]
+        views = pairs.by_date(outline, views)
         row = {"rgi_id": name, "glac_name": title, "is_new": new}
-        pair = best_pair(zone, views, rule)
+        pair = pairs.best_pair(outline, views, rule)
         if pair is None:
             dated = len(views) > 1 and rule.apart(views[0], views[-1])
             row["status"] = "too little observed" if dated else "no second date"
         else:
-            numbers, parts = compare(zone, *pair, km2)
+            numbers, parts = pairs.compare(outline, *pair, km2)
             row |= {"status": "compared", **numbers}
             changes += [(name, kind, s.area * km2, s) for kind, s in parts.items() if s.area]
-            for step in successive(zone, views, rule):
-                between = numbers if step == pair else compare(zone, *step, km2)[0]
+            for step in pairs.successive(outline, views, rule):
+                between = numbers if step == pair else pairs.compare(outline, *step, km2)[0]
                 intervals.append({"rgi_id": name, **between})
-        rows.append(row | {"geometry": zone})
+        rows.append(row | {"geometry": outline})
     table = pd.DataFrame(rows)
     if "years" not in table:
         raise InputError(

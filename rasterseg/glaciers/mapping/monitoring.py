@@ -102,9 +102,8 @@ def _check(workflow: Workflow, jobs: Mapping[str, Job]) -> None:
         raise InputError(None, "glaciers.against_outlines needs glaciers.outlines")
     for name, job in jobs.items():
         if name.casefold() == _CHANGE:
-            raise InputError(
-                None, f"the name {name} is kept for the results", "give the scene another"
-            )
+            remedy = "give the scene another"
+            raise InputError(None, f"the name {name} is kept for the results", remedy)
         if "dem" not in job.options:
             raise InputError(None, f"the scene {name} has no DEM", "give dem under [reading]")
         segmentation_job(job)
