@@ -21,9 +21,8 @@ from rasterseg.labels.legends import LABEL_OPTIONS, merged_legend, recoded
 from rasterseg.labels.open import open_labels
 from rasterseg.learning.em import State
 from rasterseg.learning.inputs import FitInputs
-from rasterseg.learning.shading_settings import check_shading
-from rasterseg.learning.supervised import learn_with_labels
-from rasterseg.learning.unsupervised import learn_without_labels
+from rasterseg.learning.learn import learn as learn_model
+from rasterseg.learning.shading.settings import check_shading, corrector_options
 from rasterseg.mapping.features import available_features
 from rasterseg.mapping.matching import bands_of_scene, fingerprint, matched_scene
 from rasterseg.mapping.matrices import Table, class_index, pairwise_weights
@@ -38,7 +37,7 @@ from rasterseg.sampling.sample import Sample, draw_sample, observed, usable_coun
 from rasterseg.scenes.adapt import as_scene
 from rasterseg.scenes.arrays import name_of
 from rasterseg.shading.lattice import Lattice
-from rasterseg.tuning.smoothing import NEUTRAL, smoothing_levels
+from rasterseg.tuning.smoothing import first_inference
 
 log = logging.getLogger(__name__)
 
@@ -101,7 +100,7 @@ def fit(
     if features is not None:
         features = available_features(arrays[0], features)
     for array in arrays:
-        check_reach(smoothing_levels(chosen, None, 1.0)[NEUTRAL], array.shape)
+        check_reach(first_inference(chosen), array.shape)
     if classes is None:
         opened = _open_all(labels, arrays, label_options)
         legend = merged_legend([one for one in opened if one is not None])
@@ -129,8 +128,7 @@ def _learn_after_shading(
     own = msgspec.structs.replace(chosen, shading="none")
     if chosen.shading == "none":
         return learn(scenes, legend, own)[0]
-    given = msgspec.structs.asdict(chosen)
-    of_shading = Options(seed=chosen.seed, **_of_shading(given))
+    of_shading = corrector_options(chosen)
     corrector, lattices = learn([one.without_features() for one in scenes], legend, of_shading)
     legend = corrector.classes  # It may have left some out.
     scenes = _recoded(scenes, legend)
@@ -184,7 +182,7 @@ def _learn(
         weights = pairwise_weights(pairwise, untrained, chosen.potts or Inference().potts)
     inputs = FitInputs(scenes, sample, untrained, chosen, weights)
     with caching():
-        state = _learn_with_report(inputs) if labelled else learn_without_labels(inputs)
+        state = _learn_with_report(inputs) if labelled else learn_model(inputs)
     keys = [fingerprint(one, array).digest for one, array in zip(scenes, arrays, strict=True)]
     known = dict(zip(keys, state.lattices, strict=True))
     return state.model.replace(scenes=known, features=features), state.lattices
@@ -202,12 +200,10 @@ def _check_without_labels(chosen: Options) -> None:
 
 def _learn_with_report(inputs: FitInputs) -> State:
     model, names = inputs.untrained, [entry.name for entry in inputs.untrained.classes]
-    counted = [scene.labels for scene in inputs.scenes if scene.labels is not None]
-    labelled = sum(one.counts.sum((0, 1))[1:] @ one.permits[1:] for one in counted)
-    state = learn_with_labels(inputs, np.asarray(labelled, float))
+    state = learn_model(inputs)
     report = msgspec.structs.replace(
         state.model.report,
-        labelled=dict(zip(names, np.asarray(labelled).tolist(), strict=True)),
+        labelled=dict(zip(names, inputs.frequencies.tolist(), strict=True)),
         usable=dict(zip(names, _usable(inputs.sample, model.image_bands).tolist(), strict=True)),
         unseen_bands=_unseen_bands(inputs.sample, model),
     )

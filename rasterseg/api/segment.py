@@ -18,8 +18,7 @@ from rasterseg.io.xarrays import grid_of
 from rasterseg.labels.codes import Labels
 from rasterseg.labels.legends import LABEL_OPTIONS, recoded
 from rasterseg.labels.open import open_labels
-from rasterseg.learning.em import TrainingArea
-from rasterseg.learning.shading_start import shading_of_new_scene
+from rasterseg.learning.shading.start import shading_of_new_scene
 from rasterseg.mapping.matching import (
     bands_of_scene,
     check_units,
@@ -122,7 +121,7 @@ def _scene_shading(model: Model, matched: MatchedScene, scene: xr.DataArray) -> 
     if model.shading is None:
         return None
     with caching():
-        return shading_of_new_scene(model, TrainingArea(matched, 0))
+        return shading_of_new_scene(model, matched)
 
 
 def configured(model: Model, pairwise: Table | None, options: dict[str, Any]) -> Model:

@@ -20,9 +20,10 @@ from rasterseg.kernels.voters import add_network, add_trees
 MAX_TREES, MAX_DEPTH = 4096, 8
 
 
-class Network(msgspec.Struct, frozen=True, dict=True, tag="network", forbid_unknown_fields=True):
+class Network(msgspec.Struct, frozen=True, dict=True):
     """Two rectified layers and a linear one, each (unit, input + 1) with the offsets last."""
 
+    type: ClassVar[str] = "network"  # the tag of its stored form
     bands: np.ndarray
     layers: tuple[np.ndarray, np.ndarray, np.ndarray]
 
@@ -34,16 +35,11 @@ class Network(msgspec.Struct, frozen=True, dict=True, tag="network", forbid_unkn
         scratch = aligned((len(self.bands) + sum(map(len, self.layers)), WIDE))
         add_network(pixels, self.bands, *self._packed, scratch, out)
 
-    def fits(self, segments: int) -> bool:
-        if self.bands.ndim != 1 or any(layer.ndim != 2 for layer in self.layers):
-            return False
-        inputs = [layer.shape[1] - 1 for layer in self.layers]
-        return [*inputs, segments] == [len(self.bands), *map(len, self.layers)]
 
-
-class Trees(msgspec.Struct, frozen=True, dict=True, tag="trees", forbid_unknown_fields=True):
+class Trees(msgspec.Struct, frozen=True, dict=True):
     """Oblivious trees: all nodes of a level ask the same question."""
 
+    type: ClassVar[str] = "trees"
     bands: np.ndarray  # (tree, level)
     thresholds: np.ndarray  # (tree, level)
     leaves: np.ndarray  # (tree, segment - 1, leaf): log-odds against the first segment
@@ -64,17 +60,8 @@ class Trees(msgspec.Struct, frozen=True, dict=True, tag="trees", forbid_unknown_
         for first, table in zip(range(1, len(out), LANES), self._packed, strict=True):
             add_trees(pixels, self.bands, thresholds, table, scratch, out[first : first + LANES])
 
-    def fits(self, segments: int) -> bool:
-        if self.bands.ndim != 2 or self.thresholds.shape != self.bands.shape:
-            return False
-        trees, depth = self.bands.shape
-        small = trees <= MAX_TREES and depth <= MAX_DEPTH
-        return small and self.leaves.shape == (trees, segments - 1, 2**depth)
 
-
-class Committee(
-    msgspec.Struct, frozen=True, dict=True, tag="committee", forbid_unknown_fields=True
-):
+class Committee(msgspec.Struct, frozen=True, dict=True):
     """The mixture's log-likelihood times its `share`, plus the votes, which carry their own."""
 
     value_limit: ClassVar[float] = VALUE_LIMIT
@@ -132,14 +119,6 @@ class StoredCommittee(msgspec.Struct, tag="committee", forbid_unknown_fields=Tru
     mixture: StoredMixture
     share: float
     voters: tuple[StoredNetwork | StoredTrees, ...]
-
-    @classmethod
-    def of(cls, q: Committee) -> StoredCommittee:
-        voters = tuple(
-            copy_as(StoredTrees, one) if isinstance(one, Trees) else copy_as(StoredNetwork, one)
-            for one in q.voters
-        )
-        return copy_as(cls, q, mixture=StoredMixture.of(q.mixture), voters=voters)
 
     def load(self, shape: ModelShape) -> Committee:
         for index in (self.bands, *(voter.bands for voter in self.voters)):

@@ -1,11 +1,11 @@
-"""Other people's classifiers in the place of q. They see bands in their own units."""
+"""External classifiers in the place of q. They see bands in their own units."""
 
 from typing import Any, ClassVar
 
 import msgspec
 import numpy as np
 
-# A classifier's "impossible" is only its rounding or its vote: neighbours may overrule it.
+# A probability of 0 comes from rounding or voting, so neighbours must be able to overrule it.
 LEAST_PROBABILITY = 1e-4
 
 

@@ -124,7 +124,7 @@ def refinement_steps(chosen: Hyperparameters, options: Options, after_em: bool) 
 
 def stored_form(q: Classifier) -> StoredClassifier:
     """The struct that a model's file holds. Its `load` gives the classifier back."""
-    return _STORED_FORMS[type(q)].of(q)
+    return msgspec.convert(q, _STORED_FORMS[type(q)], from_attributes=True)
 
 
 def options_for_family(options: Options, labelled: bool) -> Options:

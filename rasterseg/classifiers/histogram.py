@@ -22,9 +22,7 @@ FLOOR = 1e-4
 _MOST_BINS = 256
 
 
-class Histograms(
-    msgspec.Struct, frozen=True, dict=True, tag="histogram", forbid_unknown_fields=True
-):
+class Histograms(msgspec.Struct, frozen=True, dict=True):
     """Bands are independent given the segment. Values beyond the bins count in the outer ones."""
 
     value_limit: ClassVar[float] = VALUE_LIMIT
@@ -107,10 +105,6 @@ class StoredHistograms(msgspec.Struct, tag="histogram", forbid_unknown_fields=Tr
     widths: np.ndarray
     shares: np.ndarray
     blur: float = 0.0
-
-    @classmethod
-    def of(cls, q: Histograms) -> StoredHistograms:
-        return copy_as(cls, q)
 
     def load(self, shape: ModelShape) -> Histograms:
         per_band = self.lowest.shape == self.widths.shape == (shape.bands,)

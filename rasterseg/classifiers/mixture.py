@@ -29,7 +29,7 @@ class Marginal(NamedTuple):
     constants: np.ndarray
 
 
-class Members(NamedTuple):
+class PixelGroup(NamedTuple):
     """Pixels that have the same bands, with their weight in each component of some segments."""
 
     bands: np.ndarray
@@ -37,10 +37,10 @@ class Members(NamedTuple):
     pixels: np.ndarray
     components: slice
     mass: np.ndarray  # (component, n)
-    pull: np.ndarray  # the mass, lowered for outliers under Student's t
+    robust_mass: np.ndarray  # the mass, lowered for outliers under Student's t
 
 
-class Mixture(msgspec.Struct, frozen=True, dict=True, tag="mixture", forbid_unknown_fields=True):
+class Mixture(msgspec.Struct, frozen=True, dict=True):
     """Segment s owns components `first[s]:first[s + 1]`. Values are in standardised units."""
 
     value_limit: ClassVar[float] = VALUE_LIMIT
@@ -96,9 +96,9 @@ class Mixture(msgspec.Struct, frozen=True, dict=True, tag="mixture", forbid_unkn
             out += other
             out *= np.float32(0.5)
 
-    def members(
+    def pixel_groups(
         self, pixels: np.ndarray, segments: slice, weights: np.ndarray, index: np.ndarray | None
-    ) -> Iterator[Members]:
+    ) -> Iterator[PixelGroup]:
         """Share each segment's `weights` among its components. See `Density.add_statistics`."""
         first = self.first[segments.start : segments.stop + 1]
         everything = [(np.arange(len(pixels)), None)]
@@ -107,13 +107,13 @@ class Mixture(msgspec.Struct, frozen=True, dict=True, tag="mixture", forbid_unkn
             part = weights if group is None else gather(weights, group)
             components = slice(first[0], first[-1])
             if len(part) == first[-1] - first[0] and not self.freedom:
-                yield Members(bands, group, some, components, part, part)
+                yield PixelGroup(bands, group, some, components, part, part)
                 continue
             shares = aligned((2, first[-1] - first[0], some.shape[1]))
             self._terms(some, bands, segments, aligned(part.shape), shares)
             for row, start, stop in zip(part, first - first[0], first[1:] - first[0], strict=False):
                 shares[:, start:stop] *= row
-            yield Members(bands, group, some, components, shares[0], shares[1])
+            yield PixelGroup(bands, group, some, components, shares[0], shares[1])
 
     def no_statistics(self) -> np.ndarray:
         """Per component, the moments of (1, x - mean) in a lower triangle. The mass, which
@@ -130,11 +130,11 @@ class Mixture(msgspec.Struct, frozen=True, dict=True, tag="mixture", forbid_unkn
         index: np.ndarray | None,
         out: np.ndarray,
     ) -> None:
-        for group in self.members(pixels, segments, weights, index):
+        for group in self.pixel_groups(pixels, segments, weights, index):
             size = len(group.bands) + 1
             means = np.ascontiguousarray(self.means[group.components][:, group.bands], np.float32)
             moments = np.zeros((len(means), size, size))
-            add_moments(group.pixels, group.pull, means, aligned((2, size, RUN)), moments)
+            add_moments(group.pixels, group.robust_mass, means, aligned((2, size, RUN)), moments)
             mass = group.mass.sum(1, np.float64) if self.freedom else moments[:, 0, 0]
             if len(group.bands) < len(pixels):
                 moments = self._complete(moments, mass, group.bands, group.components)
@@ -144,43 +144,43 @@ class Mixture(msgspec.Struct, frozen=True, dict=True, tag="mixture", forbid_unkn
     def maximise(self, statistics: np.ndarray) -> Mixture:
         """Each component also counts a few pixels drawn from the pooled covariance."""
         moments, mass = _symmetric(statistics), statistics[:, 0, -1]
-        pull = moments[:, 0, 0] + 1e-9
-        observed_shift = moments[:, 1:, 0] / pull[:, None]
-        scatter = moments[:, 1:, 1:] - pull[:, None, None] * _outer(observed_shift)
+        weight = moments[:, 0, 0] + 1e-9
+        observed_shift = moments[:, 1:, 0] / weight[:, None]
+        scatter = moments[:, 1:, 1:] - weight[:, None, None] * _outer(observed_shift)
         means = self.means + observed_shift
         if self.shared_mean:
-            scatter, means = scatter + pull[:, None, None] * _outer(means), np.zeros_like(means)
+            scatter, means = scatter + weight[:, None, None] * _outer(means), np.zeros_like(means)
         bands = means.shape[1]
-        pooled = scatter.sum(0) / pull.sum()
+        pooled = scatter.sum(0) / weight.sum()
         # With fewer pixels than bands, even the pooled covariance needs its diagonal's help.
-        doubt = bands / (bands + pull.sum())
-        pooled = (1 - doubt) * pooled + doubt * np.diag(np.diag(pooled))
-        own = ((1 - self.shrinkage) * pull / (pull + bands + 1))[:, None, None]
-        covariances = own * scatter / pull[:, None, None] + (1 - own) * pooled
+        diagonal_share = bands / (bands + weight.sum())
+        pooled = (1 - diagonal_share) * pooled + diagonal_share * np.diag(np.diag(pooled))
+        own_share = ((1 - self.shrinkage) * weight / (weight + bands + 1))[:, None, None]
+        covariances = own_share * scatter / weight[:, None, None] + (1 - own_share) * pooled
         per_segment = np.add.reduceat(mass + 1e-3, self.first[:-1])
+        floor = self.ridge if self.slack is None else self.ridge + self.slack
         return msgspec.structs.replace(
             self,
             weights=(mass + 1e-3) / np.repeat(per_segment, np.diff(self.first)),
             means=means,
-            covariances=covariances
-            + (self.ridge + (0 if self.slack is None else self.slack)) * np.eye(bands),
+            covariances=covariances + floor * np.eye(bands),
         )
 
     def shading_terms(self, cell: ShadedCell, lattice: Lattice, basis: np.ndarray) -> np.ndarray:
         nodes, channels = lattice.nodes_of(cell.window), basis.shape[1]
         terms = np.zeros((*nodes.shape, channels, channels + 1))
         pixels, weights = (image.reshape(len(image), -1) for image in (cell.values, cell.posterior))
-        for group in self.members(pixels, cell.segments, weights, cell.observed):
-            values, pull = (_as_image(group, a, cell) for a in (group.pixels, group.pull))
-            moments = np.zeros((*nodes.shape, len(pull), len(values) + 1))
-            add_node_sums(values, pull, *lattice.owners(cell.window), moments)
+        for group in self.pixel_groups(pixels, cell.segments, weights, cell.observed):
+            values, weight = (_as_image(group, a, cell) for a in (group.pixels, group.robust_mass))
+            moments = np.zeros((*nodes.shape, len(weight), len(values) + 1))
+            add_node_sums(values, weight, *lattice.owners(cell.window), moments)
             terms += np.tensordot(moments, self._linear_map(group, basis), 2)
         return terms
 
     def as_gaussians(self) -> Mixture:
         return self
 
-    def _linear_map(self, group: Members, basis: np.ndarray) -> np.ndarray:
+    def _linear_map(self, group: PixelGroup, basis: np.ndarray) -> np.ndarray:
         """What each component's sums of (1, x) add to a node's terms."""
         whitening, offsets, _ = (part[group.components] for part in self.marginal(group.bands))
         white_basis, channels = whitening @ basis[group.bands], basis.shape[1]
@@ -211,9 +211,9 @@ class Mixture(msgspec.Struct, frozen=True, dict=True, tag="mixture", forbid_unkn
         covariances = self.covariances[components]
         across = covariances[:, bands]
         regression = np.linalg.solve(across[:, :, bands], across).mT
-        lift = np.zeros((len(moments), covariances.shape[1] + 1, len(bands) + 1))
-        lift[:, 0, 0], lift[:, 1:, 1:] = 1, regression
-        full = lift @ _symmetric(moments) @ lift.mT
+        to_all_bands = np.zeros((len(moments), covariances.shape[1] + 1, len(bands) + 1))
+        to_all_bands[:, 0, 0], to_all_bands[:, 1:, 1:] = 1, regression
+        full = to_all_bands @ _symmetric(moments) @ to_all_bands.mT
         full[:, 1:, 1:] += mass[:, None, None] * (covariances - regression @ across)
         return np.tril(full)
 
@@ -230,10 +230,6 @@ class StoredMixture(msgspec.Struct, tag="mixture", forbid_unknown_fields=True):
     slack: np.ndarray | None = None
     partner: StoredMixture | None = None
 
-    @classmethod
-    def of(cls, q: Mixture) -> StoredMixture:
-        return copy_as(cls, q, partner=q.partner and cls.of(q.partner))
-
     def load(self, shape: ModelShape) -> Mixture:
         count, bands = self.weights.size, shape.bands
         require(is_partition(self.first, shape.segments, count), "components")
@@ -244,7 +240,7 @@ class StoredMixture(msgspec.Struct, tag="mixture", forbid_unknown_fields=True):
         return copy_as(Mixture, self, partner=self.partner and self.partner.load(shape))
 
 
-def _as_image(group: Members, values: np.ndarray, cell: ShadedCell) -> np.ndarray:
+def _as_image(group: PixelGroup, values: np.ndarray, cell: ShadedCell) -> np.ndarray:
     """Put a group's columns back in their places in the cell."""
     if group.where is None:
         return values.reshape(-1, *cell.values.shape[1:])

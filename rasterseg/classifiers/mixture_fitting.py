@@ -83,8 +83,8 @@ def _seeded_mixture(
     zero_mean = chosen.distribution == "zero-mean"
     for part in examples:
         pixels = part.filled
-        affordable = part.count // (_PIXELS_PER_COMPONENT_AND_BAND * len(pixels))
-        count = 1 if zero_mean else max(1, min(chosen.components, affordable))
+        supported = part.count // (_PIXELS_PER_COMPONENT_AND_BAND * len(pixels))
+        count = 1 if zero_mean else max(1, min(chosen.components, supported))
         counts.append(count)
         means.append(pixels.mean(1)[None] if count == 1 else _spread_seeds(pixels, count, rng))
         # EM hardly moves a band that most pixels lack, so its start must be right. One that the
@@ -129,8 +129,8 @@ def refine(
 def _ascend(q: Mixture, examples: Sequence[Examples], bias: np.ndarray, steps: int) -> Mixture:
     """Ascend the likelihood of the labels given the pixels, as in extended Baum-Welch.
 
-    Each mean moves towards its own segment's pixels that it fails to claim, and away from other
-    segments' pixels that it does claim.
+    Each mean moves towards its own segment's misclassified pixels, and away from other
+    segments' pixels that it wins.
     """
     every = slice(0, len(examples))
     shares = np.exp(bias) / np.exp(bias).sum() * sum(part.count for part in examples)
@@ -138,20 +138,22 @@ def _ascend(q: Mixture, examples: Sequence[Examples], bias: np.ndarray, steps: i
     def sums(segment: int) -> np.ndarray:
         part = examples[segment]
         weights = part.weights * np.float32(shares[segment] / part.count)
-        claims = aligned((len(examples), part.pixels.shape[1]))
-        q.log_likelihood(part.pixels, every, np.flatnonzero(np.isnan(part.pixels).any(0)), claims)
-        claims += bias.astype(np.float32)[:, None]
-        claims = np.exp(_POWER * (claims - claims.max(0)).clip(-50))
-        claims *= weights / claims.sum(0)
-        own, claimed = q.no_statistics(), q.no_statistics()
+        posterior = aligned((len(examples), part.pixels.shape[1]))
+        q.log_likelihood(
+            part.pixels, every, np.flatnonzero(np.isnan(part.pixels).any(0)), posterior
+        )
+        posterior += bias.astype(np.float32)[:, None]
+        posterior = np.exp(_POWER * (posterior - posterior.max(0)).clip(-50))
+        posterior *= weights / posterior.sum(0)
+        own, predicted = q.no_statistics(), q.no_statistics()
         q.add_statistics(part.pixels, slice(segment, segment + 1), weights, part.index, own)
-        q.add_statistics(part.pixels, every, claims, part.index, claimed)
-        return np.stack([own[:, :, 0], claimed[:, :, 0]])
+        q.add_statistics(part.pixels, every, posterior, part.index, predicted)
+        return np.stack([own[:, :, 0], predicted[:, :, 0]])
 
     for _ in range(steps):
-        own, claimed = np.sum(in_threads(sums, range(len(examples))), 0)
-        pull = (own - claimed)[:, 1:] / ((own + claimed)[:, :1] + _INERTIA)
-        q = replace(q, means=q.means + _RATE * pull)
+        own, predicted = np.sum(in_threads(sums, range(len(examples))), 0)
+        shift = (own - predicted)[:, 1:] / ((own + predicted)[:, :1] + _INERTIA)
+        q = replace(q, means=q.means + _RATE * shift)
     return q
 
 

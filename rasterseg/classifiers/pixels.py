@@ -61,5 +61,5 @@ def by_bands_present(
     keys = np.packbits(present, axis=0)
     order = np.lexsort(keys)
     changes = np.flatnonzero((np.diff(keys[:, order]) != 0).any(0)) + 1
-    for members in np.split(order, changes):
-        yield np.flatnonzero(present[:, members[0]]), index[members]
+    for group in np.split(order, changes):
+        yield np.flatnonzero(present[:, group[0]]), index[group]

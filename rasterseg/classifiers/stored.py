@@ -1,8 +1,7 @@
 """Helpers for the stored forms of classifiers.
 
-A stored form is a tagged struct with `of(classifier)` and `load(shape)`. Its fields are the file
-format, so they never change. Kernels trust their shapes, so `load` raises ValueError for anything
-inconsistent.
+A stored form is a tagged struct whose fields are the file format, so they never change. Kernels
+trust their shapes, so its `load` raises ValueError for anything inconsistent.
 """
 
 from typing import Any, NamedTuple

@@ -15,17 +15,17 @@ _FAR = 1 << 30
 
 
 @kernel
-def source_side(supply: np.ndarray, room: np.ndarray, jumps: np.ndarray) -> np.ndarray:
-    """The smallest source side of a minimum cut. `supply` and `room` (vertex, arc) are used up.
+def source_side(supply: np.ndarray, capacity: np.ndarray, jumps: np.ndarray) -> np.ndarray:
+    """The smallest source side of a minimum cut. `supply` and `capacity` (vertex, arc) are used up.
 
     A positive supply is an arc from the source, and a negative one an arc to the sink.
     """
-    count, arcs = room.shape
+    count, arcs = capacity.shape
     depth = count // len(jumps)
     steps = jumps[:, :, 0] * depth + jumps[:, :, 1]
     distance, queue = np.empty(count, np.int32), np.empty(count + 1, np.int32)
     while True:
-        reached = _search(supply, room, jumps, -1, distance, queue)
+        reached = _search(supply, capacity, jumps, -1, distance, queue)
         # The farthest first, so that flow gathers on its way.
         queue[:reached] = queue[:reached][::-1].copy()
         first = last = 0
@@ -33,7 +33,7 @@ def source_side(supply: np.ndarray, room: np.ndarray, jumps: np.ndarray) -> np.n
             if supply[v] > 0:
                 queue[last], last = v, last + 1
         if not last:
-            _search(supply, room, jumps, 1, distance, queue)
+            _search(supply, capacity, jumps, 1, distance, queue)
             return distance < _FAR
         relabels = 0  # Local relabelling goes stale, and then a new search is quicker.
         while first != last and 2 * relabels < reached:
@@ -42,14 +42,14 @@ def source_side(supply: np.ndarray, room: np.ndarray, jumps: np.ndarray) -> np.n
             while excess > 0 and distance[v] < _FAR:
                 nearest = _FAR - 1
                 for a in range(arcs):
-                    if room[v, a] > 0:
+                    if capacity[v, a] > 0:
                         u = v + steps[column, a]
                         if distance[u] >= distance[v]:
                             nearest = min(nearest, distance[u])
                             continue
-                        flow = min(excess, room[v, a])
-                        room[v, a] -= flow
-                        room[u, a ^ 1] += flow
+                        flow = min(excess, capacity[v, a])
+                        capacity[v, a] -= flow
+                        capacity[u, a ^ 1] += flow
                         idle = supply[u] <= 0
                         supply[u] += flow
                         excess -= flow
@@ -70,7 +70,7 @@ def _next(ring: np.ndarray, place: int) -> int:
 @helper
 def _search(
     supply: np.ndarray,
-    room: np.ndarray,
+    capacity: np.ndarray,
     jumps: np.ndarray,
     sign: int,
     distance: np.ndarray,
@@ -80,7 +80,7 @@ def _search(
 
     Fills `distance`, lists the vertices reached in `queue`, and returns their number.
     """
-    count, arcs = room.shape
+    count, arcs = capacity.shape
     depth, first, last = count // len(jumps), 0, 0
     for v in range(count):
         distance[v] = _FAR
@@ -92,6 +92,6 @@ def _search(
         for a in range(arcs):
             if 0 <= place + jumps[column, a, 1] < depth:
                 u = v + jumps[column, a, 0] * depth + jumps[column, a, 1]
-                if distance[u] == _FAR and (room[v, a] if sign > 0 else room[u, a ^ 1]) > 0:
+                if distance[u] == _FAR and (capacity[v, a] if sign > 0 else capacity[u, a ^ 1]) > 0:
                     distance[u], queue[last], last = distance[v] + 1, u, last + 1
     return last

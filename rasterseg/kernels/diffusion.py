@@ -97,8 +97,8 @@ def _flow(
             below = (1 + (y + 1) % slots) * row_size if y + 1 < height else 0
             near = (above + old, row + old, below + old)
             # Rows of `weights`: padding, rightward, downward, then the upward ones of each step.
-            ties = (above + 2 * group + pitch, row + 2 * group)
-            _conduct(ring, near, ties, pointer(weights), sizes, beta, rate, steepness)
+            edges = (above + 2 * group + pitch, row + 2 * group)
+            _conduct(ring, near, edges, pointer(weights), sizes, beta, rate, steepness)
             _mix(ring, near, row + new, pointer(weights), (3 + step) * pitch, sizes)
             if step == steps - 1:
                 for k in range(classes):
@@ -130,7 +130,7 @@ def _weight(squared: Any, beta: float, rate: float, steepness: int) -> Any:
 def _conduct(
     ring: Any,
     near: tuple[int, int, int],
-    ties: tuple[int, int],
+    edges: tuple[int, int],
     weights: Any,
     sizes: tuple[int, int, int],
     beta: float,
@@ -149,8 +149,8 @@ def _conduct(
             my = _minmod(dy, centre - load(ring, above + at))
             along_x, along_y = fma(dx, dx, along_x), fma(dy, dy, along_y)
             across_x, across_y = fma(mx, mx, across_x), fma(my, my, across_y)
-        up, down = load(ring, ties[0] + i), load(ring, ties[1] + pitch + i)
-        left, right = load(ring, ties[1] + i - 1), load(ring, ties[1] + i)
+        up, down = load(ring, edges[0] + i), load(ring, edges[1] + pitch + i)
+        left, right = load(ring, edges[1] + i - 1), load(ring, edges[1] + i)
         rightward = fma(across_y, up * down, along_x + beta * beta)
         downward = fma(across_x, left * right, along_y + beta * beta)
         store(weights, pitch + i, right * _weight(rightward, beta, rate, steepness))

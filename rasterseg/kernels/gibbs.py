@@ -47,8 +47,8 @@ def sample_marginals(
                 before, after = states[y + 1, x], states[y + 1, x + 2]
                 mass = 0.0
                 for k in range(segments):
-                    ties = pairwise[above, k] * pairwise[below, k]
-                    odds[k] = evidence[k, y, x] * ties * pairwise[before, k] * pairwise[after, k]
+                    prior = pairwise[above, k] * pairwise[below, k]
+                    odds[k] = evidence[k, y, x] * prior * pairwise[before, k] * pairwise[after, k]
                     mass += odds[k]
                 rest, state = uniform(seed, top + y, left + x, half_sweep) * mass, 0
                 for k in range(segments - 1):

@@ -42,7 +42,7 @@ def count_visits(
     costs: np.ndarray,
     base: np.ndarray,
     stiffness: float,
-    reach: float,
+    bound: float,
     stride: int,
     sweeps: int,
     seed: int,
@@ -50,7 +50,7 @@ def count_visits(
     """How often Metropolis's sampler is at each of (y, x, level), over the last 3/4 of its sweeps.
 
     A node's height is its `base` plus its level. Neighbours whose heights differ by d cost
-    `stiffness` d² / 2, and |d| is at most `reach`. The chain starts at the middle level, and
+    `stiffness` d² / 2, and |d| is at most `bound`. The chain starts at the middle level, and
     every second proposal moves by one level, the others by up to `stride`.
     """
     height, width, count = costs.shape
@@ -68,14 +68,14 @@ def count_visits(
                 bits = np.int64(state >> np.uint64(20))
                 move = (1 + ((bits & 4095) * longest >> 12)) * (2 * (bits >> 43) - 1)
                 old, here = levels[y, x], heights[y, x]
-                widest = pull = 0.0
+                widest = slope = 0.0
                 for v, u in ((y - 1, x), (y + 1, x), (y, x - 1), (y, x + 1)):
                     if 0 <= v < height and 0 <= u < width:
                         gap = here - heights[v, u]
-                        widest, pull = max(widest, abs(gap + move)), pull + gap + move / 2
-                if widest > reach or not 0 <= old + move < count:
+                        widest, slope = max(widest, abs(gap + move)), slope + gap + move / 2
+                if widest > bound or not 0 <= old + move < count:
                     continue
-                rise = costs[y, x, old + move] - costs[y, x, old] + stiffness * move * pull
+                rise = costs[y, x, old + move] - costs[y, x, old] + stiffness * move * slope
                 chance = ((bits >> 12) & 0x7FFFFFFF) / 2.0**31
                 if chance < 1 - rise or (chance * (1 + rise) < 1 and chance < np.exp(-rise)):
                     if sweep > since[y, x]:

@@ -40,11 +40,11 @@ def mixture_terms(
     """
     bands, count = pixels.shape
     components = len(constants)
-    room = pointer(scratch)
+    buffer = pointer(scratch)
     distances, values = components * WIDE, 2 * components * WIDE
     for i in range(0, count, WIDE):
         for band in range(bands):
-            store(room, values + band * WIDE, load_wide(pointer(pixels), band * count + i))
+            store(buffer, values + band * WIDE, load_wide(pointer(pixels), band * count + i))
         for segment in range(len(out)):
             start, stop = first[segment], first[segment + 1]
             best = splat_wide(-np.inf)
@@ -53,7 +53,7 @@ def mixture_terms(
                 for row in range(bands):
                     white = splat_wide(offsets[c, row])
                     for band in range(row + 1):
-                        value = load_wide(room, values + band * WIDE)
+                        value = load_wide(buffer, values + band * WIDE)
                         white = fma(whitening[c, row, band], value, white)
                     distance = fma(white, white, distance)
                 if freedom > 0:
@@ -62,21 +62,21 @@ def mixture_terms(
                     term = fma(decay, -0.5 * (freedom + bands) * _LN2, constants[c])
                 else:
                     term = fma(distance, -0.5, constants[c])
-                store(room, c * WIDE, term)
-                store(room, distances + c * WIDE, distance)
+                store(buffer, c * WIDE, term)
+                store(buffer, distances + c * WIDE, distance)
                 best = maximum(best, term)
             if stop - start > 1 or len(shares):
                 mass = splat_wide(0.0)
                 for c in range(start, stop):
-                    part = exp2(maximum((load_wide(room, c * WIDE) - best) * (1 / _LN2), -60.0))
-                    store(room, c * WIDE, part)
+                    part = exp2(maximum((load_wide(buffer, c * WIDE) - best) * (1 / _LN2), -60.0))
+                    store(buffer, c * WIDE, part)
                     mass += part
                 best = fma(log2(mass), _LN2, best)
                 for c in range(start, stop if len(shares) else start):
-                    share = load_wide(room, c * WIDE) / mass
+                    share = load_wide(buffer, c * WIDE) / mass
                     store(pointer(shares), c * count + i, share)
                     if freedom > 0:
-                        distance = load_wide(room, distances + c * WIDE)
+                        distance = load_wide(buffer, distances + c * WIDE)
                         share *= (freedom + bands) / (distance + freedom)
                     store(pointer(shares), (components + c) * count + i, share)
             store(pointer(out), segment * count + i, best)

@@ -108,13 +108,13 @@ def enlarge(
     coarse: np.ndarray,
     factor: int,
     corner: tuple[int, int],
-    gate: np.ndarray,
-    gate_corner: tuple[int, int],
+    mask: np.ndarray,
+    mask_corner: tuple[int, int],
     out: np.ndarray,
 ) -> None:
-    """Interpolate `coarse` bilinearly into `out`, which is NaN where `gate` is.
+    """Interpolate `coarse` bilinearly into `out`, which is NaN where `mask` is NaN.
 
-    `out` starts at the pixel `corner` from the start of `coarse`, and at `gate_corner` in `gate`.
+    `out` starts at the pixel `corner` from the start of `coarse`, and at `mask_corner` in `mask`.
     """
     height, width = out.shape
     before, share = np.empty(width, np.uint32), np.empty(width, np.float32)
@@ -131,7 +131,7 @@ def enlarge(
                 _stretch(coarse[i], before, share, upper)
             _stretch(coarse[i + 1], before, share, lower)
             current = i
-        seen, row = gate[y + gate_corner[0], gate_corner[1] :], out[y]
+        seen, row = mask[y + mask_corner[0], mask_corner[1] :], out[y]
         for x in range(width):
             value = upper[x] + (lower[x] - upper[x]) * down
             row[x] = np.float32(np.nan) if np.isnan(seen[x]) else value

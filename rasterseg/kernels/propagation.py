@@ -30,9 +30,10 @@ from rasterseg.kernels.simd import (
     weave_first,
     weave_second,
 )
-from rasterseg.options import MAX_SEGMENTS
 
-_CAVITIES = 4 * MAX_SEGMENTS
+# The size of a stack buffer. It is not imported, since Numba's cache watches only this file.
+MOST_SEGMENTS = 64
+_CAVITIES = 4 * MOST_SEGMENTS
 _MOST_UNROLLED = 8
 _TINY = 1e-30  # Keeps 0 / 0 at 0 for unobserved pixels, which then send all ones.
 
@@ -56,6 +57,8 @@ def propagate(
         (2, y, x) in [0, 1]: how strongly each pixel is tied to its right and lower neighbours.
     """
     segments, height, width = evidence.shape
+    if segments > MOST_SEGMENTS:
+        raise ValueError(f"belief propagation takes at most {MOST_SEGMENTS} segments")
     if isinstance(pairwise, np.ndarray):
         weight, excess = 1.0, (pairwise / pairwise.min() - 1).astype(np.float32)
     else:
@@ -186,11 +189,11 @@ def _send(
             if excess is not None:
                 to_a = to_b = to_c = to_d = splat(0.0)
                 for other in range(segments):
-                    tie, keep = excess[k, other], 4 * LANES * other
-                    to_a = fma(tie, load(cavities, keep), to_a)
-                    to_b = fma(tie, load(cavities, keep + LANES), to_b)
-                    to_c = fma(tie, load(cavities, keep + 2 * LANES), to_c)
-                    to_d = fma(tie, load(cavities, keep + 3 * LANES), to_d)
+                    factor, keep = excess[k, other], 4 * LANES * other
+                    to_a = fma(factor, load(cavities, keep), to_a)
+                    to_b = fma(factor, load(cavities, keep + LANES), to_b)
+                    to_c = fma(factor, load(cavities, keep + 2 * LANES), to_c)
+                    to_d = fma(factor, load(cavities, keep + 3 * LANES), to_d)
             else:
                 keep = 4 * LANES * k
                 to_a, to_b = load(cavities, keep), load(cavities, keep + LANES)

@@ -166,11 +166,11 @@ def pointer(context: Any, array: Any) -> Any:
 
 @intrinsic(prefer_literal=True)
 def on_stack(context: Any, count: Any) -> Any:
-    """Room for a constant number of vectors, which LLVM keeps in registers where it can."""
+    """Space for a constant number of vectors, which LLVM keeps in registers where it can."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        room = ir.ArrayType(ir.VectorType(_FLOAT, LANES), count.literal_value)
-        return builder.bitcast(cgutils.alloca_once(builder, room), _FLOAT.as_pointer())
+        array = ir.ArrayType(ir.VectorType(_FLOAT, LANES), count.literal_value)
+        return builder.bitcast(cgutils.alloca_once(builder, array), _FLOAT.as_pointer())
 
     return types.CPointer(types.float32)(count), generate
 

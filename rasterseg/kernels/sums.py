@@ -18,24 +18,24 @@ def add_moments(
     `weights` is (component, n), no pixel is NaN, and `scratch` is (2, bands + 1, RUN).
     """
     bands, count = pixels.shape
-    room, weighted = pointer(scratch), (bands + 1) * RUN
+    buffer, weighted = pointer(scratch), (bands + 1) * RUN
     for start in range(0, count, RUN):
         length = min(RUN, count - start)
         for c in range(len(weights)):
             for i in range(0, length, WIDE):
                 weight = load_wide(pointer(weights), c * count + start + i)
-                store(room, i, splat_wide(1.0))
-                store(room, weighted + i, weight)
+                store(buffer, i, splat_wide(1.0))
+                store(buffer, weighted + i, weight)
                 for band in range(bands):
                     value = load_wide(pointer(pixels), band * count + start + i) - means[c, band]
-                    store(room, (band + 1) * RUN + i, value)
-                    store(room, weighted + (band + 1) * RUN + i, value * weight)
+                    store(buffer, (band + 1) * RUN + i, value)
+                    store(buffer, weighted + (band + 1) * RUN + i, value * weight)
             for row in range(bands + 1):
                 for column in range(row + 1):
                     sums = splat_wide(0.0)
                     for i in range(0, length, WIDE):
-                        value = load_wide(room, column * RUN + i)
-                        sums = fma(load_wide(room, weighted + row * RUN + i), value, sums)
+                        value = load_wide(buffer, column * RUN + i)
+                        sums = fma(load_wide(buffer, weighted + row * RUN + i), value, sums)
                     out[c, row, column] += total(sums)
 
 

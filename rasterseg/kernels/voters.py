@@ -32,7 +32,7 @@ def _squashed(x: Any) -> Any:
 def _layer(
     weights: np.ndarray, floor: float, source: Any, start: int, step: int, target: Any, to: int
 ) -> None:
-    """Rows lie `step` apart in both. Two at a time share their loads and hide each other's wait."""
+    """Rows lie `step` apart in both. Taking two units at a time halves the loads."""
     units, inputs = weights.shape[0], weights.shape[1] - 1
     for unit in range(0, units, 2):
         other = min(unit + 1, units - 1)
@@ -59,18 +59,18 @@ def add_network(
 
     A layer is (unit, input + 1), with the offsets last. `scratch` is (bands + all units, 64).
     """
-    count, room = pixels.shape[1], pointer(scratch)
+    count, buffer = pixels.shape[1], pointer(scratch)
     one = len(bands) * WIDE
     two = one + len(first) * WIDE
     three = two + len(second) * WIDE
     for i in range(0, count, WIDE):
         for row, band in enumerate(bands):
-            store(room, row * WIDE, _squashed(load_wide(pointer(pixels), band * count + i)))
-        _layer(first, 0.0, room, 0, WIDE, room, one)
-        _layer(second, 0.0, room, one, WIDE, room, two)
-        _layer(last, -1e30, room, two, WIDE, room, three)
+            store(buffer, row * WIDE, _squashed(load_wide(pointer(pixels), band * count + i)))
+        _layer(first, 0.0, buffer, 0, WIDE, buffer, one)
+        _layer(second, 0.0, buffer, one, WIDE, buffer, two)
+        _layer(last, -1e30, buffer, two, WIDE, buffer, three)
         for segment in range(len(out)):
-            at, vote = segment * count + i, load_wide(room, three + segment * WIDE)
+            at, vote = segment * count + i, load_wide(buffer, three + segment * WIDE)
             store(pointer(out), at, load_wide(pointer(out), at) + vote)
 
 

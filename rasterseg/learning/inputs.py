@@ -39,7 +39,7 @@ class FitInputs:
     def frequencies(self) -> np.ndarray:
         """The labelled pixels that permit each class, over the whole of the scenes."""
         labels = [scene.labels for scene in self.scenes if scene.labels is not None]
-        return np.sum([one.counts.sum((0, 1))[1:] @ one.permits[1:] for one in labels], 0, float)
+        return np.sum([one.counts.sum((0, 1))[1:] @ one.permits[1:] for one in labels], 0)
 
     @property
     def unshaded(self) -> State:

@@ -4,8 +4,7 @@ import msgspec
 
 from rasterseg.chunked.plan import PlannedPass
 from rasterseg.classifiers.families import family_of
-from rasterseg.learning import with_labels as supervised
-from rasterseg.learning import without_labels as unsupervised
+from rasterseg.learning import supervised, unsupervised
 from rasterseg.learning.em import EM_TITLE, State, em_rounds
 from rasterseg.learning.inputs import FitInputs, weight_for_share
 from rasterseg.learning.shading import settings, start

@@ -48,12 +48,9 @@ def covariances(
     covariance is its known one given its neighbours, plus that of its mean given them.
     """
     channels, _, *shape = blocks.shape
-    rng, stiffness, identity = (
-        np.random.default_rng(seed),
-        stiffness[:, None, None],
-        np.eye(channels),
-    )
-    # The level of a field without any data is known to the scene's standard deviation. The
+    rng, identity = np.random.default_rng(seed), np.eye(channels)
+    stiffness = stiffness[:, None, None]
+    # The mean of a field without any data is known to the scene's standard deviation. The
     # second term outweighs the rounding of the blocks.
     least = 1 / np.prod(shape) + 1e-8 * np.einsum("iiyx->yx", blocks)
     blocks = blocks + (least + 1e-12 * stiffness) * identity[:, :, None, None]
@@ -69,9 +66,8 @@ def covariances(
         on_edges = np.diff(down, axis=1, prepend=0) + np.diff(across, axis=2, prepend=0)
         right = _times(roots, at_nodes) + np.sqrt(stiffness) * on_edges
         draw = _conjugate_gradients(levels, stiffness, right, 0.03)[0]
-        mean = _times(
-            given.transpose(2, 3, 0, 1), stiffness * (neighbours * draw - laplacian(draw))
-        )
+        from_neighbours = stiffness * (neighbours * draw - laplacian(draw))
+        mean = _times(given.transpose(2, 3, 0, 1), from_neighbours)
         total += mean[:, None] * mean
     return given + total.transpose(2, 3, 0, 1) / draws
 

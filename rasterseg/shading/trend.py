@@ -13,9 +13,8 @@ def trend(values: np.ndarray, weights: np.ndarray, scale: float = np.inf) -> np.
     """Fit (channel, y, x) under a Gaussian window of `scale` nodes; by default, one plane."""
     y, x = np.indices(weights.shape) / max(weights.shape)
     weights = weights / max(weights.mean(), 1e-300) + 1e-12
-    mass, *moments = _window_means(
-        weights * np.stack([x * 0 + 1, y, x, y * y, y * x, x * x]), scale
-    )
+    powers = np.stack([np.ones_like(x), y, x, y * y, y * x, x * x])
+    mass, *moments = _window_means(weights * powers, scale)
     at_y, at_x, yy, yx, xx = (moment / mass for moment in moments)
     # A little ridge leaves a slope at 0 where the data lie on one line.
     ridge = 1e-4 * min(scale / max(weights.shape), 0.3) ** 2
@@ -24,12 +23,10 @@ def trend(values: np.ndarray, weights: np.ndarray, scale: float = np.inf) -> np.
 
     def fit(target: np.ndarray) -> np.ndarray:
         weighted = weights * target
-        level, with_y, with_x = (
-            _window_means(np.stack([weighted, weighted * y, weighted * x]), scale) / mass
-        )
-        with_y, with_x = with_y - level * at_y, with_x - level * at_x
+        mean, with_y, with_x = _window_means(weighted * powers[:3, None], scale) / mass
+        with_y, with_x = with_y - mean * at_y, with_x - mean * at_x
         along_y, along_x = xx * with_y - yx * with_x, yy * with_x - yx * with_y
-        return level + (along_y * (y - at_y) + along_x * (x - at_x)) / determinant
+        return mean + (along_y * (y - at_y) + along_x * (x - at_x)) / determinant
 
     first = fit(values)
     # Smoothing the residual once more takes out the bias at peaks (Tukey's twicing).

@@ -1,4 +1,4 @@
-"""Make probabilities mean what they say.
+"""Calibrate probabilities, so that they match the frequency of being right.
 
 Loopy BP is overconfident, and its beliefs level off inside regions: a pixel near a doubtful
 boundary looks almost as certain as one far inside. One temperature cannot mend both. So each
@@ -19,12 +19,12 @@ def fit_curve(
     truth: np.ndarray,
     weights: np.ndarray,
     sharpness: float,
-    trust: float,
+    observations: float,
 ) -> np.ndarray:
     """(2, n) knots in bits, and the slope after each, by penalised maximum likelihood.
 
     `probabilities` is (class, n) on held-out pixels. The curve is drawn towards the line of slope
-    `sharpness`, the less so the more independent observations (`trust`) there are.
+    `sharpness`, the less so the more independent `observations` there are.
     """
     every = slice(None, None, 1 + len(truth) // _MOST_PIXELS)
     truth, weights = truth[every], weights[every] / weights[every].sum()
@@ -35,7 +35,7 @@ def fit_curve(
     ramps = np.log(2) * np.clip(gaps - knots[:, None, None], 0, widths[:, None, None])
     at_truth = ramps[:, truth, np.arange(len(truth))] @ weights
     # A piece that spans few bits may be steep at little cost.
-    penalty = np.minimum(widths, 2.0) ** 2 / trust
+    penalty = np.minimum(widths, 2.0) ** 2 / observations
 
     def objective(slopes: np.ndarray) -> tuple[float, np.ndarray]:
         odds = np.exp(-np.einsum("j,jkn->kn", slopes, ramps))

@@ -1,4 +1,4 @@
-"""Folds that keep neighbouring labels together, since neighbours all but repeat each other."""
+"""Folds that keep neighbouring labels together, since they are strongly correlated."""
 
 from collections.abc import Sequence
 
@@ -18,8 +18,8 @@ Square = tuple[int, int, int]  # scene, row, column
 def assign_folds(mosaic: SampleMosaic, members: Sequence[np.ndarray]) -> np.ndarray:
     """A fold for each flat pixel. Polygons take turns, and blocks do where labels are dense.
 
-    `members` are the pixels of each class. One that lies mostly in a single fold is dealt out
-    anew in halves, north and south.
+    `members` are the pixels of each class. One that lies mostly in a single fold is split
+    anew into halves, north and south.
     """
     keys = np.zeros(mosaic.observed.shape, np.int64)
     for (scene, tile), place in mosaic.places:
@@ -33,14 +33,13 @@ def assign_folds(mosaic: SampleMosaic, members: Sequence[np.ndarray]) -> np.ndar
     has_labels = np.bincount(inverse, np.add.reduceat(labelled, starts)) > 0
     places = np.stack([squares >> 48, squares >> 24 & 0xFFFFFF, squares & 0xFFFFFF], 1)
     groups, margins = _groups([tuple(place) for place in places[has_labels].tolist()])
-    # Unlabelled ground goes with a polygon beside it, whose pixels it resembles.
+    # Unlabelled squares go with a polygon beside them, whose pixels they resemble.
     by_square = [groups.get(s, margins.get(s, 0)) for s in map(tuple, places.tolist())]
     folds = np.repeat(np.array(by_square, np.int8)[inverse], np.diff(starts, append=len(flat)))
     for index in members:
         if np.bincount(folds[index], minlength=FOLDS).min() < _LEAST_SHARE * len(index):
-            folds[index[np.argsort(flat[index], kind="stable")]] = (
-                np.arange(len(index)) * FOLDS // len(index)
-            )
+            north_to_south = index[np.argsort(flat[index], kind="stable")]
+            folds[north_to_south] = np.arange(len(index)) * FOLDS // len(index)
     return folds
 
 
@@ -54,13 +53,8 @@ def _groups(squares: list[Square]) -> tuple[dict[Square, int], dict[Square, int]
         waiting.remove(first)
         polygon = [first]
         for scene, row, column in polygon:
-            for near in (
-                (row - 1, column),
-                (row + 1, column),
-                (row, column - 1),
-                (row, column + 1),
-            ):
-                if (square := (scene, *near)) in waiting:
+            for down, across in ((-1, 0), (1, 0), (0, -1), (0, 1)):
+                if (square := (scene, row + down, column + across)) in waiting:
                     waiting.remove(square)
                     polygon.append(square)
                 else:

@@ -172,9 +172,9 @@ def judge(raw: np.ndarray, truth: np.ndarray, blocks: np.ndarray, weights: np.nd
             p = raw.copy()
             calibrate(p, _SHARPNESS[step])
             squares = np.einsum("kn,kn->n", p, p)[:count] - 2 * p.ravel()[at_truth] + 1
-            # The pull towards 1 decides where the held-out pixels cannot, as when all are right.
-            pull = 1e-5 * np.log2(_SHARPNESS[step]) ** 2
-            known[step] = float((squares * weights).sum()) + pull
+            # A small penalty favours 1. It decides if the pixels cannot, as when all are right.
+            penalty = 1e-5 * np.log2(_SHARPNESS[step]) ** 2
+            known[step] = float((squares * weights).sum()) + penalty
         return known[step]
 
     known: dict[int, float] = {}

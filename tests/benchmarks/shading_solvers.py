@@ -5,7 +5,7 @@ from time import perf_counter
 
 import numpy as np
 
-from rasterseg.shading.levels import Ties, best_levels, level_marginals
+from rasterseg.shading.levels import LevelPrior, best_levels, level_marginals
 
 SIDE, LEVELS, NOISE = 256, 32, 8
 
@@ -24,11 +24,11 @@ def main():
         "cut, any costs": (best_levels, two_peaks),
         "sampler, 400 sweeps": (partial(level_marginals, sweeps=400, seed=0), two_peaks),
     }
-    for prior, strength in (("bounded", {"reach": 1}), ("smooth", {"stiffness": 1.0})):
+    for prior, strength in (("bounded", {"bound": 1}), ("smooth", {"stiffness": 1.0})):
         for name, (solver, costs) in solvers.items():
-            solver(costs[:4, :4], Ties(np.zeros((4, 4)), **strength))  # Compiles.
+            solver(costs[:4, :4], LevelPrior(np.zeros((4, 4)), **strength))  # Compiles.
             start = perf_counter()
-            solver(costs, Ties(np.zeros((SIDE, SIDE)), **strength))
+            solver(costs, LevelPrior(np.zeros((SIDE, SIDE)), **strength))
             print(f"{prior:8} {name:20} {perf_counter() - start:5.1f} s")
 
 

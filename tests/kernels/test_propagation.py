@@ -3,6 +3,7 @@ import pytest
 from support.slow_kernels import belief_propagation, enumerated_marginals, padded
 
 from rasterseg.kernels.propagation import propagate
+from rasterseg.options import MAX_SEGMENTS
 
 ROUNDING = 2e-5  # float32, over a few dozen products
 UNEQUAL = np.array([[6, 1, 0.05], [1, 3, 2], [0.05, 2, 4]])
@@ -57,3 +58,11 @@ def test_reaches_exactly_twice_the_iterations():
     changed[:, 20, 20] = [1, 0, 0]
     differs = (marginals(evidence, 2, 20.0) != marginals(changed, 2, 20.0)).any(0)
     assert abs(np.argwhere(differs) - 20).sum(1).max() == 4
+
+
+def test_the_stack_buffer_holds_as_many_segments_as_the_options_allow_and_no_more():
+    evidence = np.ones((MAX_SEGMENTS, 2, 32), np.float32)
+    propagate(evidence, 2, 3.0)
+    np.testing.assert_allclose(evidence, 1 / MAX_SEGMENTS, rtol=1e-5)
+    with pytest.raises(ValueError, match="at most"):
+        propagate(np.ones((MAX_SEGMENTS + 1, 2, 32), np.float32), 2, 3.0)

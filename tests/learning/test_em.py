@@ -20,7 +20,7 @@ FIXED = {"potts": 3.0, "power": 0.8, "iterations": 3}
 
 
 @pytest.fixture(scope="module")
-def ground():
+def labelled_scene():
     image, truth = landscape(SHAPE, shading=10)
     image = image.round()
     image[:, 120:140, 250:262] = np.nan
@@ -62,8 +62,8 @@ def interpolation(pixels, nodes):
     return matrix
 
 
-def test_reduced_histograms_are_equations_20_and_21(ground):
-    image, labels, scene = ground
+def test_reduced_histograms_are_equations_20_and_21(labelled_scene):
+    image, labels, scene = labelled_scene
     model = rasterseg.fit(scene_of(image), labels, distribution="histogram", **FIXED)
     q, x = model.q, standardised(image, model)
     seen = ~np.isnan(x[0])
@@ -85,8 +85,8 @@ def test_reduced_histograms_are_equations_20_and_21(ground):
     np.testing.assert_allclose(plain.shares, expected / expected.sum(2, keepdims=True), atol=1e-6)
 
 
-def test_reduced_shading_and_moments_equal_a_direct_solve(ground):
-    image, labels, scene = ground
+def test_reduced_shading_and_moments_equal_a_direct_solve(labelled_scene):
+    image, labels, scene = labelled_scene
     options = {"distribution": "gaussian", "components": 1, "shrinkage": 0, "shading_step": STEP}
     model = rasterseg.fit(scene_of(image), labels, shading="shared", **options, **FIXED)
     (fitted,) = model.scenes.values()

@@ -81,10 +81,10 @@ def joint_posterior(model, labellings):
 
     They cover all of the posterior. Sums over them run along the columns, and are exact.
     """
-    reach = 3
+    bound = 3
     if model.shading.prior == "bounded":
-        reach = choose_levels(model, model.shading.flat_lattice((2, 3), 2))[1][0][0].reach
-    values = CHANGE / reach * np.arange(-40, 41)
+        bound = choose_levels(model, model.shading.flat_lattice((2, 3), 2))[1][0][0].bound
+    values = CHANGE / bound * np.arange(-40, 41)
     g = prior_weights(model.shading.prior, values[:, None] - values)
     joint = np.zeros((2, 2, 3, len(values)))
     densities = [np.exp(log_q(model.q, s, IMAGE[:, :, None] - values)) for s in range(2)]

@@ -64,9 +64,9 @@ def test_chunks_change_no_bit(solver, shading_form):
     mode = "segment" if shading_form == "scalar" else "shared"
     model = fitted(*solver) if mode == "shared" else fitted(*solver, mode, shading_form="scalar")
     state, wanted = State(model, list(model.scenes.values())), StatisticsRequest(shading=True)
-    ground = MatchedScene(da.from_array(scene.values, (-1, 128, 128)))
-    tile = ground.tile(ground.window, scene.values)
-    chunked, whole = (em_round(state, [TrainingArea(g, 0)], wanted, "test") for g in (ground, tile))
+    lazy = MatchedScene(da.from_array(scene.values, (-1, 128, 128)))
+    (tile,) = lazy.read([lazy.window])
+    chunked, whole = (em_round(state, [TrainingArea(a, 0)], wanted, "test") for a in (lazy, tile))
     for name in ("values", "spread"):
         np.testing.assert_array_equal(*(getattr(s.lattices[0], name) for s in (chunked, whole)))
     learned = "shares" if solver[0] == "histogram" else "covariances"
@@ -155,12 +155,12 @@ def test_a_damaged_shading_is_refused(key, value, tmp_path):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"shading": "none", "shading_estimate": "mean"}, "`shading_estimate` needs `shading`"),
-        ({"shading": None, "shading_prior": "bounded"}, "`shading_prior` needs `shading`"),
-        ({"shading_delta": 1}, "`shading_delta` needs `shading_prior` bounded"),
+        ({"shading": "none", "shading_estimate": "mean"}, "`shading_estimate` needs `shading="),
+        ({"shading": None, "shading_prior": "bounded"}, "`shading_prior` needs `shading="),
+        ({"shading_delta": 1}, "`shading_delta` needs `shading_prior='bounded'`"),
         ({"shading_prior": "bounded", "shading_sigma": 1}, "use `shading_delta`"),
         ({"shading_levels": 16}, "`shading_levels` needs"),
-        ({"shading_estimate": "mean", "em_rounds": 0}, "`em_rounds` 0"),
+        ({"shading_estimate": "mean", "em_rounds": 0}, "`em_rounds=0`"),
         ({"distribution": "histogram", "shading_step": 1}, "smallest step that fits is 277"),
     ],
 )

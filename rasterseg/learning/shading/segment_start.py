@@ -1,9 +1,8 @@
-"""A start for one shading field per segment, when no segment has a colour of its own.
+"""A start for one shading field per segment, for segments that colour alone cannot tell apart.
 
 Each attempt grows one plane per segment from a random neighbourhood of a thumbnail of the scene,
-and lets planes and regions settle against each other. The best few then bend. Stiff surfaces come
-first because two that cross can be cut and rejoined at the crossing, and only stiffness tells
-the right pairing from the wrong one.
+and refits planes and regions in turn. The best few may then bend. Planes come first because two
+flexible surfaces that cross could swap their halves at the crossing, and fit just as well.
 """
 
 from dataclasses import dataclass
@@ -22,7 +21,7 @@ _PRIOR = Inference(iterations=4, potts=4.0)
 _FREEDOM = 3.0  # Heavy tails, since nodes on a boundary mix two surfaces.
 
 
-class Surfaces(NamedTuple):
+class SurfaceFit(NamedTuple):
     cost: float  # the negative log-probability of the fields with their best regions
     fields: np.ndarray  # (segment, channel, y, x)
     marginals: np.ndarray
@@ -44,12 +43,11 @@ class Thumbnail:
         typical = 0.74 * np.median(both, axis=1) if both.size else np.ones(len(both))
         return np.maximum(typical, 0.01)[:, None, None]
 
-    def judge(self, fields: np.ndarray, noise: np.ndarray) -> Surfaces:
+    def evaluate(self, fields: np.ndarray, noise: np.ndarray) -> SurfaceFit:
         squares = (((self.values - fields) / noise) ** 2).sum(1)
         misfit = (_FREEDOM + len(noise)) / 2 * np.log1p(squares / _FREEDOM) * self.weights
-        values = padded(
-            np.where(self.weights > 0, FORBIDDEN * ~self.permitted - misfit, np.nan), np.nan
-        )
+        scores = np.where(self.permitted, -misfit, FORBIDDEN)
+        values = padded(np.where(self.weights > 0, scores, np.nan), np.nan)
         infer(values, np.zeros(len(fields)), _PRIOR, Window.of(values.shape))
         marginals = values[Window.of(misfit.shape).slices]
         regions = marginals.argmax(0)
@@ -57,32 +55,34 @@ class Thumbnail:
         boundary = sum((abs(np.diff(seen, axis=axis)) > 0).sum() for axis in (0, 1))
         cost = np.take_along_axis(misfit, regions[None], 0).sum() + np.log(_PRIOR.potts) * boundary
         # Outliers count less in the next fit, as in Student's t.
-        return Surfaces(float(cost), fields, marginals * self.weights / (_FREEDOM + squares))
+        return SurfaceFit(float(cost), fields, marginals * self.weights / (_FREEDOM + squares))
 
 
 def best_surfaces(
     thumbnail: Thumbnail, shared: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray | None:
-    """Each segment's field, or None if one `shared` field plus a level each does as well."""
+    """Each segment's field, or None if one `shared` field plus an offset each does as well."""
     noise, side = thumbnail.noise, max(thumbnail.weights.shape)
 
-    def improve(fields: np.ndarray, scales: list[float]) -> Surfaces:
-        found = thumbnail.judge(fields, noise)
+    def improve(fields: np.ndarray, scales: list[float]) -> SurfaceFit:
+        found = thumbnail.evaluate(fields, noise)
         for scale in scales:
             fields = np.stack([trend(thumbnail.values, own, scale) for own in found.marginals])
-            found = thumbnail.judge(fields, noise)
+            found = thumbnail.evaluate(fields, noise)
         return found
 
     seeds = [_seed_windows(thumbnail, rng) for _ in range(_ATTEMPTS)]
     planes = [np.stack([trend(thumbnail.values, w) for w in windows]) for windows in seeds]
-    attempts = sorted((improve(fields, 4 * [np.inf]) for fields in planes), key=_cost)
+    attempts = sorted((improve(fields, [np.inf] * 4) for fields in planes), key=_cost)
     bending = [np.inf, side / 2, side / 3, side / 4, side / 4]
     best = min((improve(found.fields, bending) for found in attempts[:_FINALISTS]), key=_cost)
-    rival = min((_levels(thumbnail, shared, w, noise) for w in seeds[: 2 * _FINALISTS]), key=_cost)
-    return best.fields if best.cost < rival.cost else None
+    single = min(
+        (_with_offsets(thumbnail, shared, w, noise) for w in seeds[: 2 * _FINALISTS]), key=_cost
+    )
+    return best.fields if best.cost < single.cost else None
 
 
-def _cost(found: Surfaces) -> float:
+def _cost(found: SurfaceFit) -> float:
     return found.cost
 
 
@@ -96,16 +96,17 @@ def _seed_windows(thumbnail: Thumbnail, rng: np.random.Generator) -> np.ndarray:
         own = labelled & permitted
         centre = rng.choice(np.flatnonzero(own if own.any() else seen))
         near = np.hypot(y - y.flat[centre], x - x.flat[centre]) <= radius
-        windows.append(near * thumbnail.weights * permitted + 0.1 * own / max(own.sum(), 1))
+        weights = np.where(near & permitted, thumbnail.weights, 0)
+        windows.append(weights + np.where(own, 0.1 / max(own.sum(), 1), 0))
     return np.stack(windows)
 
 
-def _levels(
+def _with_offsets(
     thumbnail: Thumbnail, shared: np.ndarray, weights: np.ndarray, noise: np.ndarray
-) -> Surfaces:
+) -> SurfaceFit:
     for _ in range(6):
         sums = np.einsum("syx,cyx->sc", weights, thumbnail.values - shared)
-        levels = sums / (weights.sum((1, 2))[:, None] + 1e-12)
-        found = thumbnail.judge(shared + levels[:, :, None, None], noise)
+        offsets = sums / (weights.sum((1, 2))[:, None] + 1e-12)
+        found = thumbnail.evaluate(shared + offsets[:, :, None, None], noise)
         weights = found.marginals
     return found

@@ -16,11 +16,11 @@ from rasterseg.learning.em import EM_TITLE, State, TrainingArea, em_round, em_ro
 from rasterseg.learning.inputs import FitInputs
 from rasterseg.learning.shading.segment_start import Thumbnail, best_surfaces
 from rasterseg.learning.shading.settings import FINAL_SOLVER_ROUNDS, shading_for
-from rasterseg.learning.shading.step import channel_noise
+from rasterseg.learning.shading.step import ShadingStep, channel_noise
 from rasterseg.mapping.scene import MatchedScene
 from rasterseg.model.inference import Inference
 from rasterseg.model.model import Model
-from rasterseg.model.statistics import Statistics, StatisticsRequest, floating
+from rasterseg.model.statistics import StatisticsRequest, floating
 from rasterseg.sampling.mosaic import SampleMosaic, build_mosaic
 from rasterseg.sampling.sample import Piece, draw_sample
 from rasterseg.shading.lattice import Lattice, Shading
@@ -79,8 +79,8 @@ def shading_of_new_scene(model: Model, scene: MatchedScene) -> Lattice | None:
     means = np.add.reduceat(q.weights[:, None] * q.means, q.first[:-1])
     if not apart:
         means = np.average(means, 0, np.exp(model.bias), keepdims=True)
-    levels = (means @ np.linalg.pinv(model.shading.basis).T)[:, :, None, None]
-    state = State(gaussian, [Lattice(lattice.step, (lattice.values - levels).astype("f4"))])
+    offsets = (means @ np.linalg.pinv(model.shading.basis).T)[:, :, None, None]
+    state = State(gaussian, [Lattice(lattice.step, (lattice.values - offsets).astype("f4"))])
     pieces = draw_sample([scene.without_labels()], model.image_bands, 0).areas
     state = _likelier_start(state, apart, pieces, lambda _: gaussian)
     request = StatisticsRequest(q=False, shading=True)
@@ -110,7 +110,7 @@ def _first_fields(
     lattices: list[Lattice | None] = []
     apart = False
     for scene, (lattice, part) in enumerate(zip(flat, sums, strict=True)):
-        (values,), (weights,) = _targets(lattice, part)
+        (values,), (weights,) = _targets(lattice, floating(part.lattice))
         scale = min(_FIRST_SCALE, max(areas[scene].pixels.window.shape) / 3) / lattice.step
         fields = np.repeat(trend(values, weights, scale)[None], len(model.fields), 0)
         # Without labels, nothing would tell which surface of one scene is which of another.
@@ -167,31 +167,26 @@ def follow_trends(
     """EM in which each field is refitted as a trend, until the fields stop moving."""
     given = state.model
     assert given.shading is not None
-    model = given.replace(inference=_SETTLING, shading=given.shading.for_start())
-    lattices = [lattice for lattice in state.lattices if lattice is not None]
-    scales = [_FIRST_SCALE] * len(areas)
+    quick = given.replace(inference=_SETTLING, shading=given.shading.for_start())
+    state, scales = State(quick, state.lattices), [_FIRST_SCALE] * len(areas)
+    well_known: dict[int, np.ndarray] = {}  # per scene, the nodes with enough pixels to judge by
+
+    def refit(scene: int, terms: np.ndarray) -> ShadingStep:
+        targets, weights = _targets(old[scene], terms)
+        fields, scales[scene] = _stiffest(targets, weights, noise, scales[scene], old[scene].step)
+        well_known[scene] = weights[:, None] > 0.2 * weights.mean()
+        return ShadingStep(fields - old[scene].values, weights[:, None])
+
     for number in range(1, rounds + 1):
-        sums = expect_all(State(model, list(lattices)), areas, request, f"{_TRENDS} {number}")
-        noise, changes, weights = channel_noise(model)[:, None, None], [], []
-        for scene, (lattice, part) in enumerate(zip(lattices, sums, strict=True)):
-            targets, weight = _targets(lattice, part)
-            fields, scales[scene] = _stiffest(targets, weight, noise, scales[scene], lattice.step)
-            changes.append(fields - lattice.values)
-            weights.append(weight[:, None])
-        pairs = list(zip(changes, weights, strict=True))
-        level = 0.0
-        if request.q:  # q learns its means from the same residuals, so their average goes to q.
-            model = model.replace(q=model.q.maximise(sums.for_q()))
-            mass = sum(w.sum((2, 3), keepdims=True) for w in weights) + 1e-12
-            level = sum((c * w).sum((2, 3), keepdims=True) for c, w in pairs) / mass
-        lattices = [
-            Lattice(old.step, (old.values + change - level).astype(np.float32))
-            for old, change in zip(lattices, changes, strict=True)
-        ]
-        moved = (np.where(w > 0.2 * w.mean(), abs(c - level), 0) for c, w in pairs)
+        old, noise = list(filter(None, state.lattices)), channel_noise(state.model)[:, None, None]
+        state = em_round(state, areas, request, f"{_TRENDS} {number}", solve=refit)
+        moved = (
+            np.where(well_known[scene], abs(new.values - old[scene].values), 0)
+            for scene, new in enumerate(filter(None, state.lattices))
+        )
         if all((distance < _SETTLED * noise).all() for distance in moved):
             break
-    return State(given.replace(q=model.q), list(lattices))
+    return State(given.replace(q=state.model.q), state.lattices)
 
 
 def settle(
@@ -217,10 +212,10 @@ def with_means_in_fields(state: State) -> State:
     model = state.model
     assert model.shading is not None
     basis, means = model.shading.basis, model.q.means
-    levels = means @ np.linalg.pinv(basis).T
-    raised = levels[:, :, None, None].astype(np.float32)
-    lattices = [old and Lattice(old.step, old.values + raised) for old in state.lattices]
-    return State(model.replace(q=replace(model.q, means=means - levels @ basis.T)), lattices)
+    offsets = means @ np.linalg.pinv(basis).T
+    shift = offsets[:, :, None, None].astype(np.float32)
+    lattices = [old and Lattice(old.step, old.values + shift) for old in state.lattices]
+    return State(model.replace(q=replace(model.q, means=means - offsets @ basis.T)), lattices)
 
 
 def _coarse_lattice(model: Model, shape: tuple[int, int]) -> Lattice:
@@ -233,9 +228,8 @@ def _coarse_lattice(model: Model, shape: tuple[int, int]) -> Lattice:
     return Lattice(step, np.zeros((1, len(model.shading.sigma), *nodes), np.float32))
 
 
-def _targets(lattice: Lattice, sums: Statistics) -> tuple[np.ndarray, np.ndarray]:
+def _targets(lattice: Lattice, terms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Where each node's own pixels would put it (field, channel, y, x), and their weight."""
-    terms = floating(sums.lattice)
     blocks = terms[..., 1:] + 1e-6 * np.eye(terms.shape[-2])
     shifts = np.linalg.solve(blocks, terms[..., :1])[..., 0]
     return lattice.values + np.moveaxis(shifts, -1, 1), np.einsum("fyxii->fyx", terms[..., 1:])
@@ -247,11 +241,11 @@ def _stiffest(
     """The trends at this scale, or the next one up or down, and the scale taken."""
     # Even the true field misses a node's mean by this much.
     allowed = np.hypot(_MISFIT, 0.8 / step)
-    counts = weights >= 0.5 * np.quantile(weights, 0.99)
+    well_known = weights >= 0.5 * np.quantile(weights, 0.99)
     for candidate in (1.3 * scale, scale, max(scale / 1.5, _LEAST_SCALE)):
         pairs = zip(targets, weights, strict=True)
         fields = np.stack([trend(values, weight, candidate / step) for values, weight in pairs])
-        misses = np.moveaxis(abs(targets - fields) / noise, 1, 0)[:, counts]
+        misses = np.moveaxis(abs(targets - fields) / noise, 1, 0)[:, well_known]
         if np.median(misses) <= allowed:
             break
     return fields, candidate
@@ -276,7 +270,7 @@ def _surfaces(
     mass = pooled(weights)
     permitted = np.ones((model.segments, *mass.shape), bool)
     if labelled:
-        voted = np.zeros_like(permitted)
+        labelled_as = np.zeros_like(permitted)
         for _, tile in labelled:
             assert tile.codes is not None and tile.permits is not None
             y, x = np.nonzero(tile.codes)
@@ -284,10 +278,10 @@ def _surfaces(
                 (y + tile.window.top) // (step * factor),
                 (x + tile.window.left) // (step * factor),
             )
-            for votes, k in zip(voted, model.class_of_segment, strict=True):
+            for plane, k in zip(labelled_as, model.class_of_segment, strict=True):
                 allows = tile.permits[tile.codes[y, x], k]
-                votes[nodes[0][allows], nodes[1][allows]] = True
-        permitted = voted | ~voted.any(0)
+                plane[nodes[0][allows], nodes[1][allows]] = True
+        permitted = labelled_as | ~labelled_as.any(0)
     values, shared = (pooled(weights * array) / (mass + 1e-12) for array in (values, shared))
     thumbnail = Thumbnail(values, mass / (mass.max() + 1e-12), permitted)
     fields = best_surfaces(thumbnail, shared, np.random.default_rng(seed))

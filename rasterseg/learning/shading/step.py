@@ -7,21 +7,26 @@ For the posterior mean, the joint posterior is approximated by Q(segments) Q(sha
 finds Q(shading) given Q(segments), and keeps each node's mean and covariance for the tiles.
 """
 
-from collections.abc import Callable, Iterable
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
+from rasterseg.chunked.resources import in_threads
 from rasterseg.model.model import Model
 from rasterseg.shading.lattice import CHANGES, Lattice, Levels
-from rasterseg.shading.levels import Ties, best_levels, level_marginals, within_reach
+from rasterseg.shading.levels import LevelPrior, best_levels, level_marginals, within_bound
 from rasterseg.shading.multigrid import covariances, laplacian, solve
 
 _LEVELS_PER_NOISE, _LEVELS_PER_SIGMA = 8, 4
 # Small lattices can afford a long chain.
 _PROPOSALS, _FEWEST_SWEEPS, _MOST_SWEEPS = 4_000_000, 400, 40_000
 
-Mapper = Callable[[Callable[[int], None], Iterable[int]], Iterable[None]]
+
+class ShadingStep(NamedTuple):
+    change: np.ndarray  # of a lattice's values, (field, channel, y, x)
+    weights: np.ndarray  # how much the data say about each, up to a factor
+    spread: np.ndarray | None = None
 
 
 def channel_noise(model: Model, segments: slice = slice(None)) -> np.ndarray:
@@ -40,7 +45,7 @@ def ready_for_expectation(model: Model, lattice: Lattice) -> Lattice:
     return lattice
 
 
-def choose_levels(model: Model, lattice: Lattice) -> tuple[Levels, list[list[Ties]]]:
+def choose_levels(model: Model, lattice: Lattice) -> tuple[Levels, list[list[LevelPrior]]]:
     """Levels centred on each node's present value, and the prior per field and channel."""
     shading = model.shading
     assert shading is not None and shading.levels is not None
@@ -48,46 +53,39 @@ def choose_levels(model: Model, lattice: Lattice) -> tuple[Levels, list[list[Tie
     change = shading.bound * lattice.step if bounded else shading.sigma
     change = change.clip(*CHANGES)
     widest = np.array([channel_noise(model, field) for field in model.fields]) / _LEVELS_PER_NOISE
-    reach = np.ceil(change / widest)
+    spans = np.ceil(change / widest)  # levels per σ or δ
     if not bounded and shading.estimate == "map":
-        # The rim of a region that moves by a whole σ costs more than a few pixels per node gain.
-        reach = np.maximum(reach, _LEVELS_PER_SIGMA / lattice.step)
-    spacing = change / reach
+        # Levels a whole σ apart would freeze a fine lattice: the prior outweighs any move.
+        spans = np.maximum(spans, _LEVELS_PER_SIGMA / lattice.step)
+    spacing = change / spans
     values = lattice.values.astype(float)
     heights = (values - values[:, :, :1, :1]) / spacing[:, :, None, None]
     base = heights.copy()
-    ties: list[list[Ties]] = [[] for _ in values]
+    priors: list[list[LevelPrior]] = [[] for _ in values]
     for f, c in np.ndindex(spacing.shape):
         if bounded:
-            base[f, c] = np.floor(within_reach(np.floor(heights[f, c] + 0.5), reach[f, c]))
-            ties[f].append(Ties(base[f, c], reach=reach[f, c]))
+            base[f, c] = np.floor(within_bound(np.floor(heights[f, c] + 0.5), spans[f, c]))
+            priors[f].append(LevelPrior(base[f, c], bound=spans[f, c]))
         else:
-            ties[f].append(Ties(base[f, c], stiffness=reach[f, c] ** -2))
+            priors[f].append(LevelPrior(base[f, c], stiffness=spans[f, c] ** -2))
     lowest = (base - heights - shading.levels // 2) * spacing[:, :, None, None]
-    return Levels(shading.levels, spacing, lowest), ties
+    return Levels(shading.levels, spacing, lowest), priors
 
 
-def node_weights(model: Model, terms: np.ndarray) -> np.ndarray:
-    """How much the data say about each of (field, channel, y, x), up to a factor."""
-    if model.q.over_levels:
-        return np.moveaxis(terms[..., 0], -1, 1)
-    return np.einsum("fyxii->fiyx", terms[..., 1:])
-
-
-def next_shading(
-    model: Model, lattice: Lattice, terms: np.ndarray, damped: bool = False, mapper: Mapper = map
-) -> tuple[np.ndarray, np.ndarray | None]:
-    """The change of the lattice's values, and its new spread.
-
-    `terms` is `Statistics.lattice` as floats, and `mapper` may work on the fields in parallel.
-    """
-    assert model.shading is not None
-    quadratic = not model.q.over_levels
-    if damped and quadratic and model.shading.per_segment and model.shading.estimate == "map":
+def next_shading(model: Model, lattice: Lattice, terms: np.ndarray, damped: bool) -> ShadingStep:
+    """`terms` is `Statistics.lattice` as floats."""
+    shading, quadratic = model.shading, not model.q.over_levels
+    assert shading is not None
+    if quadratic:
+        weights = np.einsum("fyxii->fiyx", terms[..., 1:])
+    else:
+        weights = np.moveaxis(terms[..., 0], -1, 1)
+    if damped and quadratic and shading.per_segment and shading.estimate == "map":
         terms = _damped_where_empty(terms)
-    if model.shading.prior == "smooth" and quadratic:
-        return _linear(model, lattice, terms)
-    return _over_levels(model, lattice, terms, mapper)
+    solver = _linear if quadratic and shading.prior == "smooth" else _over_levels
+    change, spread = solver(model, lattice, terms)
+    # A copy of the weights, since a view would keep all the terms in memory.
+    return ShadingStep(change, weights.copy(), None if spread is None else spread.astype("f4", "C"))
 
 
 def _damped_where_empty(terms: np.ndarray) -> np.ndarray:
@@ -120,11 +118,11 @@ def _linear(
 
 
 def _over_levels(
-    model: Model, lattice: Lattice, terms: np.ndarray, mapper: Mapper
+    model: Model, lattice: Lattice, terms: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray | None]:
     """Channel by channel, each given the others. With channelwise q they are independent."""
     assert model.shading is not None
-    levels, ties = choose_levels(model, lattice)
+    levels, priors = choose_levels(model, lattice)
     channelwise, mean = model.q.over_levels, model.shading.estimate == "mean"
     changes, deviations = np.zeros((2, *lattice.values.shape))
     sweeps = int(np.clip(_PROPOSALS // changes[0, 0].size, _FEWEST_SWEEPS, _MOST_SWEEPS))
@@ -134,18 +132,20 @@ def _over_levels(
             offsets = levels.offsets(field, channel)
             costs = own[..., 1:]
             if not channelwise:
-                pull = own[..., 0] - np.einsum("yxi,iyx->yx", own[..., 1:], changes[field])
-                costs = offsets * (own[..., 1 + channel, None] * offsets / 2 - pull[..., None])
+                gradient = own[..., 0] - np.einsum("yxi,iyx->yx", own[..., 1:], changes[field])
+                costs = offsets * (own[..., 1 + channel, None] * offsets / 2 - gradient[..., None])
             if mean:
-                shares = level_marginals(costs, ties[field][channel], sweeps, model.inference.seed)
+                shares = level_marginals(
+                    costs, priors[field][channel], sweeps, model.inference.seed
+                )
             else:
-                shares = np.eye(levels.count)[best_levels(costs, ties[field][channel])]
+                shares = np.eye(levels.count)[best_levels(costs, priors[field][channel])]
             changes[field, channel] = centre = (shares * offsets).sum(2)
             squares = (offsets - centre[..., None]) ** 2
             deviations[field, channel] = np.sqrt((shares * squares).sum(2))
 
     # One graph at a time: it is the largest thing in memory.
-    list((mapper if mean else map)(improve, range(len(changes))))
+    list((in_threads if mean else map)(improve, range(len(changes))))
     if not mean:
         return changes, None
     # A sum over bands does not care whether its channels vary together, which saves directions.

@@ -1,1 +1,0 @@
-from rasterseg.learning.shading.settings import check_shading  # noqa: F401
