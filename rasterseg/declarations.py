@@ -66,6 +66,7 @@ def keywords[**P, T](*groups: type) -> Callable[[Callable[P, T]], Callable[P, T]
     """Give a function the options of some groups in place of its `**options`.
 
     They appear in its signature and its docstring, and any other keyword is a TypeError.
+    None stands for the default.
     """
 
     def decorate(function: Callable[P, T]) -> Callable[P, T]:
@@ -78,6 +79,9 @@ def keywords[**P, T](*groups: type) -> Callable[[Callable[P, T]], Callable[P, T]
         @wraps(function)
         def checked(*arguments: P.args, **given: P.kwargs) -> T:
             signature.bind(*arguments, **given)
+            for name in options.keys() & given.keys():
+                if given[name] is None:
+                    del given[name]
             return function(*arguments, **given)
 
         entries = (f"{n}\n{indent(fill(o.text, 90), '    ')}" for n, o in options.items())

@@ -32,7 +32,7 @@ from rasterseg.model.file import encode_model, load_model
 from rasterseg.model.model import Model
 from rasterseg.options import InferenceOptions, LabelOptions, Options, SceneOptions, parse_options
 from rasterseg.scenes.open import open_scene
-from rasterseg.tuning.smoothing import NEUTRAL, smoothing_levels
+from rasterseg.tuning.smoothing import first_inference
 
 log = logging.getLogger(__name__)
 
@@ -146,7 +146,7 @@ def tiling_before_tuning(
     """With the usual amount of smoothing, where the options leave that open."""
     features = features and available_features(scene, features)
     matched = matched_scene(bands_of_scene(scene), scene, features=features)
-    return plan_mapping(matched, smoothing_levels(options, None, 1.0)[NEUTRAL])
+    return plan_mapping(matched, first_inference(options))
 
 
 def bytes_per_pixel(
