@@ -122,6 +122,17 @@ class RunOptions(TypedDict, total=False):
     ]
 
 
+class SeriesOptions(TypedDict, total=False):
+    """From date to date"""
+
+    label_date: Annotated[
+        _Date | int,
+        Option("The labels' date or frame, or last; by default the first.", "DATE", str),
+    ]
+    rounds: Annotated[int, Option("Re-estimations of the classes per date; by default 2.")]
+    persistence: Annotated[float, Option("Earlier dates' share of the priors; by default 0.3.")]
+
+
 class OutlineOptions(TypedDict, total=False):
     """Old outlines"""
 

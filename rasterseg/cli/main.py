@@ -1,5 +1,6 @@
-"""The `rasterseg` command. Commands import their work late, so that `--help` is quick."""
+"""The `rasterseg` command. It alone may change the state of its process."""
 
+import ctypes
 import gc
 import logging
 import os
@@ -7,39 +8,20 @@ import re
 import signal
 import sys
 from collections.abc import Collection, Sequence
-from importlib import import_module
 from typing import Any
 
 import click
 
 from rasterseg import __version__
-from rasterseg.cli.allocator import keep_freed_memory
+from rasterseg.cli.commands import COMMANDS
+from rasterseg.cli.glaciers import glaciers
 from rasterseg.errors import InputError
 
-# Each command's module in this package. It holds a click command of the same name.
-_COMMANDS = {
-    "demo": "demo",
-    "segment": "segment",
-    "fit": "segment",
-    "smooth": "segment",
-    "series": "series",
-    "evaluate": "evaluate",
-    "glaciers": "glaciers",
-    "run": "run",
-}
 
-
-class _Commands(click.Group):
-    def list_commands(self, context: click.Context) -> list[str]:
-        return list(_COMMANDS)
-
-    def get_command(self, context: click.Context, name: str) -> click.Command | None:
-        if name not in _COMMANDS:
-            return None
-        return getattr(import_module(f"rasterseg.cli.{_COMMANDS[name]}"), name)
-
-
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    commands=[*COMMANDS, glaciers],
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 @click.version_option(__version__, prog_name="rasterseg")
 def rasterseg() -> None:
     """Spatially coherent class maps with probabilities, from satellite rasters of any size."""
@@ -98,6 +80,15 @@ def main() -> None:
     status = run()
     gc.freeze()
     sys.exit(status)
+
+
+def keep_freed_memory() -> None:
+    """Or glibc returns each chunk's arrays to the system, and faulting them in takes a tenth."""
+    if "CS_GNU_LIBC_VERSION" in getattr(os, "confstr_names", ()):
+        trim_threshold, mmap_threshold = -1, -3
+        set_option = ctypes.CDLL(None).mallopt
+        set_option(trim_threshold, 128 << 20)
+        set_option(mmap_threshold, 32 << 20)
 
 
 def _interrupt(*_: Any) -> None:

@@ -4,7 +4,7 @@ import datetime
 import logging
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,7 @@ from rasterseg.api.write import write
 from rasterseg.chunked.execute import progress_bar
 from rasterseg.chunked.plan import PlannedPass, plan_chunks
 from rasterseg.chunked.windows import rechunked
+from rasterseg.declarations import keywords
 from rasterseg.errors import InputError, option
 from rasterseg.io.read.headers import bands_of
 from rasterseg.io.transaction import (
@@ -33,11 +34,10 @@ from rasterseg.io.xarrays import grid_of
 from rasterseg.jobs.job import Job, describe, files_among
 from rasterseg.jobs.plan import Plan, Workload, run_plan
 from rasterseg.jobs.segmentation import bytes_per_pixel, tiling_before_tuning
-from rasterseg.labels.codes import Labels
 from rasterseg.labels.legends import recoded
 from rasterseg.labels.open import open_labels
 from rasterseg.mapping.matching import check_units, fingerprint, matched_scene
-from rasterseg.mapping.matrices import Table, loss_matrix
+from rasterseg.mapping.matrices import loss_matrix
 from rasterseg.mapping.passes import map_scene
 from rasterseg.mapping.scene import MatchedScene
 from rasterseg.mapping.sequence import Procedure, remembered
@@ -46,9 +46,10 @@ from rasterseg.model.outputs import MEASURES
 from rasterseg.options import (
     OF_ONE_DATE,
     DecisionOptions,
+    InferenceOptions,
     LabelOptions,
     SceneOptions,
-    parse_inference_options,
+    SeriesOptions,
     parse_options,
 )
 from rasterseg.scenes.arrays import name_of, on_grid
@@ -63,23 +64,18 @@ _LEARNING: dict[str, Any] = {
     "components": 1,
     "shading": "none",
     "prior_weight": 0,
+    "method": "diffusion",
 }
 MAX_ROUNDS = 20
-_ROUNDS, _PERSISTENCE = 2, 0.3
 
 
+@keywords(SeriesOptions, DecisionOptions, SceneOptions, LabelOptions, InferenceOptions)
 def series(
     frames: Any,
     labels: Any,
     output: PathLike,
     *,
-    label_date: str | datetime.date | int | None = None,
     outputs: Sequence[str] = ("labels",),
-    rounds: int = _ROUNDS,
-    persistence: float = _PERSISTENCE,
-    pin_labels: bool = False,
-    pairwise: Table | None = None,
-    loss: Table | None = None,
     overwrite: bool = False,
     **options: Any,
 ) -> dict[str, Path]:
@@ -97,23 +93,12 @@ def series(
         Whatever `open_labels` takes.
     output
         The folder for `DATE.tif`, made if need be. No map appears until all are complete.
-    label_date
-        The date or frame number that the labels show, or "last". By default the first.
     outputs
         Beside "labels", any of "probabilities", "confidence", "margin" and "entropy". They are
         written as `probabilities/DATE.tif` and so on.
-    rounds
-        Per date, how often the classes are re-estimated and a pass with uniform priors is made.
-    persistence
-        The earlier dates' share of the priors, from 0 to 1. That pass has the rest.
-    pin_labels
-        Whether the labelled date's map must obey the labels.
-    pairwise, loss
-        As for `segment`.
     overwrite
         Whether to replace existing maps.
     **options
-        Those of `open_scene` (for files), of `open_labels` and of inference.
 
     Returns
     -------
@@ -125,33 +110,27 @@ def series(
     >>> series([scene, scene + 1], "training.tif", "maps")["0002"].as_posix()
     'maps/0002.tif'
     """
-    job = Job.of([], labels=labels, pin_labels=pin_labels, pairwise=pairwise, loss=loss, **options)
-    plan = Series(frames, job, output, label_date, outputs, rounds, persistence)
-    return run_plan(plan, overwrite)
+    return run_plan(
+        Series(frames, Job.of([], labels=labels, **options), output, outputs), overwrite
+    )
 
 
 class Series(Plan[dict[str, Path]]):
-    """See `series`. An output is named "DATE-KIND.tif", as in the work folder."""
+    """See `series`. An output is named "DATE-KIND.tif", as in the work folder.
 
-    def __init__(
-        self,
-        frames: Any,
-        job: Job,
-        output: PathLike,
-        label_date: str | datetime.date | int | None = None,
-        outputs: Sequence[str] = (),
-        rounds: int = _ROUNDS,
-        persistence: float = _PERSISTENCE,
-    ) -> None:
-        reading = {k: v for k, v in job.group(SceneOptions).items() if k not in OF_ONE_DATE}
-        known = {*reading, *job.group(LabelOptions, DecisionOptions)}
-        given = {name: value for name, value in job.options.items() if name not in known}
-        parse_inference_options(given)
-        self.options: dict[str, Any] = _LEARNING | {"method": "diffusion"} | given
-        self.job, self.kinds = job, _checked(outputs, rounds, persistence)
-        self.rounds, self.persistence = rounds, float(persistence)
-        self.dates = _open_dates(frames, reading)
-        self.start = _labelled_date(list(self.dates), label_date)
+    All that passes from date to date lies in files: no graph grows, and a rerun continues.
+    """
+
+    def __init__(self, frames: Any, job: Job, output: PathLike, outputs: Sequence[str]) -> None:
+        if idle := [name for name in OF_ONE_DATE if name in job.options]:
+            raise InputError(None, f"{option(idle[0])} does not apply to a series")
+        self.job, self.rounds = job, job.options.get("rounds", 2)
+        self.persistence = float(job.options.get("persistence", 0.3))
+        self.kinds = _checked(outputs, self.rounds, self.persistence)
+        self.options = {**_LEARNING, **job.group(InferenceOptions)}
+        parse_options(self.options)
+        self.dates = _open_dates(frames, job.group(SceneOptions))
+        self.start = _labelled_date(list(self.dates), job.options.get("label_date"))
         sources = [open_date().attrs["sources"] for open_date in self.dates.values()]
         self.inputs = job.inputs + files_among(sources)
         self.folder, self.claimed = output, [Path(output, "series")]
@@ -184,34 +163,21 @@ class Series(Plan[dict[str, Path]]):
         model = fit(scene, labels, **self.options).replace(scenes={})
         for line in describe(model):
             log.info("%s", line)
-        pins = recoded(labels, model.classes) if "pin_labels" in job.options else None
-        costs = None if loss is None else loss_matrix(loss, model.classes)
-        procedure = Procedure(model, self.rounds, self.persistence)
-        chain = _Chain(procedure, dates, self.kinds, pins, costs, work_folder(self.claimed[0]))
-        folder = chain.all_dates(start)
+        self.pins = recoded(labels, model.classes) if "pin_labels" in job.options else None
+        self.loss = None if loss is None else loss_matrix(loss, model.classes)
+        self.procedure = Procedure(model, self.rounds, self.persistence)
+        folder = self._work_folder()
+        self._all_dates(folder)
         # Publishing moves the maps out, so a later run must not take this folder for its own.
         folder = folder.rename(folder.with_name("dates-complete"))
         outputs.staged = {name: folder / name for name in self.outputs}
         return {date: outputs.paths[f"{date}-labels.tif"] for date in dates}
 
-
-@dataclass(frozen=True)
-class _Chain:
-    """All that passes from date to date lies in files: no graph grows, and a rerun continues."""
-
-    procedure: Procedure
-    dates: Dates
-    names: list[str]
-    pins: Labels | None
-    loss: np.ndarray | None
-    work: Path
-
-    def all_dates(self, start: str) -> Path:
-        """Map outwards from the labelled date, and return the folder where the rasters wait."""
-        folder, order = self._folder(start), list(self.dates)
+    def _all_dates(self, folder: Path) -> None:
+        """Map outwards from the labelled date."""
+        start, order = self.start, list(self.dates)
         middle = order.index(start)
-        chains = order[middle:], order[middle::-1]
-        steps = [(None, start), *(pair for c in chains for pair in zip(c, c[1:], strict=False))]
+        steps = [(None, start), *pairwise(order[middle:]), *pairwise(order[middle::-1])]
         with progress_bar("Mapping", len(steps), "date") as bar:
             for previous, date in steps:
                 if not (folder / f"{date}.npz").exists():
@@ -219,9 +185,8 @@ class _Chain:
                 if previous not in (None, start):
                     discard(folder / f"{previous}-memory.tif")
                 bar.update()
-        return folder
 
-    def _folder(self, start: str) -> Path:
+    def _work_folder(self) -> Path:
         """Check every date's units, and drop what was left by a run with other inputs."""
         model, graphs = self.procedure.labelled, []
         for date, open_date in self.dates.items():
@@ -229,11 +194,11 @@ class _Chain:
             seen = fingerprint(matched_scene(model.bands, scene), scene)
             check_units(model.bands, seen, f"{name_of(scene)}, {date}")
             graphs.append((date, scene.data.name))
-        settings = self.procedure.rounds, self.procedure.persistence, self.names, self.loss
+        settings = self.rounds, self.persistence, self.kinds, self.loss
         pins = self.pins and self.pins.codes.name
-        token = tokenize(encode_model(model), graphs, start, settings, pins, __version__)
-        folder = self.work / f"dates-{token}"
-        for entry in self.work.glob("dates-*"):
+        token = tokenize(encode_model(model), graphs, self.start, settings, pins, __version__)
+        folder = work_folder(self.claimed[0]) / f"dates-{token}"
+        for entry in folder.parent.glob("dates-*"):
             if entry != folder:
                 discard(entry)
         folder.mkdir(exist_ok=True)
@@ -250,7 +215,7 @@ class _Chain:
             # Flat chunks mean a file in strips, which every column of every pass would decode.
             write(on_grid(bands, grid, band=[b.name for b in model.bands]), tiled, overwrite=True)
             bands = read_lazily(bands_of(tiled, alpha=False), grid)[0]
-        bands, names = rechunked(bands, chunks), sorted({*self.names, "probabilities"})
+        bands, names = rechunked(bands, chunks), sorted({*self.kinds, "probabilities"})
         q, memory = model.q, None
         if previous is None:
             arrays = map_scene(
@@ -266,9 +231,9 @@ class _Chain:
         choices = {"rounds": procedure.rounds, "persistence": procedure.persistence}
         report = msgspec.structs.replace(model.report, choices=model.report.choices | choices)
         scene.attrs |= {} if date.isdecimal() else {"date": date}
-        result = as_dataset({n: arrays[n] for n in self.names}, model.replace(report=report), scene)
+        result = as_dataset({n: arrays[n] for n in self.kinds}, model.replace(report=report), scene)
         rasters: dict[PathLike, xr.DataArray] = {
-            folder / f"{date}-{name}.tif": result[name] for name in self.names
+            folder / f"{date}-{name}.tif": result[name] for name in self.kinds
         }
         rasters[folder / f"{date}-memory.tif"] = on_grid(
             remembered(arrays["probabilities"], memory), grid, band=[c.name for c in model.classes]

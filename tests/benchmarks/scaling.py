@@ -30,7 +30,7 @@ from distributed import Client
 import rasterseg
 from rasterseg.chunked import execute
 from rasterseg.chunked.plan import ChunkCost, batches, duration, plan_batches
-from rasterseg.cli.allocator import keep_freed_memory
+from rasterseg.cli.main import keep_freed_memory
 from rasterseg.raster.window import Window
 
 LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
