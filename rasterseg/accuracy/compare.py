@@ -20,10 +20,9 @@ from rasterseg.labels.counts import count_values, too_many_classes
 from rasterseg.labels.maps import open_map, open_probabilities
 from rasterseg.labels.open import open_labels
 from rasterseg.labels.rasters import values_on_grid
-from rasterseg.raster.class_names import name_key
 from rasterseg.raster.geodesy import true_areas, uniform_area
 from rasterseg.raster.grid import Grid
-from rasterseg.raster.legend import Legend, MapClass
+from rasterseg.raster.legend import Legend, MapClass, name_key
 from rasterseg.raster.window import CELL, Window
 from rasterseg.scenes.arrays import on_grid
 

@@ -33,8 +33,7 @@ from rasterseg.model.inference import Inference, default_iterations
 from rasterseg.model.model import Model
 from rasterseg.model.outputs import MEASURES
 from rasterseg.options import MAX_SEGMENTS, parse_inference_options, warn_of_idle_options
-from rasterseg.raster.class_names import name_key
-from rasterseg.raster.legend import MapClass, label_dtype
+from rasterseg.raster.legend import MapClass, label_dtype, name_key
 from rasterseg.scenes.adapt import as_scene
 from rasterseg.scenes.arrays import legend_attributes, name_of, on_grid
 from rasterseg.scenes.orientation import flipped

@@ -37,8 +37,8 @@ from rasterseg.io.write.profile import Profile
 from rasterseg.io.write.tiff_header import TILE
 from rasterseg.io.write.zarr import STORE_CHUNK, ZarrWriter, require_zarr
 from rasterseg.io.xarrays import grid_of, legend_of
+from rasterseg.raster.legend import rgb, with_colors
 from rasterseg.raster.nodata import as_floats
-from rasterseg.raster.palette import rgb, with_colors
 from rasterseg.raster.window import Window
 from rasterseg.scenes.arrays import legend_attributes, on_grid
 

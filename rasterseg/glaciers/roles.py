@@ -13,8 +13,7 @@ from msgspec.structs import astuple
 from rasterseg.errors import InputError, option
 from rasterseg.io.xarrays import legend_of
 from rasterseg.labels.counts import count_values
-from rasterseg.raster.class_names import name_key, whole_number
-from rasterseg.raster.legend import Legend
+from rasterseg.raster.legend import Legend, name_key, whole_number
 
 log = logging.getLogger(__name__)
 

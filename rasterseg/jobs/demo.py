@@ -19,8 +19,7 @@ from rasterseg.jobs.plan import run_plan
 from rasterseg.jobs.segmentation import Segmentation
 from rasterseg.labels.maps import open_map
 from rasterseg.raster.grid import Grid
-from rasterseg.raster.legend import MapClass
-from rasterseg.raster.palette import rgb, with_colors
+from rasterseg.raster.legend import MapClass, rgb, with_colors
 from rasterseg.scenes.arrays import legend_attributes, on_grid
 
 _INPUTS, _PICTURE = ("image", "dem", "training", "truth"), "demo.png"

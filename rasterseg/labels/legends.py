@@ -9,8 +9,7 @@ from rasterseg.chunked.windows import map_pixels
 from rasterseg.declarations import declared
 from rasterseg.labels.codes import Labels
 from rasterseg.options import LabelOptions
-from rasterseg.raster.class_names import name_key
-from rasterseg.raster.legend import Legend, MapClass
+from rasterseg.raster.legend import Legend, MapClass, name_key
 
 LABEL_OPTIONS = tuple(declared(LabelOptions))
 

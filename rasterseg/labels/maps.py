@@ -21,9 +21,8 @@ from rasterseg.io.xarrays import PACKING, grid_of, legend_of
 from rasterseg.labels.codes import MAX_CLASSES
 from rasterseg.labels.counts import too_many_classes
 from rasterseg.labels.rasters import values_on_grid
-from rasterseg.raster.class_names import name_key, tidy
 from rasterseg.raster.grid import sample_windows
-from rasterseg.raster.legend import Legend, MapClass
+from rasterseg.raster.legend import Legend, MapClass, name_key, tidy
 from rasterseg.raster.window import Window
 from rasterseg.scenes.adapt import as_scene, scene_array
 from rasterseg.scenes.arrays import legend_attributes, on_grid

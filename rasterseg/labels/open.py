@@ -22,9 +22,8 @@ from rasterseg.labels.codes import BLOCK, MAX_CLASSES, Labels
 from rasterseg.labels.counts import count_values, too_many_classes
 from rasterseg.labels.rasters import Values, values_on_grid
 from rasterseg.options import LabelOptions
-from rasterseg.raster.class_names import classes_by_name, members, name_key, tidy
 from rasterseg.raster.grid import Grid
-from rasterseg.raster.legend import MapClass
+from rasterseg.raster.legend import MapClass, classes_by_name, members, name_key, tidy
 from rasterseg.scenes.open import number_or_none
 
 log = logging.getLogger(__name__)

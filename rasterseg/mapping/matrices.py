@@ -11,8 +11,7 @@ import numpy as np
 from rasterseg.errors import InputError
 from rasterseg.model.inference import bounded_pairwise
 from rasterseg.model.model import Model
-from rasterseg.raster.class_names import name_key
-from rasterseg.raster.legend import Legend
+from rasterseg.raster.legend import Legend, name_key
 
 # A square array in class order, {(row class, column class): number}, or a CSV file.
 Table = np.ndarray | list | Mapping[tuple[str, str], float] | str | os.PathLike

@@ -16,8 +16,7 @@ from rasterseg.errors import InputError
 from rasterseg.io.write import tiff_header as cog_header
 from rasterseg.io.xarrays import grid_of, legend_of
 from rasterseg.raster.grid import Grid
-from rasterseg.raster.legend import MapClass
-from rasterseg.raster.palette import with_colors
+from rasterseg.raster.legend import MapClass, with_colors
 from rasterseg.scenes.arrays import on_grid
 
 GDAL_PYTHON = "/usr/bin/python3"

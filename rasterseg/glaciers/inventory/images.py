@@ -14,7 +14,7 @@ from rasterseg.chunked.halo import map_tiles
 from rasterseg.glaciers.divides import CoverRuns
 from rasterseg.glaciers.inventory.inputs import InventoryInputs, float_bands
 from rasterseg.glaciers.roles import Cover
-from rasterseg.raster.palette import rgb
+from rasterseg.raster.legend import rgb
 from rasterseg.raster.window import Window
 from rasterseg.report.page import Layer
 from rasterseg.zonal.run_length import position

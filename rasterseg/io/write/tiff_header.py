@@ -16,7 +16,7 @@ from rasterio.io import MemoryFile
 
 from rasterseg.io.sources import without_grid_warnings
 from rasterseg.io.write.profile import Profile
-from rasterseg.raster.palette import rgb
+from rasterseg.raster.legend import rgb
 
 TILE = 256
 _FRAME = 8  # Each tile lies between its length and a repeat of its last four bytes.
