@@ -91,7 +91,8 @@ def shading_helps(inputs: FitInputs, tuned: Tuned) -> bool:
     It costs several passes over the scene, so a small gain does not justify it.
     """
     plain, tiles = tuned.score, [piece.tile for piece in inputs.sample.areas]
-    seen = sum(usable_counts(tile, inputs.untrained.image_bands) for tile in tiles)
+    bands = inputs.untrained.image_bands
+    seen = sum(usable_counts(tile, bands) for tile in tiles if tile.codes is not None)
     if not (plain.error > THRESHOLDS.shading_accuracy and np.all(seen)):
         return False
     # Each area is a little scene with a coarse lattice of its own.

@@ -28,7 +28,7 @@ def validation_of(codes, windows=None):
     """Each pixel's value is its flat position in the scene."""
     values = np.arange(codes.size, dtype=np.float32).reshape(1, *codes.shape) / codes.size
     tiles = [
-        Tile(w, np.ascontiguousarray(values[w.slices]), np.nan, codes[w.slices], PERMITS)
+        Tile(w, np.ascontiguousarray(values[w.slices]), codes=codes[w.slices], permits=PERMITS)
         for w in windows or [Window.of(codes.shape)]
     ]
     mosaic = build_mosaic(MODEL, [None], [Piece(0, tile) for tile in tiles])
