@@ -171,7 +171,7 @@ def test_an_interrupted_run_shows_nothing_and_continues(tmp_path, usual, monkeyp
     files, follow, dates = per_date(tmp_path, frames), Procedure.follow, []
 
     def interrupted_once(*arguments):
-        dates.append(arguments[-1])
+        dates.append(arguments[-1].removeprefix("Following "))
         if len(dates) == 2:
             raise KeyboardInterrupt
         return follow(*arguments)
@@ -215,7 +215,7 @@ def test_bad_input_is_refused_and_leaves_nothing(tmp_path, usual):
     refused("YYYY-MM-DD", label_date="spring")
     refused("give 1 to 3", {"a": stack}, label_date=4)
     refused("`rounds=-1`", rounds=-1)
-    refused("--persistence", persistence=2)
+    refused("`persistence=2", persistence=2)
     refused("unstable", time_step=1)
     refused("without a date", [*files, save(tmp_path / "x.tif", frames[0])])
     refused("same bands", [*files, save(late, frames[0, 0])])
