@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import combinations
@@ -14,29 +14,35 @@ import xarray as xr
 
 from rasterseg.chunked.cache import caching
 from rasterseg.classifiers.families import family_of, options_for_family
+from rasterseg.declarations import take
 from rasterseg.errors import InputError, option
 from rasterseg.features.table import Features
 from rasterseg.labels.codes import Labels
-from rasterseg.labels.legends import LABEL_OPTIONS, merged_legend, recoded
+from rasterseg.labels.legends import merged_legend, recoded
 from rasterseg.labels.open import open_labels
 from rasterseg.learning.em import State
 from rasterseg.learning.inputs import FitInputs
 from rasterseg.learning.learn import learn as learn_model
 from rasterseg.learning.shading.settings import check_shading, corrector_options
-from rasterseg.mapping.features import available_features
-from rasterseg.mapping.matching import bands_of_scene, fingerprint, matched_scene
+from rasterseg.mapping.features import available_features, bands_of_scene
+from rasterseg.mapping.matching import fingerprint, matched_scene
 from rasterseg.mapping.matrices import Table, class_index, pairwise_weights
 from rasterseg.mapping.passes import check_reach
 from rasterseg.mapping.scene import MatchedScene
 from rasterseg.model.inference import Inference
-from rasterseg.model.model import Model, ModelBand
-from rasterseg.options import MAX_SEGMENTS, Options, parse_options, warn_of_idle_options
+from rasterseg.model.model import Model, ModelBand, Report
+from rasterseg.options import (
+    MAX_SEGMENTS,
+    LabelOptions,
+    Options,
+    parse_options,
+    warn_of_idle_options,
+)
 from rasterseg.raster.legend import Legend, MapClass
 from rasterseg.raster.nodata import as_floats
 from rasterseg.sampling.sample import Sample, draw_sample, observed, usable_counts, with_scaling
 from rasterseg.scenes.adapt import as_scene
 from rasterseg.scenes.arrays import name_of
-from rasterseg.shading.lattice import Lattice
 from rasterseg.tuning.smoothing import first_inference
 
 log = logging.getLogger(__name__)
@@ -76,20 +82,19 @@ def fit(
 
     Examples
     --------
-    >>> model = fit(scene, labels="training.gpkg", label_field="cover")  # doctest: +SKIP
-    >>> model.report.held_out_accuracy  # doctest: +SKIP
-    0.91
+    >>> model = fit(scene, labels="training.tif", shading="shared")
+    >>> model.report.held_out_accuracy > 0.9
+    True
     """
-    label_options = {name: options.pop(name) for name in LABEL_OPTIONS if name in options}
+    label_options = take(options, LabelOptions)
     chosen = parse_options(options)
     warn_of_idle_options(chosen, chosen.method or "bp")
     if (labels is None) == (classes is None):
-        raise InputError(
-            None, "", "give either `labels` or `classes`, the number of classes to find"
-        )
+        raise InputError(None, "", "give either `labels` or `classes`, the number to find")
     chosen = options_for_family(chosen, classes is None)
-    if classes is not None:
-        _check_without_labels(chosen)
+    for name in ("prior_weight", "unlabelled_weight", "slack", "refinements"):
+        if labels is None and getattr(chosen, name) is not None:
+            raise InputError(None, f"{option(name)} needs `labels`", "leave it out")
     given: Any = scene if isinstance(scene, list | tuple) else [scene]
     if not given:
         raise InputError(None, "the list of scenes is empty", "give at least one")
@@ -112,69 +117,48 @@ def fit(
     ]
     _check_classes(legend, scenes)
     check_shading(_untrained(bands, legend, segments), chosen, [s.window.shape for s in scenes])
-    learn = partial(_learn, arrays, bands, segments, pairwise)
-    if family_of(chosen).is_density:
-        return learn(scenes, legend, chosen)[0]
-    return _learn_after_shading(learn, scenes, legend, chosen)
+    learn = partial(_learn, arrays, segments, pairwise)
+    if family_of(chosen).is_density or chosen.shading == "none":
+        return learn(scenes, legend, chosen).model
 
-
-def _learn_after_shading(
-    learn: Callable[..., tuple[Model, list[Lattice | None]]],
-    scenes: Sequence[MatchedScene],
-    legend: Legend,
-    chosen: Options,
-) -> Model:
-    """A classifier that is no density cannot learn shading, so a density finds it first."""
-    own = msgspec.structs.replace(chosen, shading="none")
-    if chosen.shading == "none":
-        return learn(scenes, legend, own)[0]
-    of_shading = corrector_options(chosen)
-    corrector, lattices = learn([one.without_features() for one in scenes], legend, of_shading)
-    legend = corrector.classes  # It may have left some out.
-    scenes = _recoded(scenes, legend)
+    # Only a density can learn shading, so one finds it first.
+    found = learn([one.without_features() for one in scenes], legend, corrector_options(chosen))
+    corrector, chosen = found.model, msgspec.structs.replace(chosen, shading="none")
+    scenes = _recoded(scenes, corrector.classes)  # It may have left some out.
     if corrector.shading is None:
-        return learn(scenes, legend, own)[0]
-    scenes = [one.corrected(corrector, found) for one, found in zip(scenes, lattices, strict=True)]
-    model = learn(scenes, legend, own)[0]
-    choices = model.report.choices | _of_shading(corrector.report.choices)
-    report = msgspec.structs.replace(model.report, choices=choices)
+        return learn(scenes, corrector.classes, chosen).model
+    pairs = zip(scenes, found.lattices, strict=True)
+    scenes = [one.corrected(corrector, lattice) for one, lattice in pairs]
+    model = learn(scenes, corrector.classes, chosen).model
+    shading = {k: v for k, v in corrector.report.choices.items() if k.startswith("shading")}
+    report = msgspec.structs.replace(model.report, choices=model.report.choices | shading)
     return model.replace(corrector=corrector, report=report, scenes={})
-
-
-def _of_shading(options: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in options.items() if name.startswith("shading")}
 
 
 def _learn(
     arrays: Sequence[xr.DataArray],
-    bands: tuple[ModelBand, ...],
     segments: Mapping[str | int, int] | None,
     pairwise: Table | None,
     scenes: Sequence[MatchedScene],
     legend: Legend,
     chosen: Options,
-) -> tuple[Model, list[Lattice | None]]:
-    """Draw the sample and learn one model. Returns it, and the shading of each scene."""
-    maker, source = scenes[0].preparation.features, name_of(arrays[0])
+) -> State:
+    """Draw the sample, and learn one model and the shading of each scene."""
+    maker = scenes[0].preparation.features
     features = maker.features if maker else None
-    for band in features.bands if features else ():
-        bands += (ModelBand(band.name, derived=True, named=True, radius=round(band.radius)),)
+    bands = bands_of_scene(arrays[0], features)
     image_bands = np.flatnonzero([not band.derived for band in bands])
-    labelled = any(scene.labels for scene in scenes)
-    sample = draw_sample(scenes, image_bands, chosen.seed or 0, family_of(chosen).sample)
+    budget, labelled = family_of(chosen).sample, any(scene.labels for scene in scenes)
+    sample = draw_sample(scenes, image_bands, chosen.seed or 0, budget)
     if labelled:
-        usable = sum(usable_counts(piece.tile, image_bands) for piece in sample.patches)
-        if not np.all(usable):
-            legend = _without_unseen(legend, np.broadcast_to(usable, len(legend)), scenes)
+        if not (usable := sample.usable(image_bands, len(legend))).all():
+            legend = _without_unseen(legend, usable, scenes)
             scenes = _recoded(scenes, legend)
-            sample = draw_sample(scenes, image_bands, chosen.seed or 0, family_of(chosen).sample)
+            sample = draw_sample(scenes, image_bands, chosen.seed or 0, budget)
     elif (pixels := sum(observed(t, image_bands).sum() for _, t in sample.areas)) < len(legend):
-        raise InputError(
-            source,
-            f"has fewer observed pixels ({pixels}) than classes to find",
-            "check its size, its nodata and any mask",
-        )
-    _check_varies(sample, source)
+        problem = f"has fewer observed pixels ({pixels}) than classes to find"
+        raise InputError(name_of(arrays[0]), problem, "check its size, its nodata and any mask")
+    _check_varies(sample, name_of(arrays[0]))
 
     untrained = _untrained(with_scaling(bands, sample, scenes), legend, segments)
     weights = None
@@ -182,36 +166,26 @@ def _learn(
         weights = pairwise_weights(pairwise, untrained, chosen.potts or Inference().potts)
     inputs = FitInputs(scenes, sample, untrained, chosen, weights)
     with caching():
-        state = _learn_with_report(inputs) if labelled else learn_model(inputs)
+        state = learn_model(inputs)
     keys = [fingerprint(one, array).digest for one, array in zip(scenes, arrays, strict=True)]
     known = dict(zip(keys, state.lattices, strict=True))
-    return state.model.replace(scenes=known, features=features), state.lattices
+    report = _with_counts(state.model.report, inputs) if labelled else state.model.report
+    return replace(state, model=state.model.replace(scenes=known, features=features, report=report))
 
 
 def _recoded(scenes: Sequence[MatchedScene], legend: Legend) -> list[MatchedScene]:
     return [replace(one, labels=one.labels and recoded(one.labels, legend)) for one in scenes]
 
 
-def _check_without_labels(chosen: Options) -> None:
-    for name in ("prior_weight", "unlabelled_weight", "slack", "refinements"):
-        if getattr(chosen, name) is not None:
-            raise InputError(None, f"{option(name)} needs `labels`", "leave it out")
-
-
-def _learn_with_report(inputs: FitInputs) -> State:
+def _with_counts(report: Report, inputs: FitInputs) -> Report:
     model, names = inputs.untrained, [entry.name for entry in inputs.untrained.classes]
-    state = learn_model(inputs)
-    report = msgspec.structs.replace(
-        state.model.report,
+    usable = inputs.sample.usable(model.image_bands, len(names))
+    return msgspec.structs.replace(
+        report,
         labelled=dict(zip(names, inputs.frequencies.tolist(), strict=True)),
-        usable=dict(zip(names, _usable(inputs.sample, model.image_bands).tolist(), strict=True)),
+        usable=dict(zip(names, usable.tolist(), strict=True)),
         unseen_bands=_unseen_bands(inputs.sample, model),
     )
-    return State(state.model.replace(report=report), state.lattices)
-
-
-def _usable(sample: Sample, bands: np.ndarray) -> np.ndarray:
-    return np.sum([usable_counts(piece.tile, bands) for piece in sample.patches], axis=0)
 
 
 def _unseen_bands(sample: Sample, model: Model) -> dict[str, list[str]]:
@@ -243,14 +217,7 @@ def _untrained(
         raise InputError(
             option("segments"), f"{counts.sum()} in all, but the limit is {MAX_SEGMENTS}"
         )
-    return Model(
-        bands=bands,
-        classes=legend,
-        first_segment=np.cumsum([0, *counts]),
-        bias=np.zeros(counts.sum()),
-        q=None,
-        inference=Inference(),
-    )
+    return Model.untrained(bands, legend, counts)
 
 
 def _numbered_legend(classes: int) -> Legend:

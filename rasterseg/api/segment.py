@@ -13,26 +13,27 @@ import xarray as xr
 from rasterseg import __version__
 from rasterseg.chunked.cache import caching
 from rasterseg.classifiers.external import Estimator
+from rasterseg.declarations import take
 from rasterseg.errors import InputError
 from rasterseg.io.xarrays import grid_of
 from rasterseg.labels.codes import Labels
-from rasterseg.labels.legends import LABEL_OPTIONS, recoded
+from rasterseg.labels.legends import recoded
 from rasterseg.labels.open import open_labels
 from rasterseg.learning.shading.start import shading_of_new_scene
-from rasterseg.mapping.matching import (
-    bands_of_scene,
-    check_units,
-    fingerprint,
-    matched_scene,
-    warn_if_unlike,
-)
+from rasterseg.mapping.features import bands_of_scene
+from rasterseg.mapping.matching import check_units, fingerprint, matched_scene, warn_if_unlike
 from rasterseg.mapping.matrices import Table, loss_matrix, pairwise_weights
 from rasterseg.mapping.passes import map_scene, map_shading
 from rasterseg.mapping.scene import MatchedScene
 from rasterseg.model.inference import Inference, default_iterations
 from rasterseg.model.model import Model
 from rasterseg.model.outputs import MEASURES
-from rasterseg.options import MAX_SEGMENTS, parse_inference_options, warn_of_idle_options
+from rasterseg.options import (
+    MAX_SEGMENTS,
+    LabelOptions,
+    parse_inference_options,
+    warn_of_idle_options,
+)
 from rasterseg.raster.legend import MapClass, label_dtype, name_key
 from rasterseg.scenes.adapt import as_scene
 from rasterseg.scenes.arrays import legend_attributes, name_of, on_grid
@@ -57,7 +58,7 @@ def segment(
     loss: Table | None = None,
     **options: Any,
 ) -> xr.Dataset:
-    """Map a scene, lazily. Only the shading of a scene that the model has not met is computed now.
+    """Map a scene, lazily. Only the shading of a scene that is new to the model is computed now.
 
     Parameters
     ----------
@@ -87,13 +88,15 @@ def segment(
 
     Examples
     --------
-    >>> result = segment(scene, model)  # doctest: +SKIP
-    >>> write(result.labels, "labels.tif")  # doctest: +SKIP
+    >>> result = segment(scene, load_model("model.json"))
+    >>> result.probabilities.dims
+    ('class', 'y', 'x')
+    >>> write(result.labels, "map.tif")
     """
-    label_options = {name: options.pop(name) for name in LABEL_OPTIONS if name in options}
+    label_options = take(options, LabelOptions)
     scene = as_scene(scene)
-    foreign = not isinstance(model, Model)
-    model = configured(_around_estimator(model, scene) if foreign else model, pairwise, options)
+    external = not isinstance(model, Model)
+    model = configured(_around_estimator(model, scene) if external else model, pairwise, options)
     names = checked_outputs(outputs, model)
     costs = None if loss is None else loss_matrix(loss, model.classes)
     pins = None
@@ -102,7 +105,7 @@ def segment(
     matched, lattice = matched_scene(model.input_bands, scene, pins, model.features), None
     if model.corrector is not None:
         lattice = _scene_shading(model.corrector, matched.without_features(), scene)
-    elif not foreign:
+    elif not external:
         lattice = _scene_shading(model, matched, scene)
     arrays = map_scene(model, lattice, matched, sorted({"labels", *names} - {"shading"}), costs)
     if lattice is not None and "shading" in names:
@@ -190,19 +193,13 @@ def settings(model: Model) -> dict[str, Any]:
 
 
 def around_probabilities(q: Any, scene: xr.DataArray, legend: Sequence[MapClass]) -> Model:
-    """A model with one segment per class, around something that gives their probabilities."""
+    """A model with one segment per class, whose q gives probabilities."""
     if not 2 <= len(legend) <= MAX_SEGMENTS:
         raise InputError(
             None, f"there are {len(legend)} classes", f"2 to {MAX_SEGMENTS} can be mapped"
         )
-    return Model(
-        bands=bands_of_scene(scene),
-        classes=tuple(legend),
-        first_segment=np.arange(len(legend) + 1),
-        bias=np.zeros(len(legend)),
-        q=q,
-        inference=FOREIGN,
-    )
+    model = Model.untrained(bands_of_scene(scene), tuple(legend), np.ones(len(legend), int))
+    return model.replace(q=q, inference=FOREIGN)
 
 
 def _around_estimator(estimator: Any, scene: xr.DataArray) -> Model:

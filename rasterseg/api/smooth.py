@@ -56,7 +56,8 @@ def smooth(
 
     Examples
     --------
-    >>> smooth("forest_probabilities.tif", method="diffusion").labels  # doctest: +SKIP
+    >>> smooth("probabilities.tif", method="diffusion").labels.dims
+    ('y', 'x')
     """
     stack = open_probabilities(probabilities, class_names=class_names)
     model = around_probabilities(None, stack, legend_of(stack) or ())

@@ -105,10 +105,6 @@ def settings() -> Settings:
     return replace(Settings(**dask.config.get("rasterseg", {})), **_local.get({}))
 
 
-def setting(name: str) -> Any:  # TEMPORARY, until its callers have moved.
-    return getattr(settings(), name)
-
-
 @contextmanager
 def local_settings(**changes: Any) -> Iterator[None]:
     """Change `Settings` for this thread alone, since a worker may map several scenes at once."""

@@ -21,6 +21,7 @@ from rasterseg.features.table import TABLE, Features
 from rasterseg.features.terrain import SunVector
 from rasterseg.io.band import check_size
 from rasterseg.io.xarrays import grid_of
+from rasterseg.model.model import ModelBand
 from rasterseg.raster.band_names import COMMON_NAMES
 from rasterseg.raster.nodata import as_floats
 from rasterseg.raster.sun import centre_degrees
@@ -75,23 +76,25 @@ def add_features(scene: xr.DataArray, *, features: Features | None = None) -> xr
     scene = as_scene(scene)
     names, features = scene.band.values.tolist(), available_features(scene, features)
     data = _lazily(feature_maker(features, scene, names), nodata_of(scene), scene.data)
-    added = features.bands
-    named, derived = (
-        scene[flag].values.tolist() + [True] * len(added) for flag in ("named", "derived")
-    )
-    radii = [*radii_of(scene), *(round(band.radius) for band in added)]
-    names += [band.name for band in added]
-    result = scene_array(data, grid_of(scene), None, names, named, derived)
+    bands = bands_of_scene(scene, features)
+    named, derived = [band.named for band in bands], [band.derived for band in bands]
+    result = scene_array(data, grid_of(scene), None, [b.name for b in bands], named, derived)
     result.attrs.update({key: value for key, value in scene.attrs.items() if key != "_FillValue"})
-    return result.assign_coords(radius=("band", radii))
+    return result.assign_coords(radius=("band", [band.radius for band in bands]))
 
 
-def radii_of(scene: xr.DataArray) -> list[int]:
-    return np.broadcast_to(scene.coords.get("radius", 0), len(scene)).tolist()
+def bands_of_scene(scene: xr.DataArray, features: Features | None = None) -> tuple[ModelBand, ...]:
+    """The scene's bands, and then those that the features add."""
+    columns = (scene[name].values.tolist() for name in ("band", "derived", "named"))
+    radii = np.broadcast_to(scene.coords.get("radius", 0), len(scene)).tolist()
+    rows = list(zip(*columns, radii, strict=True))
+    if features is not None:
+        rows += [(band.name, True, True, round(band.radius)) for band in features.bands]
+    return tuple(ModelBand(name, derived=d, named=n, radius=r) for name, d, n, r in rows)
 
 
-def check_inputs(features: Features, scene: xr.DataArray) -> None:
-    """Refuse a scene that cannot give a model's features."""
+def feature_maker(features: Features, scene: xr.DataArray, names: Sequence[str]) -> FeatureMaker:
+    """What makes the features from those bands. A scene that cannot give them is refused."""
     possible = available_features(scene, features)
     lacking = [band for band in features.texture_bands or () if band not in scene.band]
     lacking += [group for group in features.groups if group not in possible.groups]
@@ -102,10 +105,6 @@ def check_inputs(features: Features, scene: xr.DataArray) -> None:
         elif lacking == ["illumination"]:
             remedy = "give the time of day, as in `date='2000-10-30T04:32'`"
         raise InputError(name_of(scene), f"lacks {lacking[0]}, which the model needs", remedy)
-
-
-def feature_maker(features: Features, scene: xr.DataArray, names: Sequence[str]) -> FeatureMaker:
-    """The maker of available features, from those bands of the scene."""
     grid, bands = grid_of(scene), features.bands
     if taken := {band.name for band in bands} & set(names):
         raise InputError(

@@ -9,13 +9,14 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
+from rasterseg.chunked.internals import source_of
 from rasterseg.chunked.windows import select_bands
 from rasterseg.errors import InputError
 from rasterseg.features.table import Features
 from rasterseg.io.xarrays import grid_of
 from rasterseg.labels.codes import Labels
 from rasterseg.labels.counts import count_values
-from rasterseg.mapping.features import check_inputs, feature_maker, radii_of
+from rasterseg.mapping.features import bands_of_scene, feature_maker
 from rasterseg.mapping.scene import MatchedScene
 from rasterseg.model.model import ModelBand
 from rasterseg.model.tile import Preparation
@@ -39,14 +40,6 @@ class Fingerprint(NamedTuple):
     magnitudes: np.ndarray  # each band's root mean square; NaN if it had no value there
 
 
-def bands_of_scene(scene: xr.DataArray) -> tuple[ModelBand, ...]:
-    columns = (scene[name].values.tolist() for name in ("band", "derived", "named"))
-    return tuple(
-        ModelBand(name, derived=derived, named=named, radius=radius)
-        for name, derived, named, radius in zip(*columns, radii_of(scene), strict=True)
-    )
-
-
 def matched_scene(
     bands: Sequence[ModelBand],
     scene: xr.DataArray,
@@ -54,10 +47,7 @@ def matched_scene(
     features: Features | None = None,
 ) -> MatchedScene:
     """The scene's data, north-up, with the given bands in their order, and ready for features."""
-    maker = None
-    if features is not None:
-        check_inputs(features, scene)
-        maker = feature_maker(features, scene, [band.name for band in bands])
+    maker = feature_maker(features, scene, [band.name for band in bands]) if features else None
     data, flips = select_bands(scene.data, _positions(bands, scene)), grid_of(scene).flips
     if flips and labels is not None:
         codes, counts = flipped(labels.codes, flips), np.zeros_like(labels.counts)
@@ -69,13 +59,15 @@ def matched_scene(
 
 def fingerprint(matched: MatchedScene, scene: xr.DataArray) -> Fingerprint:
     grid = grid_of(scene).north_up
-    place = (grid.shape, *(f"{number:.9g}" for number in grid.transform[:6]))
+    place = (grid.shape, *(f"{number:z.9g}" for number in grid.transform[:6]))
     tiles = matched.without_labels().read(sample_windows(grid.shape, 64, 3))
     values = np.hstack([as_floats(t.block, t.nodata).reshape(len(t.block), -1) for t in tiles])
     seen = np.isfinite(values)
     values = np.where(seen, values, np.float32(0))
-    # Windows of nothing but fill would not tell two scenes apart.
-    name = "" if values[: len(matched.bands)].any(1).all() else matched.bands.name
+    name = ""
+    if not values[: len(matched.bands)].any(1).all():  # Fill alone would not tell scenes apart.
+        source = source_of(matched.bands)
+        name = source.token if source else matched.bands.name
     digest = hashlib.sha256(repr((place, name)).encode() + values.tobytes()).hexdigest()[:32]
     squares = (values.astype(float) ** 2).sum(1) / np.where(seen.any(1), seen.sum(1), np.nan)
     return Fingerprint(digest, np.sqrt(squares))

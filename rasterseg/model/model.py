@@ -13,7 +13,7 @@ from rasterseg.shading.lattice import Lattice, Shading
 
 
 class ModelBand(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """A band as the model met it. The model works on (value - centre) / scale."""
+    """A band as it was in training. The model works on (value - centre) / scale."""
 
     name: str
     centre: float = 0.0
@@ -24,7 +24,7 @@ class ModelBand(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Report(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """What learning saw and chose, for the user's eyes. It has no effect on a map."""
+    """What learning saw and chose, for the user to read. It has no effect on a map."""
 
     labelled: dict[str, int] = {}  # pixels per class in the labels
     usable: dict[str, int] = {}  # of those that were read, the observed ones
@@ -40,8 +40,8 @@ class Model(msgspec.Struct, frozen=True, dict=True, eq=False, kw_only=True):
     classes: Legend
     first_segment: np.ndarray  # class k owns segments first_segment[k]:first_segment[k + 1]
     bias: np.ndarray  # each segment's log prior
-    q: Any  # a `Classifier`, which for EM or shading must be a `Density`; None until fitted
-    inference: Inference
+    q: Any = None  # a `Classifier`, which for EM or shading must be a `Density`
+    inference: Inference = Inference()
     pixel_power: float = 1.0  # calibrates the likelihood for methods other than the tuned one
     shading: Shading | None = None
     scenes: dict[str, Lattice | None] = {}  # those learned from, by fingerprint, with their shading
@@ -50,6 +50,12 @@ class Model(msgspec.Struct, frozen=True, dict=True, eq=False, kw_only=True):
     # For a q that is no density: a density with shading, which is subtracted before the features.
     corrector: Model | None = None
     class_roles: dict[str, tuple[int, ...]] = {}  # class values by role, such as "glacier"
+
+    @classmethod
+    def untrained(cls, bands: tuple[ModelBand, ...], classes: Legend, counts: np.ndarray) -> Model:
+        """Without a q, and with these numbers of segments per class."""
+        first, bias = np.cumsum([0, *counts]), np.zeros(counts.sum())
+        return cls(bands=bands, classes=classes, first_segment=first, bias=bias)
 
     @property
     def input_bands(self) -> tuple[ModelBand, ...]:

@@ -17,8 +17,8 @@ from rasterseg.raster.nodata import as_floats
 from rasterseg.raster.window import CELL, Window
 from rasterseg.shading.lattice import Lattice
 
-# The most values in a piece with features, without its halo: 64 MB.
-_PIECE_VALUES = 2**24
+# The most values in a piece with features, without its halo: 32 MB. Twice that is no faster.
+_PIECE_VALUES = 2**23
 _NO_PIXELS = np.empty(0, np.intp)
 
 

@@ -38,6 +38,10 @@ class Sample:
     patches: list[Piece] = field(default_factory=list)
     areas: list[Piece] = field(default_factory=list)
 
+    def usable(self, bands: np.ndarray, classes: int) -> np.ndarray:
+        """`usable_counts` over all patches."""
+        return sum((usable_counts(tile, bands) for _, tile in self.patches), np.zeros(classes, int))
+
 
 def draw_sample(
     scenes: Sequence[MatchedScene],
