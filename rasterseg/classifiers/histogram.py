@@ -12,9 +12,7 @@ from rasterseg.classifiers.mixture import VARIANCE_FLOOR, Mixture
 from rasterseg.classifiers.pixels import Examples
 from rasterseg.classifiers.protocols import VALUE_LIMIT, ShadedCell, refit
 from rasterseg.classifiers.stored import ModelShape, copy_as, require
-from rasterseg.kernels.levels import add_level_costs
-from rasterseg.kernels.likelihood import histogram_terms
-from rasterseg.kernels.sums import add_histograms
+from rasterseg.kernels.densities import add_histograms, add_level_costs, histogram_terms
 from rasterseg.shading.lattice import Lattice
 
 # The share of q that is spread over all bins, so that an unseen value rules no segment out.

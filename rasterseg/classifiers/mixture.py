@@ -11,9 +11,8 @@ import numpy as np
 from rasterseg.classifiers.pixels import by_bands_present, gather
 from rasterseg.classifiers.protocols import VALUE_LIMIT, ShadedCell
 from rasterseg.classifiers.stored import ModelShape, copy_as, is_partition, require
-from rasterseg.kernels.likelihood import mixture_terms
+from rasterseg.kernels.densities import RUN, add_moments, add_node_sums, mixture_terms
 from rasterseg.kernels.simd import WIDE, aligned
-from rasterseg.kernels.sums import RUN, add_moments, add_node_sums
 from rasterseg.shading.lattice import Lattice
 
 # In squared standard deviations of the scene: keeps saturated and constant bands invertible.

@@ -5,9 +5,9 @@ import numpy as np
 
 from rasterseg.errors import InputError
 from rasterseg.kernels.diffusion import diffuse
-from rasterseg.kernels.gibbs import sample_marginals
+from rasterseg.kernels.pixelwise import recalibrate, to_classes, to_evidence
 from rasterseg.kernels.propagation import propagate
-from rasterseg.kernels.simplex import recalibrate, to_classes, to_evidence
+from rasterseg.kernels.samplers import sample_marginals
 from rasterseg.options import MAX_WEIGHT_RATIO, Flow, Method, Options, parse_options
 from rasterseg.raster.window import Window
 

@@ -4,8 +4,8 @@ from collections.abc import Callable, Collection
 
 import numpy as np
 
+from rasterseg.kernels.pixelwise import most_probable, to_classes
 from rasterseg.kernels.simd import aligned
-from rasterseg.kernels.simplex import most_probable, to_classes
 from rasterseg.model.inference import calibrate
 from rasterseg.model.model import Model
 from rasterseg.raster.legend import label_dtype

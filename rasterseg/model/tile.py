@@ -8,9 +8,8 @@ import numpy as np
 
 from rasterseg.classifiers.protocols import VALUE_LIMIT
 from rasterseg.features.maker import FeatureMaker
-from rasterseg.kernels.bands import standardise
+from rasterseg.kernels.pixelwise import FORBIDDEN, standardise, to_classes
 from rasterseg.kernels.simd import aligned
-from rasterseg.kernels.simplex import FORBIDDEN, to_classes
 from rasterseg.model.inference import infer
 from rasterseg.model.model import Model
 from rasterseg.raster.nodata import as_floats

@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 
 from rasterseg.errors import InputError
-from rasterseg.kernels.bands import add_between_rows
+from rasterseg.kernels.pixelwise import add_between_rows
 from rasterseg.options import ShadingEstimate, ShadingPrior
 from rasterseg.raster.window import Window
 

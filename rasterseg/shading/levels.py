@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rasterseg.kernels.cut import source_side
-from rasterseg.kernels.levels import count_visits
+from rasterseg.kernels.samplers import count_visits
 from rasterseg.shading.multigrid import laplacian
 
 log = logging.getLogger(__name__)

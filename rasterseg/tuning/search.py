@@ -21,14 +21,13 @@ from rasterseg.classifiers.protocols import refit
 from rasterseg.model.inference import Inference
 from rasterseg.options import Options
 from rasterseg.tuning.calibration import fit_curve
-from rasterseg.tuning.folds import FOLDS
 from rasterseg.tuning.smoothing import (
     SmoothingPlan,
     first_inference,
     plan_smoothing,
     with_enough_iterations,
 )
-from rasterseg.tuning.validation import CrossFit, Score, Validation
+from rasterseg.tuning.validation import FOLDS, CrossFit, Score, Validation
 
 log = logging.getLogger(__name__)
 

@@ -6,7 +6,13 @@ from rasterseg.classifiers.histogram import FLOOR, Histograms
 from rasterseg.classifiers.mixture import Mixture
 from rasterseg.classifiers.pixels import Examples
 from rasterseg.classifiers.protocols import refit
-from rasterseg.kernels.simplex import FORBIDDEN, most_probable, recalibrate, to_classes, to_evidence
+from rasterseg.kernels.pixelwise import (
+    FORBIDDEN,
+    most_probable,
+    recalibrate,
+    to_classes,
+    to_evidence,
+)
 
 NONE = np.empty(0, int)
 

@@ -10,8 +10,7 @@ from rasterseg.raster.legend import MapClass
 from rasterseg.raster.window import Window
 from rasterseg.sampling.mosaic import build_mosaic
 from rasterseg.sampling.sample import Piece
-from rasterseg.tuning.folds import FOLDS
-from rasterseg.tuning.validation import prepare
+from rasterseg.tuning.validation import FOLDS, prepare
 
 MODEL = Model(
     bands=(ModelBand("band"),),

@@ -18,7 +18,7 @@ from rasterseg.io.transaction import staging_path
 from rasterseg.io.write.journal import Journal
 from rasterseg.io.write.profile import Profile
 from rasterseg.io.write.tiff_header import TILE, describe, framed, header, level_shapes, sidecar
-from rasterseg.kernels.overview import halve_by_mean, halve_by_mode
+from rasterseg.kernels.resample import halve_by_mean, halve_by_mode
 from rasterseg.raster.window import Window
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rasterseg.kernels.simplex import FORBIDDEN
+from rasterseg.kernels.pixelwise import FORBIDDEN
 from rasterseg.model.inference import Inference, infer
 from rasterseg.model.tile import padded
 from rasterseg.raster.window import Window
