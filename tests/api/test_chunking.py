@@ -1,8 +1,11 @@
 """Chunks and workers never change a bit of the result."""
 
 import dask
+import dask.array
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from support.synthetic_scenes import landscape, scene_of, squares
 
 import rasterseg
@@ -52,7 +55,7 @@ def test_outputs_are_bit_identical(ragged, model, options):
     lazy = under_each_plan(
         lambda: rasterseg.segment(scene_of(ragged[0]), model, outputs=outputs, **options)
     )
-    assert lazy[0].labels.data.npartitions == 1 < lazy[1].labels.data.npartitions
+    assert lazy[0].labels.data.numblocks == (1, 1) < lazy[1].labels.data.numblocks
     whole, *chunked = dask.compute(*lazy)
     for result in chunked:
         for name in outputs:
@@ -94,3 +97,36 @@ def test_any_shape_and_pattern_of_nodata(model, seed):
     np.testing.assert_allclose(whole.probabilities.values.sum(0)[observed], 1, atol=1e-5)
     for result in chunked:
         assert result.probabilities.values.tobytes() == whole.probabilities.values.tobytes()
+
+
+@st.composite
+def ragged_scenes(draw):
+    """An image with nodata along a seam, and uneven chunks for it."""
+    chunks = [draw(st.lists(st.integers(1, 170), min_size=1, max_size=3)) for _ in "yx"]
+    chunks = [(draw(st.integers(129, 140)), *lengths) for lengths in chunks]
+    image, _ = landscape(tuple(map(sum, chunks)), draw(st.integers(0, 9)), shading=8)
+    # The seams of our own chunks, to which those of the array are brought.
+    start = draw(st.integers(120, 128))
+    gap = slice(start, start + draw(st.integers(1, 12)))
+    image[draw(st.sampled_from([0, slice(None)])), gap, draw(st.integers(0, 128)) :] = np.nan
+    image[:, : draw(st.integers(0, 129)), gap] = np.nan
+    return image, ((1, 2), *chunks)
+
+
+@pytest.mark.parametrize("method", ["none", "bp", "diffusion", "bp+diffusion", "gibbs"])
+@settings(derandomize=True, database=None, deadline=None, max_examples=4)
+@given(case=ragged_scenes(), iterations=st.integers(1, 12))
+def test_ragged_chunks_equal_the_whole(model, method, case, iterations):
+    """The model has shading, so that of each new scene is learned in chunks too."""
+    image, chunks = case
+    options = {"method": method, "outputs": ["labels", "probabilities", "shading"]}
+    if method != "none":
+        options["iterations"] = iterations
+    with rasterseg.running(chunk=4096):
+        whole = rasterseg.segment(scene_of(image), model, **options).compute()
+    with rasterseg.running(chunk=128):
+        chunked = rasterseg.segment(
+            scene_of(dask.array.from_array(image, chunks)), model, **options
+        )
+    for name, values in chunked.compute().items():
+        assert values.values.tobytes() == whole[name].values.tobytes()

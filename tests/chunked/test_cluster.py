@@ -1,10 +1,12 @@
 """One real scheduler and two worker processes, on loopback."""
 
 import json
+import logging
 import os
 import signal
 from pathlib import Path
 
+import dask
 import pytest
 import xarray as xr
 from distributed import Client, LocalCluster
@@ -75,6 +77,8 @@ def test_an_array_that_lives_on_the_cluster_is_mapped(case, client, tmp_path):
         scene = rasterseg.open_scene(folder / "scene.tif").persist()
         result = rasterseg.segment(scene, rasterseg.load_model(folder / "model.json"))
         rasterseg.write(result.labels, tmp_path / "map.tif")
+        coarse = result.labels.persist().isel(x=slice(None, None, 2))  # to be resampled
+        assert rasterseg.open_labels(coarse, scene).counts[..., 1:].sum() > 0.99 * scene[0].size
     assert_array_equal(pixels(tmp_path / "map.tif"), pixels(folder / "map.tif"))
 
 
@@ -120,6 +124,32 @@ def test_a_batch_runs_whole_scenes_on_the_workers(cluster, tmp_path, caplog):
     (tmp_path / "maps").rename(tmp_path / "cluster")
     rasterseg.run_workflow(file)
     assert (tmp_path / "maps/c.tif").read_bytes() == (tmp_path / "cluster/c.tif").read_bytes()
+
+
+def test_the_configured_scheduler_wins_over_the_default_client(case, cluster, client, tmp_path):
+    before = cluster.scheduler.n_tasks
+    with dask.config.set(scheduler="threads"):
+        rasterseg.write(lazy_map(case[0]), tmp_path / "here.tif")
+        assert cluster.scheduler.n_tasks == before
+        with rasterseg.running(scheduler=cluster.scheduler_address):
+            pass
+        assert dask.config.get("scheduler") == "threads"
+    assert not logging.getLogger("distributed.client").filters
+
+
+def test_a_configured_client_with_a_worker_of_several_threads(case, tmp_path):
+    folder, command = case
+    outputs = ["-o", f"{tmp_path}/map.tif", "--save-model", f"{tmp_path}/model.json"]
+    where = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with (
+        LocalCluster(n_workers=1, threads_per_worker=3, **where) as cluster,
+        Client(cluster, set_as_default=False) as client,
+        dask.config.set(scheduler=client),
+    ):
+        assert run([*command, *outputs, "--chunk", "128"]) == 0
+        assert cluster.scheduler.n_tasks > 3
+    for name in ("map.tif", "model.json"):
+        assert (tmp_path / name).read_bytes() == (folder / name).read_bytes()
 
 
 def test_a_worker_killed_in_mid_run_changes_nothing(case, client, tmp_path, monkeypatch):

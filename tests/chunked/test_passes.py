@@ -6,6 +6,8 @@ import dask.array as da
 import numpy as np
 import pytest
 import xarray as xr
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 from scipy.ndimage import maximum_filter
 from support.labelled_files import patchwork
@@ -15,7 +17,7 @@ from rasterseg.chunked import plan
 from rasterseg.chunked.cache import caching
 from rasterseg.chunked.execute import stream
 from rasterseg.chunked.halo import map_tiles
-from rasterseg.chunked.windows import from_reader
+from rasterseg.chunked.windows import from_reader, map_pixels
 
 PIXELS = np.random.default_rng(0).random((643, 900), np.float32)
 
@@ -73,12 +75,70 @@ def test_batches_of_chained_passes_equal_the_whole(depths, from_file):
     assert_array_equal(array.compute(), expected)
 
 
-def test_a_pass_over_a_file_builds_no_graph_of_the_scene_and_reads_thin_rims():
+@pytest.mark.skipif(da.array_expr_enabled(), reason="Expressions have no layers to look at.")
+def test_a_pass_over_a_file_builds_no_graph_of_the_scene():
+    def tasks(side):
+        """Those that a lazy raster holds, and the most that a batch of it takes."""
+        reader, sizes = Counting(), []
+        array = from_reader(reader, ((128,) * side,) * 2, PIXELS.dtype, token="pixels")
+        raster = widest(array, 2).raster("values", np.float32)
+
+        def measure(graph, keys):
+            sizes.append(len(graph))
+            raise InterruptedError
+
+        with dask.config.set(scheduler=measure), pytest.raises(InterruptedError):
+            stream(widest(raster, 0), print, title="")
+        layers = raster.dask.layers.values()
+        return sum(len(layer) for layer in layers if layer.is_materialized()), sizes
+
+    assert tasks(10) == tasks(40)
+
+
+def test_a_batch_reads_thin_rims():
     reader = Counting()
-    tiled = widest(lazy(reader, 256), 2)
-    gathered(tiled)
-    assert "results" not in vars(tiled)
+    gathered(widest(lazy(reader, 256), 2))
     assert (0, 256, 512, 544) in reader.asked
+
+
+def spans(length):
+    ends = st.lists(st.integers(0, length - 1), min_size=2, max_size=2).map(sorted)
+    forwards = ends.map(lambda pair: slice(pair[0], pair[1] + 1))
+    return forwards | ends.map(lambda pair: slice(pair[1], pair[0] - 1 if pair[0] else None, -1))
+
+
+@settings(
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=30,
+    suppress_health_check=[HealthCheck.function_scoped_fixture],
+)
+@given(
+    st.sampled_from([0, -1, [1], slice(1, None), [2, 0], slice(None, None, -1)]),
+    spans(PIXELS.shape[0]),
+    spans(PIXELS.shape[1]),
+    st.booleans(),
+)
+def test_the_source_of_a_slice_gives_what_numpy_gives(bands, rows, columns, from_pass):
+    array, values = lazy(Counting(), 256), PIXELS
+    if from_pass:
+        array, values = widest(array, 1).raster("values", np.float32), maximum_filter(PIXELS, 3)
+    array = map_pixels(lambda block: np.stack([block, 2 * block, 3 * block]), array, "f4", 3)
+    part = array[bands, rows, columns].astype("f2")
+    expected = np.stack([values, 2 * values, 3 * values])[bands][..., rows, columns].astype("f2")
+    tiled = map_tiles(lambda core, _, block: (core, block), [part], name="copy")
+    found = np.zeros_like(expected)
+    stream(tiled, lambda _, result: np.copyto(found[result[0].slices], result[1]), title="")
+    assert tiled.tiles.sources
+    assert_array_equal(found, expected)
+
+
+@pytest.mark.skipif(da.array_expr_enabled(), reason="Expressions cannot be assigned to.")
+def test_an_array_that_was_assigned_to_is_not_read_from_its_file():
+    array = lazy(Counting())
+    array[:10] = 7
+    assert (gathered(widest(array, 0))[:10] == 7).all()
 
 
 def test_the_flat_chunks_of_strips_are_read_a_row_at_a_time():
