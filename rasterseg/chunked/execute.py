@@ -112,13 +112,18 @@ def stream(
             _submit_batches(client, work, wanted, deliver)
 
 
+class _Bar(tqdm):
+    monitor_interval = 0  # Otherwise tqdm starts a thread that never ends.
+
+
 def progress_bar(title: str, total: int, unit: str = "chunk") -> tqdm:
     """A bar that appears once the work has proved long, and redraws seldom in a log file."""
-    return tqdm(
+    return _Bar(
         desc=title,
         total=total,
         unit=unit,
         delay=1,
+        miniters=1,
         mininterval=0.1 if sys.stderr.isatty() else 5,
         leave=False,
         disable=not settings().progress,

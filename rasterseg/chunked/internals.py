@@ -64,11 +64,16 @@ class _SourcedArray(da.Array):
     __slots__ = ()
 
     def __getitem__(self, index: Any) -> da.Array:
-        result, source = super().__getitem__(index), source_of(self)
-        if result is self or source is None:
-            return result
-        parts = index if isinstance(index, tuple) else (index,)
-        if any(map(dask.is_dask_collection, parts)) or result.ndim > 3 or not result.size:
+        parts, source = index if isinstance(index, tuple) else (index,), source_of(self)
+        if source is None or not parts or any(map(dask.is_dask_collection, parts)):
+            return super().__getitem__(index)
+        if da.array_expr_enabled() and np.ndim(parts[0]) == 1:
+            # As of Dask 2027.1, array expressions fail on a list of positions.
+            positions = np.arange(len(self))[parts[0]].tolist()
+            result = da.stack([self[position, *parts[1:]] for position in positions])
+        else:
+            result = super().__getitem__(index)
+        if result is self or result.ndim > 3 or not result.size:
             return result
         return with_source(result, source.indexed(normalize_index(index, self.shape), result.shape))
 

@@ -32,7 +32,7 @@ before = state()
 with rasterseg.running(chunk=128, memory="1GB"):
     scene = rasterseg.open_scene("scene.tif", dem="dem.tif").isel(y=slice(3, None))
     model = rasterseg.fit(scene, "labels/scene.tif", shading="shared", em_rounds=1)
-    result = rasterseg.segment(scene.isel(band=[2, 1, 0]), model)
+    result = rasterseg.segment(scene.isel(band=[1, 0, 2, 3]), model)
     rasterseg.write({"map.tif": result.labels, "p.tif": result.probabilities})
 rasterseg.save_model(model, "model.json")
 for was, now in zip(before, state()):
