@@ -1,13 +1,12 @@
-"""Score a class map against a reference, chunk by chunk."""
+"""Compare a map with a reference. Every sum is of integers, so that chunks cannot change it."""
 
-from dataclasses import dataclass
-from typing import Any, Literal
+from math import prod
+from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from rasterseg.accuracy.counts import BOUNDARY_REACH, calibration_sums, cross_table, near_boundary
-from rasterseg.accuracy.measures import Evaluation, Pair, Totals, summarise
+from rasterseg.accuracy.measures import BOUNDARY_REACH, Evaluation, calibration_sums, summarise
 from rasterseg.chunked.execute import stream
 from rasterseg.chunked.halo import map_tiles
 from rasterseg.chunked.plan import PlannedPass
@@ -23,11 +22,11 @@ from rasterseg.labels.rasters import values_on_grid
 from rasterseg.raster.geodesy import true_areas, uniform_area
 from rasterseg.raster.grid import Grid
 from rasterseg.raster.legend import Legend, MapClass, name_key
+from rasterseg.raster.morphology import dilated
 from rasterseg.raster.window import CELL, Window
-from rasterseg.scenes.arrays import on_grid
+from rasterseg.scenes.arrays import nodata_of, on_grid
 
-# Areas are summed as whole multiples of this share of a pixel, so that their order cannot matter.
-_AREA_STEP = 2.0**-24
+_AREA_STEP = 2.0**-24  # Areas are summed as whole multiples of this share of a pixel.
 
 
 def evaluate(
@@ -59,43 +58,29 @@ def evaluate(
     True
     """
     mapped, legend = _open(labels)
-    grid = grid_of(mapped)
     truth = open_labels(reference, mapped, **options)
-    matched_by: Literal["name", "value"] = "name" if truth.named and _named(legend) else "value"
+    matched_by = "name" if truth.named and _named(legend) else "value"
     partners = _partners(truth.legend, legend, matched_by)
     if matched_by == "name" and max(partners) < 0:
-        raise InputError(
-            truth.source,
-            f"none of its classes ({_names(truth.legend)}) is among the map's ({_names(legend)})",
-            "rename them, or choose a numeric `label_field`",
-        )
-    arrays, planes, missing = [mapped.data, truth.codes], np.empty(0, int), np.nan
+        problem = f"none of its classes ({_names(truth.legend)}) is in the map ({_names(legend)})"
+        raise InputError(truth.source, problem, "rename them, or choose a numeric `label_field`")
+    counter, arrays = _Counter(mapped, legend, truth), [mapped.data, truth.codes]
     if probabilities is not None:
         stack = open_probabilities(probabilities)
-        planes = np.append(_planes(stack, legend, grid), -1)[partners]
-        missing = _nodata(stack)
+        counter.planes = np.append(_planes(stack, legend, counter.grid), -1)[partners]
+        counter.missing_probability = nodata_of(stack)
         arrays.append(rechunked(stack.data, mapped.data.chunks))
-    unit, varies = _area_unit(grid)
-    counter = _Counter(
-        np.array([entry.value for entry in legend]),
-        _nodata(mapped),
-        (len(truth.permits), len(truth.legend)),
-        planes,
-        missing,
-        grid if varies else None,
-        unit,
-    )
     totals: dict[str, Any] = {}
 
-    def add(index: tuple[int, int], sums: dict[str, Any]) -> None:
+    def add(_: object, sums: dict[str, Any]) -> None:
         totals.update({key: totals.get(key, 0) + value for key, value in sums.items()})
 
     stream(map_tiles(counter, arrays, BOUNDARY_REACH, name="evaluate"), add, title="Evaluating")
     if not totals["table"][1 : len(truth.legend) + 1, :-1].any():
         raise InputError(truth.source, "gives no single class to any pixel that the map has")
-    pixels = totals.pop("area") if varies else totals["table"].sum(axis=0)
-    totals["mapped"] = pixels[:-1] * (unit / 1e6 if unit else 1.0)
-    return summarise(Totals(**totals), _pairs(legend, truth, partners), matched_by, bool(unit))
+    totals["area"] = totals["area"][:-1] * counter.area_step
+    unit = "km2" if counter.grid.on_earth else "pixels"
+    return summarise(totals, legend, truth.legend, partners, matched_by=matched_by, area_unit=unit)
 
 
 def evaluation_passes(has_probabilities: bool) -> list[PlannedPass]:
@@ -121,10 +106,6 @@ def _open(labels: PathLike | xr.DataArray) -> tuple[xr.DataArray, Legend]:
     if len(classes) > MAX_CLASSES:
         raise too_many_classes(name)
     return mapped, tuple(classes[value] for value in sorted(classes))
-
-
-def _nodata(raster: xr.DataArray) -> float:
-    return np.nan if raster.rio.nodata is None else raster.rio.nodata
 
 
 def _named(legend: Legend) -> bool:
@@ -159,54 +140,39 @@ def _partners(legend: Legend, among: Legend, by: str) -> list[int]:
     return partners
 
 
-def _pairs(legend: Legend, truth: Labels, partners: list[int]) -> list[Pair]:
-    """The map's classes, then those that only the reference has."""
-    rows = {partner: row for row, partner in enumerate(partners)}
-    order = [(entry, rows.get(index)) for index, entry in enumerate(legend)]
-    pairs = [Pair(entry, None if row is None else truth.legend[row], row) for entry, row in order]
-    return pairs + [Pair(None, truth.legend[row], row) for row, p in enumerate(partners) if p < 0]
-
-
 def _planes(stack: xr.DataArray, legend: Legend, grid: Grid) -> list[int]:
     """Which band of the probabilities belongs to each class of the map."""
     source = next(iter(stack.attrs.get("sources", ())), "the probabilities")
     own, classes = grid_of(stack), legend_of(stack) or ()
+    remedy = "give the probabilities saved with the map"
     if own.shape != grid.shape or own.offset_in(grid) != (0, 0):
-        raise InputError(source, "not on the map's grid", "give the ones saved with the map")
+        raise InputError(source, "not on the map's grid", remedy)
     by_name = _named(legend) and _named(classes)
     if not by_name and len(classes) == len(legend):
         # Bands are numbered from 1 if their file gives no values, so only the order is known.
         return sorted(range(len(classes)), key=lambda band: classes[band].value)
     planes = _partners(legend, classes, "name" if by_name else "value")
     if min(planes) < 0:
-        raise InputError(
-            source,
-            f"its classes ({_names(classes)}) are not the map's ({_names(legend)})",
-            "give the probabilities saved with the map",
-        )
+        problem = f"its classes ({_names(classes)}) are not the map's ({_names(legend)})"
+        raise InputError(source, problem, remedy)
     return planes
 
 
-def _area_unit(grid: Grid) -> tuple[float, bool]:
-    """The square metres that one count stands for, or 0, and whether pixels differ in size."""
-    if grid.crs is None or not (grid.crs.is_geographic or grid.crs.is_projected):
-        return 0.0, False
-    if area := uniform_area(grid):
-        return area, False
-    return grid.pixel_metres**2 * _AREA_STEP, True
-
-
-@dataclass(frozen=True)
 class _Counter:
-    """Turns a tile into the fields of `Totals`."""
+    """Sums over a tile. Tables are (reference codes, the map's classes and then nodata)."""
 
-    values: np.ndarray  # of the map's classes
-    nodata: float
-    reference_size: tuple[int, int]  # codes, classes
     planes: np.ndarray  # the band of probabilities for each reference class, or -1
     missing_probability: float
-    uneven_grid: Grid | None
-    area_unit: float
+
+    def __init__(self, mapped: xr.DataArray, legend: Legend, truth: Labels) -> None:
+        self.values = [entry.value for entry in legend]
+        self.nodata = np.nan if mapped.rio.nodata is None else mapped.rio.nodata
+        self.shape, self.class_count = (len(truth.permits), len(legend) + 1), len(truth.legend)
+        self.grid = grid = grid_of(mapped)
+        self.is_uneven = grid.on_earth and uniform_area(grid) is None
+        self.area_step = grid.pixel_metres**2 / 1e6 if grid.on_earth else 1.0
+        if self.is_uneven:
+            self.area_step *= _AREA_STEP
 
     def __call__(
         self,
@@ -217,23 +183,22 @@ class _Counter:
         probabilities: np.ndarray | None = None,
     ) -> dict[str, Any]:
         inner = core.within(tile)
-        code_count, class_count = self.reference_size
-        shape = (code_count, len(self.values) + 1)
         mapped = self._indices(labels[inner])
         classes = codes - 1  # Unsigned, so unlabelled pixels wrap around to beyond the classes.
-        near = near_boundary(classes, class_count)[inner]
-        scored = (classes[inner] < class_count) & (mapped < len(self.values))
+        single = classes < self.class_count
+        # Where the labels end there is no boundary, so other codes are neither lowest nor highest.
+        lowest = dilated(classes, BOUNDARY_REACH, np.minimum)
+        near = (single & (lowest != dilated(classes * single, BOUNDARY_REACH)))[inner]
+        scored = single[inner] & (mapped < len(self.values))
         adjoining = np.zeros(codes.shape, bool)
         adjoining[:, :-1] = codes[:, 1:] > 0
         adjoining[:-1] |= codes[1:] > 0
         sums: dict[str, Any] = {
-            "table": cross_table(codes[inner], mapped, shape),
-            "near_boundary": cross_table(codes[inner][near], mapped[near], shape),
+            "table": self._table(codes[inner], mapped),
+            "near_boundary": self._table(codes[inner][near], mapped[near]),
             "adjoining": np.count_nonzero(adjoining[inner] & scored),
         }
-        if self.uneven_grid is not None:
-            weights = self._areas(self.uneven_grid, core).ravel()
-            sums["area"] = np.bincount(mapped.ravel(), weights, shape[1]).astype(np.int64)
+        sums["area"] = self._areas(mapped, core) if self.is_uneven else sums["table"].sum(axis=0)
         if probabilities is not None:
             stored = probabilities[inner]
             scored &= (np.isfinite(stored) & (stored != self.missing_probability)).all(axis=0)
@@ -242,24 +207,26 @@ class _Counter:
             sums["calibration"] = calibration_sums(stored[:, scored], planes)
         return sums
 
+    def _table(self, codes: np.ndarray, mapped: np.ndarray) -> np.ndarray:
+        pairs = codes.astype(np.intp) * self.shape[1] + mapped
+        return np.bincount(pairs.ravel(), minlength=prod(self.shape)).reshape(self.shape)
+
     def _indices(self, labels: np.ndarray) -> np.ndarray:
         """Each pixel's position in the legend; one past its end for nodata."""
         indices = np.full(labels.shape, len(self.values), np.min_scalar_type(len(self.values)))
-        for index, value in enumerate(self.values.tolist()):
+        for index, value in enumerate(self.values):
             indices -= (labels == value) * indices.dtype.type(len(self.values) - index)
         stray = (indices == len(self.values)) & (labels != self.nodata) & (labels == labels)
         if stray.any():
-            raise InputError(
-                None,
-                f"the map has the value {labels[stray].min()}, which its legend lacks",
-                "add the class, or set those pixels to nodata",
-            )
+            problem = f"has the value {labels[stray].min()}, which its legend lacks"
+            raise InputError("the map", problem, "add the class, or set those pixels to nodata")
         return indices
 
-    def _areas(self, grid: Grid, core: Window) -> np.ndarray:
-        """Each pixel's area in counts, measured once per row of each cell."""
+    def _areas(self, mapped: np.ndarray, core: Window) -> np.ndarray:
+        """Each class's area in steps. Pixels are measured once per row of each cell."""
         lefts = np.arange(core.left, core.right, CELL)
         widths = np.minimum(CELL, core.right - lefts)
         rows = np.arange(core.top, core.bottom) + 0.5
-        areas = true_areas(grid, *np.meshgrid(rows, lefts + widths / 2, indexing="ij"))
-        return np.repeat(np.rint(areas / self.area_unit), widths, axis=1)
+        areas = true_areas(self.grid, *np.meshgrid(rows, lefts + widths / 2, indexing="ij"))
+        steps = np.repeat(np.rint(areas / 1e6 / self.area_step), widths, axis=1)
+        return np.bincount(mapped.ravel(), steps.ravel(), self.shape[1]).astype(np.int64)

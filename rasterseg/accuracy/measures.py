@@ -1,21 +1,18 @@
 """The result of comparing a map with a reference, and how it follows from the counts."""
 
-from collections.abc import Iterator, Sequence
-from typing import Literal, NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import count
+from typing import Any, Literal
 
 import msgspec
 import numpy as np
 
-from rasterseg.accuracy.counts import (
-    BOUNDARY_REACH,
-    Calibration,
-    Estimate,
-    calibration_of,
-    ratio,
-    stratified_estimates,
-)
-from rasterseg.raster.legend import MapClass
+from rasterseg.raster.legend import Legend, MapClass
 
+BOUNDARY_REACH = 2
+_BINS = 15
+_UNIT = 2**24  # Probabilities are summed as multiples of float32's precision.
+_Z_95 = 1.96
 Sampling = Literal["complete", "patches", "scattered"]
 _CAVEATS: dict[Sampling, str] = {
     "complete": "The reference covers the whole map, so the estimated areas are the reference's "
@@ -25,6 +22,32 @@ _CAVEATS: dict[Sampling, str] = {
     "scattered": "The estimates hold only if the reference is a probability sample: random, "
     "systematic, or stratified by the classes of this map.",
 }
+
+
+class Estimate(msgspec.Struct, frozen=True):
+    """A value, give or take `margin` with 95 % confidence if the sample can tell."""
+
+    value: float
+    margin: float | None
+
+
+class ReliabilityBin(msgspec.Struct, frozen=True):
+    """The pixels whose largest probability is above `low` and at most `high`."""
+
+    low: float
+    high: float
+    pixels: int
+    confidence: float | None
+    accuracy: float | None
+
+
+class Calibration(msgspec.Struct, frozen=True):
+    """Whether probabilities mean what they say."""
+
+    pixels: int
+    expected_error: float  # mean gap between the confidence and accuracy of a pixel's bin
+    brier: float  # mean squared distance to the truth, summed over classes: 0 to 2
+    reliability: tuple[ReliabilityBin, ...]
 
 
 class ClassScore(msgspec.Struct, frozen=True):
@@ -79,101 +102,85 @@ class Evaluation(msgspec.Struct, frozen=True):
     notes: tuple[str, ...]
 
 
-class Pair(NamedTuple):
-    """A class as the map and the reference know it; at least one of them does."""
-
-    mapped: MapClass | None
-    reference: MapClass | None
-    reference_index: int | None
-
-
-class Totals(NamedTuple):
-    """Sums over a whole map."""
-
-    table: np.ndarray  # (reference codes, map classes and then nodata)
-    near_boundary: np.ndarray  # the same, near the reference's boundaries
-    adjoining: int  # scored pixels with a labelled neighbour to the right or below
-    mapped: np.ndarray  # area of each map class
-    calibration: np.ndarray | None = None
-
-
 def summarise(
-    totals: Totals, pairs: Sequence[Pair], matched_by: Literal["name", "value"], in_km2: bool
+    totals: Mapping[str, Any],
+    legend: Legend,
+    reference: Legend,
+    partners: Sequence[int],
+    **header: Any,
 ) -> Evaluation:
-    """The measures, for classes that start with the map's, in its order."""
-    confusion, near = (_square(table, pairs) for table in (totals.table, totals.near_boundary))
-    pixels = int(confusion.sum())
-    mapped = np.pad(totals.mapped, (0, len(pairs) - len(totals.mapped)))
-    overall, areas = _areas(confusion, mapped)
+    """The measures of the map's classes, and then of those that only the reference has.
+
+    `partners` has each reference class's position in the map's legend, or -1.
+    """
+    beyond = count(len(legend))
+    places = [next(beyond) if partner < 0 else partner for partner in partners]
+    size, table, single = next(beyond), totals["table"], slice(1, len(reference) + 1)
+    confusion, near = np.zeros((2, size, size), np.int64)
+    confusion[places, : len(legend)] = table[single, :-1]
+    near[places, : len(legend)] = totals["near_boundary"][single, :-1]
+    pixels, areas = int(confusion.sum()), np.pad(totals["area"], (0, size - len(legend)))
+    overall, estimates = None, {}
+    if confusion.sum(axis=0)[areas > 0].all():
+        overall, shares = stratified_estimates(confusion, areas)
+        total = float(areas.sum())
+        for place, share in enumerate(shares):
+            estimates[place] = Estimate(share.value * total, share.margin and share.margin * total)
+    in_map, in_reference = dict(enumerate(legend)), dict(zip(places, reference, strict=True))
     classes = tuple(
-        _score(pair, confusion, index, float(mapped[index]), areas[index])
-        for index, pair in enumerate(pairs)
+        _score(in_map.get(i), in_reference.get(i), confusion, i, areas[i], estimates.get(i))
+        for i in range(size)
     )
-    first_set = 1 + sum(pair.reference is not None for pair in pairs)
-    left_out = LeftOut(
-        unlabelled=int(totals.table[0].sum()),
-        set_valued=int(totals.table[first_set:].sum()),
-        unobserved=int(totals.table[1:first_set, -1].sum()),
-    )
-    sampling: Sampling = "patches" if 2 * totals.adjoining > pixels else "scattered"
-    if pixels == totals.table[:, :-1].sum():
+    left_out = table[0], table[single.stop :], table[single, -1]
+    sampling: Sampling = "patches" if 2 * totals["adjoining"] > pixels else "scattered"
+    if pixels == table[:, :-1].sum():
         sampling = "complete"
     return Evaluation(
         accuracy=float(confusion.trace() / pixels),
         mean_iou=float(np.mean([score.iou for score in classes if score.iou is not None])),
         mean_f1=float(np.mean([score.f1 for score in classes if score.f1 is not None])),
         pixels=pixels,
-        matched_by=matched_by,
         classes=classes,
         confusion=tuple(map(tuple, confusion.tolist())),
-        left_out=left_out,
-        boundary=Boundary(BOUNDARY_REACH, int(near.sum()), ratio(near.trace(), near.sum())),
-        area_unit="km2" if in_km2 else "pixels",
+        left_out=LeftOut(*(int(part.sum()) for part in left_out)),
+        boundary=Boundary(BOUNDARY_REACH, int(near.sum()), _ratio(near.trace(), near.sum())),
         sampling=sampling,
         estimated_accuracy=overall,
-        calibration=None if totals.calibration is None else calibration_of(totals.calibration),
+        calibration=_calibration(totals.get("calibration")),
         notes=(*_class_notes(classes), *([_CAVEATS[sampling]] if overall else [])),
+        **header,
     )
-
-
-def _square(table: np.ndarray, pairs: Sequence[Pair]) -> np.ndarray:
-    confusion = np.zeros((len(pairs), len(pairs)), np.int64)
-    for row, pair in zip(confusion, pairs, strict=True):
-        if pair.reference_index is not None:
-            row[: table.shape[1] - 1] = table[1 + pair.reference_index, :-1]
-    return confusion
-
-
-def _areas(
-    confusion: np.ndarray, mapped: np.ndarray
-) -> tuple[Estimate | None, Sequence[Estimate | None]]:
-    if not confusion.sum(axis=0)[mapped > 0].all():
-        return None, [None] * len(mapped)
-    overall, shares = stratified_estimates(confusion, mapped)
-    total = float(mapped.sum())
-    return overall, [Estimate(s.value * total, s.margin and s.margin * total) for s in shares]
 
 
 def _score(
-    pair: Pair, confusion: np.ndarray, index: int, area: float, estimate: Estimate | None
+    mapped: MapClass | None,
+    reference: MapClass | None,
+    confusion: np.ndarray,
+    index: int,
+    area: float,
+    estimate: Estimate | None,
 ) -> ClassScore:
     hits = int(confusion[index, index])
     actual, claimed = int(confusion[index].sum()), int(confusion[:, index].sum())
-    sides = [side for side in (pair.mapped, pair.reference) if side]
+    sides = [side for side in (mapped, reference) if side]
     return ClassScore(
         name=next((side.name for side in sides if side.is_named), sides[0].name),
-        value=pair.mapped.value if pair.mapped else None,
-        reference_name=pair.reference.name if pair.reference else None,
-        reference_value=pair.reference.value if pair.reference else None,
+        value=mapped.value if mapped else None,
+        reference_name=reference.name if reference else None,
+        reference_value=reference.value if reference else None,
         reference_pixels=actual,
         map_pixels=claimed,
-        precision=ratio(hits, claimed),
-        recall=ratio(hits, actual),
-        f1=ratio(2 * hits, actual + claimed),
-        iou=ratio(hits, actual + claimed - hits),
-        mapped_area=area,
+        precision=_ratio(hits, claimed),
+        recall=_ratio(hits, actual),
+        f1=_ratio(2 * hits, actual + claimed),
+        iou=_ratio(hits, actual + claimed - hits),
+        mapped_area=float(area),
         estimated_area=estimate,
     )
+
+
+def _ratio(part: float, whole: float | np.number) -> float | None:
+    return float(part / whole) if whole else None
 
 
 def _class_notes(classes: Sequence[ClassScore]) -> Iterator[str]:
@@ -187,3 +194,60 @@ def _class_notes(classes: Sequence[ClassScore]) -> Iterator[str]:
             yield f"No reference lies where the map says {name}, so areas cannot be estimated."
         elif score.map_pixels == 1:
             yield f"One reference pixel lies where the map says {name}: too few for intervals."
+
+
+def calibration_sums(probabilities: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    """Pixels, correct pixels, confidence and squared error, as (4, bins of confidence).
+
+    `probabilities` are (class, pixel), on any scale. `truth` is a row of them, or -1 for a class
+    that has none.
+    """
+    total = sum(plane.astype(np.float64) for plane in probabilities)  # in a fixed order
+    confidence = probabilities.max(axis=0) / total
+    squared_error = (truth < 0).astype(np.float64)
+    for index, plane in enumerate(probabilities):
+        squared_error += np.square(plane / total - (truth == index))
+    bins = np.clip(np.ceil(confidence * _BINS) - 1, 0, _BINS - 1).astype(np.intp)
+    correct = probabilities.argmax(axis=0) == truth
+    terms = (None, correct, np.rint(confidence * _UNIT), np.rint(squared_error * _UNIT))
+    return np.array([np.bincount(bins, term, _BINS) for term in terms], np.int64)
+
+
+def _calibration(sums: np.ndarray | None) -> Calibration | None:
+    if sums is None or not (total := int(sums[0].sum())):
+        return None
+    counts, correct = sums[:2]
+    confidence, squared_error = sums[2:] / _UNIT
+    bins = []
+    for i, pixels in enumerate(counts.tolist()):
+        means = _ratio(confidence[i], pixels), _ratio(correct[i], pixels)
+        bins.append(ReliabilityBin(i / _BINS, (i + 1) / _BINS, pixels, *means))
+    gap = np.abs(confidence - correct).sum()
+    return Calibration(total, float(gap / total), float(squared_error.sum() / total), tuple(bins))
+
+
+def stratified_estimates(
+    confusion: np.ndarray, mapped: np.ndarray
+) -> tuple[Estimate, list[Estimate]]:
+    """The overall accuracy and each class's share of the area, corrected for the map's errors.
+
+    These are the stratified estimators of Olofsson et al. (2014), Remote Sensing of Environment
+    148: with W the mapped shares and q the share of stratum i's n samples that are truly class k,
+    the class's share is sum_i W q, with variance sum_i W² q (1 - q) / (n - 1).
+
+    `confusion` counts samples, with the reference in rows. `mapped` is the area of each of the
+    map's classes, in any unit. Every class that has some must have a sample.
+    """
+    strata = mapped > 0
+    weights = mapped[strata] / mapped.sum()
+    samples = confusion.sum(axis=0)[strata]
+
+    def estimate(hits: np.ndarray) -> Estimate:
+        shares = hits[strata] / samples
+        value = float(np.sum(weights * shares))
+        if samples.min() < 2:
+            return Estimate(value, None)
+        variance = np.sum(weights**2 * shares * (1 - shares) / (samples - 1))
+        return Estimate(value, _Z_95 * float(np.sqrt(variance)))
+
+    return estimate(confusion.diagonal()), [estimate(row) for row in confusion]

@@ -2,20 +2,14 @@
 
 from collections.abc import Sequence
 
-from rasterseg.accuracy.counts import Calibration
-from rasterseg.accuracy.measures import ClassScore, Evaluation
+from rasterseg.accuracy.measures import Calibration, Evaluation
 
 _NONE = "-"
 
 
 def format_evaluation(evaluation: Evaluation) -> str:
     """The whole report, without a final newline."""
-    sections = [
-        _summary(evaluation),
-        _scores(evaluation),
-        _confusion(evaluation),
-        _areas(evaluation),
-    ]
+    sections = [section(evaluation) for section in (_summary, _scores, _confusion, _areas)]
     if evaluation.calibration:
         sections.append(_calibration(evaluation.calibration))
     sections.append(list(evaluation.notes))
@@ -41,35 +35,23 @@ def _summary(evaluation: Evaluation) -> list[str]:
 
 
 def _scores(evaluation: Evaluation) -> list[str]:
-    head = ["class", "map", "reference", "pixels", "precision %", "recall %", "F1 %", "IoU %"]
-    rows = [
-        [
-            score.name,
-            _NONE if score.value is None else str(score.value),
-            _reference(score),
-            f"{score.reference_pixels:,}",
-            *map(_percent, (score.precision, score.recall, score.f1, score.iou)),
-        ]
-        for score in evaluation.classes
-    ]
-    return [f"Classes, matched by {evaluation.matched_by}", *_table([head, *rows])]
-
-
-def _reference(score: ClassScore) -> str:
-    if score.reference_name is None:
-        return _NONE
-    if score.reference_name == str(score.reference_value):
-        return score.reference_name
-    return f"{score.reference_name} ({score.reference_value})"
+    rows = [["class", "map", "reference", "pixels", "precision %", "recall %", "F1 %", "IoU %"]]
+    for score in evaluation.classes:
+        value = _NONE if score.value is None else str(score.value)
+        reference = _NONE if score.reference_name is None else score.reference_name
+        if score.reference_name not in (None, str(score.reference_value)):
+            reference += f" ({score.reference_value})"
+        shares = map(_percent, (score.precision, score.recall, score.f1, score.iou))
+        rows.append([score.name, value, reference, f"{score.reference_pixels:,}", *shares])
+    return [f"Classes, matched by {evaluation.matched_by}", *_table(rows)]
 
 
 def _confusion(evaluation: Evaluation) -> list[str]:
     names = [score.name for score in evaluation.classes]
-    rows = [
-        [name, *(f"{count:,}" for count in counts)]
-        for name, counts in zip(names, evaluation.confusion, strict=True)
-    ]
-    return ["Confusion (rows: reference, columns: map)", *_table([["", *names], *rows])]
+    rows = [["", *names]]
+    for name, counts in zip(names, evaluation.confusion, strict=True):
+        rows.append([name, *(f"{count:,}" for count in counts)])
+    return ["Confusion (rows: reference, columns: map)", *_table(rows)]
 
 
 def _areas(evaluation: Evaluation) -> list[str]:

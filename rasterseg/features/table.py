@@ -10,7 +10,7 @@ import numpy as np
 from rasterseg.errors import InputError
 from rasterseg.features.neighbourhood import Neighbourhood
 from rasterseg.features.terrain import SunVector, Surface, Terrain
-from rasterseg.raster.spectral_index import normalised_difference
+from rasterseg.raster.bands import normalised_difference
 
 
 class Feature(NamedTuple):

@@ -1,6 +1,5 @@
 """Share a map's ice among glaciers, and measure each one's area and margin."""
 
-from dataclasses import dataclass
 from functools import cached_property, partial
 
 import numpy as np
@@ -24,25 +23,14 @@ _ROUNDS = 16
 _APART = 1e9
 
 
-@dataclass(frozen=True, eq=False)
 class CoverRuns:
     """A map under old outlines. Every array has one entry per run."""
 
-    grid: Grid
-    runs: Runs
-
-    @cached_property
-    def cover(self) -> np.ndarray:
-        return self.runs.values % len(Cover)
-
-    @cached_property
-    def observed(self) -> np.ndarray:
-        return self.cover >= Cover.BARE
-
-    @cached_property
-    def owner(self) -> np.ndarray:
-        """The old outline, from 1, or 0."""
-        return self.runs.values // len(Cover)
+    def __init__(self, grid: Grid, runs: Runs) -> None:
+        self.grid, self.runs = grid, runs
+        # The owner is the old outline, from 1, or 0.
+        self.owner, self.cover = np.divmod(runs.values, len(Cover))
+        self.observed = self.cover >= Cover.BARE
 
     @cached_property
     def pixel_km2(self) -> np.ndarray:
@@ -82,8 +70,7 @@ def find_glaciers(
     owners = [rasterized(outlines, grid, labels.data.chunks)] if len(outlines) else []
     runs = encode([labels.data, *owners], partial(_packed, classes))
     mapped, zone = _extend(CoverRuns(grid, runs))
-    ice = mapped.cover >= Cover.ICE
-    body = large_bodies(mapped, ice, min_area)
+    body = large_bodies(mapped, mapped.cover >= Cover.ICE, min_area)
     zone[body == 0] = 0
     new = (body > 0) & (zone == 0)
     zone[new] = len(outlines) + 1 + np.unique(body[new], return_inverse=True)[1]
@@ -134,17 +121,6 @@ def measure_glaciers(mapped: CoverRuns, zone: np.ndarray, outlines: int) -> pd.D
     """A row for each old outline and each new glacier. Divides are ice, so they are no margin."""
     bare = mapped.observed & (mapped.cover < Cover.ICE)
     return measure(mapped, zone, max(outlines, zone.max()), bare)
-
-
-def hidden_parts(mapped: CoverRuns, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Km² of outlines 1 to `count` in the file's empty corners, and under cloud."""
-    runs = np.flatnonzero((mapped.cover == Cover.UNOBSERVED) & (mapped.owner > 0))
-    cloud = mapped.is_cloud(mapped.runs.starts[runs] + mapped.runs.lengths[runs] // 2)
-    off, under = (
-        np.bincount(mapped.owner[part], mapped.km2[part], count + 1)[1:]
-        for part in (runs[~cloud], runs[cloud])
-    )
-    return off, under
 
 
 def _extend(mapped: CoverRuns) -> tuple[CoverRuns, np.ndarray]:

@@ -9,48 +9,33 @@ import numpy as np
 import pandas as pd
 import pyogrio.raw
 import shapely
-from msgspec.structs import asdict
 from pyogrio.errors import DataLayerError, DataSourceError
 from rasterio.crs import CRS
 
 from rasterseg.errors import InputError
-from rasterseg.glaciers.roles import ClassRoles
+from rasterseg.glaciers.outlines import GLACIERS
 from rasterseg.io.transaction import exists
 from rasterseg.zonal.polygons import multipolygons
 
 CLASSES, OUTLINES, RECORD, REPORT = "classes.tif", "outlines.gpkg", "inventory.json", "report.html"
 COMPARED_FILES = (CLASSES, OUTLINES, RECORD)
+# The first turns the JSON of version 1 into that of version 2, and so on.
+_MIGRATIONS: tuple[Callable[[dict], dict], ...] = ()
 
 
-class InventoryRecord(msgspec.Struct, frozen=True):
-    """What an inventory notes about its map. It names no path, so its folder may be moved."""
-
-    date: str | None
-    classes: ClassRoles
-    min_area_km2: float
-    model: tuple[str, ...] = ()
-    held_out_accuracy: float | None = None
-
-
-class _StoredRecord(msgspec.Struct):
-    """inventory.json. A change here needs a migration."""
+class InventoryRecord(msgspec.Struct):
+    """inventory.json. It names no path, so its folder may be moved. A change needs a migration."""
 
     date: str | None
     classes: dict[Literal["glacier", "debris", "lake", "cloud"], tuple[int, ...]]
     min_area_km2: float
     model: tuple[str, ...] = ()
     held_out_accuracy: float | None = None
-    version: int = 1
-
-
-# The first turns the JSON of version 1 into that of version 2, and so on.
-_MIGRATIONS: tuple[Callable[[dict], dict], ...] = ()
+    version: int = len(_MIGRATIONS) + 1
 
 
 def write_record(record: InventoryRecord, path: Path) -> None:
-    fields = msgspec.to_builtins(record) | {"version": len(_MIGRATIONS) + 1}
-    stored = msgspec.convert(fields, _StoredRecord)
-    path.write_bytes(msgspec.json.format(msgspec.json.encode(stored)))
+    path.write_bytes(msgspec.json.format(msgspec.json.encode(record)))
 
 
 def read_record(folder: Path) -> InventoryRecord:
@@ -58,29 +43,26 @@ def read_record(folder: Path) -> InventoryRecord:
     path = folder / RECORD
     try:
         if missing := [name for name in COMPARED_FILES if not exists(folder / name)]:
-            raise InputError(
-                folder,
-                f"has no {missing[0]}" if folder.is_dir() else "is not a folder",
-                "give the folders that `glaciers map` or `glaciers inventory` wrote",
-            )
+            problem = f"has no {missing[0]}" if folder.is_dir() else "is not a folder"
+            raise InputError(folder, problem, "give an inventory's folder")
         fields = msgspec.json.decode(path.read_bytes(), type=dict)
         version = msgspec.convert(fields.pop("version", 1), Annotated[int, msgspec.Meta(ge=1)])
         if version > len(_MIGRATIONS) + 1:
             raise InputError(path, f"has format version {version}", "upgrade rasterseg to read it")
         for migrate in _MIGRATIONS[version - 1 :]:
             fields = migrate(fields)
-        return msgspec.convert(asdict(msgspec.convert(fields, _StoredRecord)), InventoryRecord)
+        return msgspec.convert(fields, InventoryRecord)
     except OSError as error:
         raise InputError(error.filename, f"cannot be read: {error.strerror}") from None
     except msgspec.DecodeError as error:
         raise InputError(path, f"cannot be read ({error})", "make it again") from None
 
 
-def old_ids(path: Path, layer: str) -> set[str]:
+def old_ids(path: Path) -> set[str]:
     """The ids that an inventory took from old outlines."""
     try:
         query = {"columns": ["rgi_id", "is_new"], "read_geometry": False}
-        ids, new = pyogrio.raw.read(path, layer=layer, **query)[3]
+        ids, new = pyogrio.raw.read(path, layer=GLACIERS, **query)[3]
     except DataSourceError, DataLayerError, ValueError:
         raise InputError(path, "is not as the inventory wrote it", "make it again") from None
     return set(ids[new == 0])

@@ -22,7 +22,7 @@ from rasterseg.features.terrain import SunVector
 from rasterseg.io.band import check_size
 from rasterseg.io.xarrays import grid_of
 from rasterseg.model.model import ModelBand
-from rasterseg.raster.band_names import COMMON_NAMES
+from rasterseg.raster.bands import COMMON_NAMES
 from rasterseg.raster.nodata import as_floats
 from rasterseg.raster.sun import centre_degrees
 from rasterseg.raster.window import Window

@@ -1,8 +1,8 @@
-"""Positions, directions, areas and shapes on the ellipsoid, whatever a grid's CRS."""
+"""Positions, directions, lengths and areas on the ellipsoid, whatever a grid's CRS."""
 
 import numpy as np
-import shapely
 from affine import Affine
+from numpy.typing import ArrayLike
 from pyproj import CRS as ProjCRS
 from pyproj import Geod, Transformer
 from rasterio.crs import CRS
@@ -11,8 +11,6 @@ from rasterseg.raster.grid import TOLERATED_DISTORTION, Grid
 
 LON_LAT = Grid((0, 0), Affine.identity(), CRS.from_epsg(4326))
 _ELLIPSOID = Geod(ellps="WGS84")
-# A straight edge bends in another CRS: by centimetres over this length.
-_STRAIGHT_METRES = 1000
 
 
 def uniform_area(grid: Grid) -> float | None:
@@ -53,7 +51,7 @@ def side_vectors(grid: Grid, rows: np.ndarray, columns: np.ndarray) -> np.ndarra
     return np.stack([down, across])
 
 
-def lon_lat(grid: Grid, rows: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def lon_lat(grid: Grid, rows: ArrayLike, columns: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
     """WGS 84 degrees of positions on a grid."""
     return LON_LAT.project(*grid.coordinates(rows, columns), grid.crs)
 
@@ -72,19 +70,3 @@ def true_sides(grid: Grid) -> tuple[float, float]:
     """The width and height of the middle pixel on the ellipsoid, in metres."""
     steps = pixel_steps(grid, *np.array(grid.shape)[:, None] / 2)[0]
     return tuple(np.linalg.norm(steps, axis=0).tolist())
-
-
-def transformed(geometries: np.ndarray, transform: Affine) -> np.ndarray:
-    return shapely.transform(geometries, lambda x, y: transform @ (x, y), interleaved=False)
-
-
-def reprojected(geometries: np.ndarray, crs: CRS, target: Grid) -> np.ndarray:
-    """Valid polygons in the CRS of `target`."""
-    if crs == target.crs or not len(geometries):
-        return geometries
-    step = _STRAIGHT_METRES / crs.units_factor[1] / (6.4e6 if crs.is_geographic else 1)
-    dense = shapely.segmentize(geometries, step)
-    moved = shapely.transform(dense, lambda x, y: target.project(x, y, crs), interleaved=False)
-    broken = ~shapely.is_valid(moved)
-    moved[broken] = shapely.make_valid(moved[broken], method="structure", keep_collapsed=False)
-    return moved

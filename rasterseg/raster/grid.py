@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,10 @@ class Grid:
     @property
     def georeferenced(self) -> bool:
         return self.crs is not None or not self.transform.is_identity
+
+    @property
+    def on_earth(self) -> bool:
+        return self.crs is not None and (self.crs.is_projected or self.crs.is_geographic)
 
     @property
     def pixel_metres(self) -> float:
@@ -107,23 +112,21 @@ class Grid:
 
     def overlaps(self, other: Grid) -> bool:
         """Whether the grids overlap anywhere."""
-        return self._reaches(other) or other._reaches(self)
-
-    def _reaches(self, other: Grid) -> bool:
-        samples = (np.linspace(0.5, length - 0.5, 33) for length in self.shape)
-        rows, columns = self.locate_in(other, *np.meshgrid(*samples))
-        inside = (rows > 0) & (rows < other.shape[0]) & (columns > 0) & (columns < other.shape[1])
-        return bool(inside.any())
+        for one, two in ((self, other), (other, self)):
+            samples = (np.linspace(0.5, length - 0.5, 33) for length in one.shape)
+            rows, columns = one.locate_in(two, *np.meshgrid(*samples))
+            if np.any(
+                (rows > 0) & (rows < two.shape[0]) & (columns > 0) & (columns < two.shape[1])
+            ):
+                return True
+        return False
 
     def window_of(self, bounds: tuple[float, float, float, float]) -> Window:
         """The pixels that touch (left, bottom, right, top), given in the grid's CRS."""
         columns, rows = ~self.transform @ tuple(np.meshgrid(bounds[::2], bounds[1::2]))
-        edges = (
-            int(edge)
-            for axis in (rows, columns)
-            for edge in (np.floor(axis.min() + _ALIGNED), np.ceil(axis.max() - _ALIGNED))
-        )
-        return Window(*edges) & Window.of(self.shape)
+        top, left = (int(np.floor(axis.min() + _ALIGNED)) for axis in (rows, columns))
+        bottom, right = (int(np.ceil(axis.max() - _ALIGNED)) for axis in (rows, columns))
+        return Window(top, bottom, left, right) & Window.of(self.shape)
 
 
 def describe_place(point: Any, crs: CRS | None) -> str:
@@ -134,14 +137,11 @@ def describe_place(point: Any, crs: CRS | None) -> str:
 
 def sample_windows(shape: tuple[int, ...], side: int, per_axis: int) -> list[Window]:
     """Small windows spread evenly from corner to corner, whatever the chunks."""
-    tops, lefts = (
-        np.linspace(0, max(0, length - side), min(per_axis, -(-length // side)))
-        .astype(int)
-        .tolist()
-        for length in shape[-2:]
-    )
-    whole = Window.of(shape)
-    return [Window(top, top + side, left, left + side) & whole for top in tops for left in lefts]
+    starts = []
+    for length in shape[-2:]:
+        count = min(per_axis, -(-length // side))
+        starts.append(np.linspace(0, max(0, length - side), count, dtype=int).tolist())
+    return [Window(y, y + side, x, x + side) & Window.of(shape) for y, x in product(*starts)]
 
 
 @lru_cache(maxsize=32)

@@ -4,9 +4,7 @@ from datetime import UTC, datetime
 from math import asin, atan2, cos, degrees, radians, sin
 from typing import NamedTuple
 
-from affine import Affine
-from rasterio.crs import CRS
-
+from rasterseg.raster.geodesy import lon_lat
 from rasterseg.raster.grid import Grid
 
 _J2000 = datetime(2000, 1, 1, 12, tzinfo=UTC)
@@ -21,8 +19,7 @@ class Sun(NamedTuple):
 
 def sun_position(moment: datetime, longitude: float, latitude: float) -> Sun:
     """The sun by the almanac's short formulas, without refraction. A bare time is UTC."""
-    days = _days(moment)
-    anomaly = _anomaly(moment)
+    days, anomaly = _orbit(moment)
     ecliptic = radians(280.460 + 0.9856474 * days + 1.915 * sin(anomaly) + 0.02 * sin(2 * anomaly))
     tilt = radians(23.439 - 4e-7 * days)
     declination = asin(sin(tilt) * sin(ecliptic))
@@ -43,21 +40,19 @@ def sun_over(grid: Grid, moment: datetime | None) -> Sun | None:
 
 def centre_degrees(grid: Grid) -> tuple[float, float] | None:
     """The longitude and latitude of a grid's centre."""
-    if grid.crs is None or not (grid.crs.is_projected or grid.crs.is_geographic):
+    if not grid.on_earth:
         return None
-    globe = Grid((1, 1), Affine.identity(), CRS.from_epsg(4326))
-    longitude, latitude = globe.project(*grid.centre, grid.crs)
+    longitude, latitude = lon_lat(grid, grid.shape[0] / 2, grid.shape[1] / 2)
     return (float(longitude), float(latitude)) if abs(latitude) <= 90 else None
 
 
 def sun_distance(moment: datetime) -> float:
     """In astronomical units."""
-    return 1.00014 - 0.01671 * cos(_anomaly(moment)) - 0.00014 * cos(2 * _anomaly(moment))
+    _, anomaly = _orbit(moment)
+    return 1.00014 - 0.01671 * cos(anomaly) - 0.00014 * cos(2 * anomaly)
 
 
-def _days(moment: datetime) -> float:
-    return (moment.replace(tzinfo=moment.tzinfo or UTC) - _J2000).total_seconds() / 86400
-
-
-def _anomaly(moment: datetime) -> float:
-    return radians(357.528 + 0.9856003 * _days(moment))
+def _orbit(moment: datetime) -> tuple[float, float]:
+    """The days since J2000, and the Earth's mean anomaly."""
+    days = (moment.replace(tzinfo=moment.tzinfo or UTC) - _J2000).total_seconds() / 86400
+    return days, radians(357.528 + 0.9856003 * days)

@@ -9,6 +9,8 @@ import jinja2
 import numpy as np
 import pandas as pd
 import shapely
+from affine import Affine
+from numpy.typing import ArrayLike
 
 from rasterseg import __version__
 
@@ -40,29 +42,31 @@ class Section:
 
 @dataclass(frozen=True)
 class Frame:
-    """A map's extent, from (0, 0) at its upper left, and the metres in one of its units."""
+    """A map's extent, in units of some `metres`, from (0, 0) at its upper left."""
 
     width: float
     height: float
-    metres: float
+    from_crs: Affine
+    metres: float = 1
 
     @property
     def scale(self) -> float:
         return _UNITS / max(self.width, self.height)
 
-    def paths(self, geometries: np.ndarray) -> list[str]:
-        """An SVG path for each geometry, which is in the frame's coordinates."""
-        simple = shapely.simplify(geometries, 1.5 / self.scale, preserve_topology=False)
-        simple = np.where(shapely.is_empty(simple), shapely.envelope(geometries), simple)
+    def layer(self, title: str, shapes: ArrayLike, style: str, color: str = "") -> Layer:
+        """With an SVG path for each shape."""
+        moved = shapely.transform(shapes, lambda x, y: self.from_crs @ (x, y), interleaved=False)
+        simple = shapely.simplify(moved, 1.5 / self.scale, preserve_topology=False)
+        simple = np.where(shapely.is_empty(simple), shapely.envelope(moved), simple)
         parts, owners = shapely.get_parts(simple, return_index=True)
         rings, index = shapely.get_rings(parts, return_index=True)
         points = np.rint(shapely.get_coordinates(rings) * self.scale).astype(int)
-        paths, start = [""] * len(geometries), 0
+        paths, start = [""] * len(moved), 0
         for owner, count in zip(owners[index], shapely.get_num_coordinates(rings), strict=True):
             numbers = points[start : start + count - 1].ravel().tolist()
             paths[owner] += f"M{' '.join(map(str, numbers))}Z"
             start += count
-        return paths
+        return Layer(title, {"": color} if color else {}, paths=paths, style=style)
 
 
 def size_classes(areas: pd.Series) -> pd.Series:

@@ -5,17 +5,21 @@ from itertools import chain
 import numpy as np
 import shapely
 from affine import Affine
+from rasterio.crs import CRS
 from rasterio.features import shapes
 
 from rasterseg.chunked.execute import stream
 from rasterseg.chunked.halo import map_tiles
 from rasterseg.chunked.plan import split
 from rasterseg.io.sources import without_grid_warnings
+from rasterseg.raster.grid import Grid
 from rasterseg.raster.window import Window
 from rasterseg.zonal.run_length import Runs
 
 # Not the user's chunk, so that even the order of the vertices is always the same.
 _SIDE = 512
+# A straight edge bends in another CRS: by centimetres over this length.
+_STRAIGHT_METRES = 1000
 
 
 def pieces(zones: Runs) -> tuple[np.ndarray, np.ndarray]:
@@ -62,6 +66,26 @@ def multipolygons(geometries: np.ndarray) -> np.ndarray:
         parts, index = shapely.get_parts(parts, return_index=True)
         owners = owners[index]
     return _collected(parts, owners, len(geometries))
+
+
+def transformed(geometries: np.ndarray, transform: Affine) -> np.ndarray:
+    return shapely.transform(geometries, lambda x, y: transform @ (x, y), interleaved=False)
+
+
+def extent_of(grid: Grid) -> shapely.Geometry:
+    return transformed(shapely.box(0, 0, *grid.shape[::-1]), grid.transform)
+
+
+def reprojected(geometries: np.ndarray, crs: CRS, target: Grid) -> np.ndarray:
+    """Valid polygons in the CRS of `target`."""
+    if crs == target.crs or not len(geometries):
+        return geometries
+    step = _STRAIGHT_METRES / crs.units_factor[1] / (6.4e6 if crs.is_geographic else 1)
+    dense = shapely.segmentize(geometries, step)
+    moved = shapely.transform(dense, lambda x, y: target.project(x, y, crs), interleaved=False)
+    broken = ~shapely.is_valid(moved)
+    moved[broken] = shapely.make_valid(moved[broken], method="structure", keep_collapsed=False)
+    return moved
 
 
 def _collected(parts: np.ndarray, owners: np.ndarray, count: int) -> np.ndarray:

@@ -20,8 +20,7 @@ from support.output_rasters import (
 
 import rasterseg
 from rasterseg.accuracy.compare import evaluate
-from rasterseg.accuracy.counts import stratified_estimates
-from rasterseg.accuracy.measures import Evaluation, LeftOut
+from rasterseg.accuracy.measures import Evaluation, LeftOut, stratified_estimates
 from rasterseg.accuracy.text import format_evaluation
 from rasterseg.errors import InputError
 from rasterseg.raster.legend import MapClass

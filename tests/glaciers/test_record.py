@@ -6,9 +6,9 @@ import pytest
 
 from rasterseg import InputError
 from rasterseg.glaciers import folder
-from rasterseg.glaciers.roles import ClassRoles
 
-RECORD = folder.InventoryRecord("2020-09-01", ClassRoles((1,), (2,), (), (255,)), 0.02, ("a",), 0.9)
+CLASSES = {"glacier": (1,), "debris": (2,), "lake": (), "cloud": (255,)}
+RECORD = folder.InventoryRecord("2020-09-01", CLASSES, 0.02, ("a",), 0.9)
 VERSION_1 = {
     "date": "2020-09-01",
     "classes": {"glacier": [1], "debris": [2], "lake": [], "cloud": [255]},

@@ -12,8 +12,9 @@ from rasterseg import InputError, open_scene
 from rasterseg.chunked import execute
 from rasterseg.glaciers.change import measure
 from rasterseg.glaciers.inventory import make
-from rasterseg.glaciers.inventory.inputs import InventoryInputs, old_outlines
+from rasterseg.glaciers.inventory.inputs import InventoryInputs
 from rasterseg.glaciers.mapping import labels
+from rasterseg.glaciers.outlines import read_outlines
 from rasterseg.glaciers.roles import ClassRoles, roles_of_legend
 from rasterseg.io.xarrays import grid_of
 from rasterseg.jobs.plan import run_plan
@@ -89,8 +90,8 @@ def test_labels_from_outlines_make_the_planned_passes(tmp_path, titles):
     valley.save_ground(tmp_path, valley.VALLEY)
     valley.save_scene(tmp_path / "aster", valley.cover(valley.VALLEY), 2000)
     scene = open_scene(tmp_path / "aster", dem=tmp_path / "dem.tif")
-    old = old_outlines(grid_of(scene), tmp_path / "outlines.gpkg")
-    labels.labels_from_outlines(scene, old.geometries, "the outlines", tmp_path)
+    old = read_outlines(grid_of(scene), tmp_path / "outlines.gpkg")
+    labels.labels_from_outlines(scene, old["geometry"].to_numpy(), "the outlines", tmp_path)
     assert Counter(titles) == bound(labels.OUTLINE_LABEL_PASSES, "most")
 
 

@@ -10,12 +10,12 @@ from rasterseg.chunked.plan import PlannedPass
 from rasterseg.declarations import keywords
 from rasterseg.errors import InputError
 from rasterseg.glaciers import folder
-from rasterseg.glaciers.change.maps import common_grid, inherited_outlines, open_maps
+from rasterseg.glaciers.change.maps import DatedMap, common_grid, inherited_outlines
 from rasterseg.glaciers.change.pairs import PairRule
 from rasterseg.glaciers.change.report import change_report
 from rasterseg.glaciers.change.tables import Change, tabulate
 from rasterseg.glaciers.inventory.make import INVENTORY_FILES
-from rasterseg.glaciers.outlines import GLACIER_LAYER, read_outlines
+from rasterseg.glaciers.outlines import GLACIERS, read_outlines
 from rasterseg.io.sources import Source
 from rasterseg.io.transaction import PathLike, Transaction, in_folder
 from rasterseg.jobs.job import files_among
@@ -83,20 +83,17 @@ class ChangePlan(Plan[Change]):
                 "the outlines' layer, id field and date have no effect here without `outlines`, "
                 "or against_outlines in a workflow"
             )
-        self.maps = maps = open_maps(paths)
+        self.maps = maps = [DatedMap(path) for path in dict.fromkeys(paths)]
+        maps.sort(key=lambda scene: (scene.day, scene.grid.centre, scene.path.name))
         self.common = common = common_grid(maps)
         if outlines is None:
             self.known = inherited_outlines(maps, common)
         else:
             extents = [each.extent(common) for each in maps]
-            self.known = read_outlines(outlines, common, **options).touching(extents, outlines)
-        if maps[0].day == maps[-1].day and self.known.table["earliest"].isna().all():
-            raise InputError(
-                None,
-                "change needs two dates",
-                "give inventories of different dates, or `outlines` that have dates, in a field "
-                "src_date or from `outline_date`",
-            )
+            self.known = read_outlines(common, outlines, extents, **options)
+        if maps[0].day == maps[-1].day and self.known["earliest"].isna().all():
+            remedy = "add an inventory, or `outlines` with a field src_date or an `outline_date`"
+            raise InputError(None, "change needs two dates", remedy)
         # No output may replace a file of an inventory, whether or not it is read.
         files = [path / name for path in paths for name in INVENTORY_FILES]
         self.inputs = files_among([file for file in files if file.exists()], outlines)
@@ -113,19 +110,17 @@ class ChangePlan(Plan[Change]):
     def run(self, outputs: Transaction) -> Change:
         result = tabulate(self.maps, self.known, self.rule, self.common)
         glaciers, total = result.glaciers, result.totals.iloc[0]
+        tables = {"intervals.csv": result.intervals, "totals.csv": result.totals}
+        tables["change.csv"] = glaciers.drop(columns="geometry")
         for name in self.outputs:
-            path = Path(outputs[name])
-            match name:
-                case "change.gpkg":
-                    layers = {GLACIER_LAYER: glaciers, "changes": result.changes}
-                    folder.write_layers(layers, result.crs, path)
-                case "change.csv":
-                    folder.write_csv(glaciers.drop(columns="geometry"), path)
-                case "intervals.csv" | "totals.csv":
-                    folder.write_csv(getattr(result, name.removesuffix(".csv")), path)
-                case folder.REPORT:
-                    page = change_report(result, self.maps, self.common, self.rule)
-                    path.write_text(page, encoding="utf-8")
+            if name in tables:
+                folder.write_csv(tables[name], outputs[name])
+            elif name == folder.REPORT:
+                page = change_report(result, self.maps, self.common, self.rule)
+                outputs[name].write_text(page, encoding="utf-8")
+            else:
+                layers = {GLACIERS: glaciers, "changes": result.changes}
+                folder.write_layers(layers, result.crs, outputs[name])
         log.info(
             "%d of %d glaciers compared: %+.3f +/- %.3f km2, %+.2f +/- %.2f %% a year",
             total["glaciers"],

@@ -22,13 +22,13 @@ class Observation:
 
     source: str
     day: float
-    slack: float  # days by which the date may be off
     ice: shapely.Geometry
     hidden: shapely.Geometry  # the unobserved area around it
     error: float
     neighbours: tuple[shapely.STRtree, ...]  # all the ice of that date
     cut_by_edge: bool = False
     cut_by_cloud: bool = False
+    slack: float = 0  # days by which the date may be off
 
     @property
     def date(self) -> str:
@@ -44,8 +44,7 @@ class PairRule:
 
     def __post_init__(self) -> None:
         if not 0 <= self.min_observed <= 1:
-            remedy = "give a share from 0 to 1"
-            raise InputError(option("min_observed", self.min_observed), "", remedy)
+            raise InputError(option("min_observed", self.min_observed), "", "give a share, 0 to 1")
         if not self.min_years >= 0:
             raise InputError(option("min_years", self.min_years), "", "give years, from 0")
 

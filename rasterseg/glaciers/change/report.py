@@ -2,15 +2,13 @@
 
 from collections.abc import Sequence
 
-import pandas as pd
 from affine import Affine
 
 from rasterseg.glaciers.change.maps import DatedMap
 from rasterseg.glaciers.change.pairs import PairRule
 from rasterseg.glaciers.change.tables import Change
-from rasterseg.raster.geodesy import transformed
 from rasterseg.raster.grid import Grid
-from rasterseg.report.page import Frame, Layer, Section, chart, flag_notes, render
+from rasterseg.report.page import Frame, Section, chart, flag_notes, render
 
 _KINDS = {"stable": "#bfe3f5", "lost": "#d9480f", "gained": "#1c63c7", "hidden": "#b9a3d6"}
 _COLUMNS = {
@@ -32,31 +30,24 @@ _COLUMNS = {
 def change_report(result: Change, maps: Sequence[DatedMap], common: Grid, rule: PairRule) -> str:
     glaciers, total = result.glaciers, result.totals.iloc[0]
     a, _, left, _, e, top = common.transform[:6]
-    frame = Frame(a * common.shape[1], -e * common.shape[0], result.crs.units_factor[1])
-
-    def paths(shapes: pd.Series) -> list[str]:
-        return frame.paths(transformed(shapes.to_numpy(), Affine(1, 0, -left, 0, -1, top)))
-
-    extents = pd.Series([scene.extent(common) for scene in maps])
-    layers = [Layer("Scenes", paths=paths(extents), style="scenes")]
+    to_frame = Affine(1, 0, -left, 0, -1, top)
+    frame = Frame(a * common.shape[1], -e * common.shape[0], to_frame, result.crs.units_factor[1])
+    layers = [frame.layer("Scenes", [scene.extent(common) for scene in maps], "scenes")]
     for kind, color in _KINDS.items():
         shapes = result.changes["geometry"][result.changes["change"] == kind]
         if len(shapes):
-            layers.append(Layer(kind.title(), {"": color}, paths=paths(shapes), style="filled"))
-    outlines = paths(glaciers["geometry"])
-    layers.append(Layer("Glaciers", {"": "#0b3c66"}, paths=outlines, style="glaciers"))
+            layers.append(frame.layer(kind.title(), shapes, "filled", color))
+    layers.append(frame.layer("Glaciers", glaciers["geometry"], "glaciers", "#0b3c66"))
     flags = flag_notes(glaciers, {"cut_by_edge": "edge", "cut_by_cloud": "cloud"})
     status = glaciers["status"]
     table = glaciers.assign(flags=status.where(status != "compared", flags))
     sizes = result.totals.iloc[1:].dropna().set_index("size_km2")
-    steps = result.intervals.assign(
-        period=lambda t: t["date_first"].str[:4] + " to " + t["date_last"].str[:4]
-    )
-    periods = steps.groupby("period")[["area_first_km2", "rate_km2_yr", "rate_err_km2_yr"]].sum()
+    steps = result.intervals
+    period = steps["date_first"].str[:4] + " to " + steps["date_last"].str[:4]
+    periods = steps.groupby(period)[["area_first_km2", "rate_km2_yr", "rate_err_km2_yr"]].sum()
     periods = periods[periods["area_first_km2"] > 0].nlargest(12, "area_first_km2").sort_index()
-    rates = [
-        100 * periods[f"rate{part}_km2_yr"] / periods["area_first_km2"] for part in ("", "_err")
-    ]
+    area = periods.pop("area_first_km2")
+    rates = [100 * periods[name] / area for name in periods]
     first, last = glaciers["date_first"].dropna().min(), glaciers["date_last"].dropna().max()
     text = {name: f"{value:z,.2f}" for name, value in total.iloc[1:].items()}
     figures = [
@@ -85,7 +76,5 @@ def change_report(result: Change, maps: Sequence[DatedMap], common: Grid, rule: 
             "Uncertainty": "The two dates' buffers along the margins, in quadrature. Totals add "
             "them up. Misclassified ground, and change on hidden ground, are not included.",
         },
-        models={
-            f"{s.path.resolve().name}, {s.record.date}": s.record for s in maps if s.record.model
-        },
+        models={f"{s.name}, {s.record.date}": s.record for s in maps if s.record.model},
     )

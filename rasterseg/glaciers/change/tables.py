@@ -1,6 +1,6 @@
 """The tables of change: each glacier's dates and areas, and their totals."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -9,10 +9,9 @@ from rasterio.crs import CRS
 
 from rasterseg.errors import InputError
 from rasterseg.glaciers.change import pairs
-from rasterseg.glaciers.change.maps import DatedMap, MappedIce, split_ice, with_new_glaciers
+from rasterseg.glaciers.change.maps import DatedMap, MappedIce, with_new_glaciers
 from rasterseg.glaciers.change.pairs import NOTHING, Observation, PairRule
 from rasterseg.glaciers.divides import CUT_FLAGS, reaches
-from rasterseg.glaciers.outlines import Outlines
 from rasterseg.raster.grid import Grid
 from rasterseg.report.page import size_classes
 
@@ -35,10 +34,10 @@ class Change:
 
 
 def _observations(
-    glaciers: Outlines, old: shapely.STRtree, mapped: list[MappedIce], km2: float
+    glaciers: pd.DataFrame, old: shapely.STRtree, mapped: list[MappedIce], km2: float
 ) -> list[list[Observation]]:
     """Each glacier's observations, in no order."""
-    outlines = glaciers.geometries
+    outlines = glaciers["geometry"].to_numpy()
     views: list[list[Observation]] = [[] for _ in outlines]
     bounds, errors = shapely.bounds(outlines), np.zeros(len(outlines))
     for each in mapped:
@@ -65,33 +64,29 @@ def _observations(
             edge = edge or outlines[glacier].intersects(beyond)
             cloud = cloud or (not edge and outlines[glacier].intersects(hidden))
             error, scene = columns["area_err_km2"][own].sum() / km2, each.scene
-            name = scene.path.resolve().name
-            views[glacier].append(
-                Observation(name, scene.day, 0, ice, hidden, error, (each.tree,), edge, cloud)
-            )
-    for glacier, (first, last) in enumerate(glaciers.table[["earliest", "latest"]].to_numpy(float)):
+            view = Observation(scene.name, scene.day, ice, hidden, error, (each.tree,), edge, cloud)
+            views[glacier].append(view)
+    for glacier, (first, last) in enumerate(glaciers[["earliest", "latest"]].to_numpy(float)):
         if not np.isnan(first):
-            when = (first + last) / 2, (last - first) / 2
-            error = errors[glacier] / km2
-            views[glacier].append(
-                Observation("outlines", *when, outlines[glacier], NOTHING, error, (old,))
-            )
+            day, error = (first + last) / 2, errors[glacier] / km2
+            view = Observation("outlines", day, outlines[glacier], NOTHING, error, (old,))
+            views[glacier].append(replace(view, slack=last - day))
     return views
 
 
-def tabulate(maps: list[DatedMap], known: Outlines, rule: PairRule, common: Grid) -> Change:
+def tabulate(maps: list[DatedMap], known: pd.DataFrame, rule: PairRule, common: Grid) -> Change:
     """Read the maps, and compare each glacier on the dates that suit it best."""
-    old = shapely.STRtree(known.geometries)
-    mapped = [split_ice(each, old, common) for each in maps]
+    old = shapely.STRtree(known["geometry"])
+    mapped = [MappedIce(each, old, common) for each in maps]
     glaciers = with_new_glaciers(known, mapped, common)
     assert common.crs is not None
     km2 = common.crs.units_factor[1] ** 2 / 1e6
     least = min(each.scene.record.min_area_km2 for each in mapped)
-    names = glaciers.table[["rgi_id", "glac_name"]].astype(object).fillna("").to_numpy()
+    entries = glaciers[["geometry", "rgi_id", "glac_name"]].astype(object).fillna("").to_numpy()
     rows, intervals, changes = [], [], []
     for number, views in enumerate(_observations(glaciers, old, mapped, km2)):
-        outline, (name, title) = glaciers.geometries[number], names[number]
-        new = number >= len(old.geometries)
+        outline, name, title = entries[number]
+        new = number >= len(known)
         if new and not reaches(np.array([view.ice.area * km2 for view in views]), least).any():
             continue
         # An outline from the day of a map would stand in for that map.
@@ -113,12 +108,9 @@ def tabulate(maps: list[DatedMap], known: Outlines, rule: PairRule, common: Grid
         rows.append(row | {"geometry": outline})
     table = pd.DataFrame(rows)
     if "years" not in table:
-        raise InputError(
-            None,
-            f"no glacier has {rule.min_observed:.0%} of its area observed on two dates "
-            f"{rule.min_years:g} years apart",
-            "lower `min_observed` or `min_years`",
-        )
+        problem = f"no glacier has {rule.min_observed:.0%} of its area observed on two dates"
+        remedy = "lower `min_observed` or `min_years`"
+        raise InputError(None, f"{problem} {rule.min_years:g} years apart", remedy)
     table = table.assign(**{name: table[name].eq(True) for name in CUT_FLAGS})
     return Change(
         table[[*table.columns.drop("geometry"), "geometry"]].round(6),

@@ -10,14 +10,13 @@ from typing import Any
 
 import dask.array as da
 import numpy as np
-import shapely
 import xarray as xr
 
 from rasterseg.chunked.windows import map_pixels, select_bands
 from rasterseg.declarations import take
 from rasterseg.errors import InputError, option
 from rasterseg.glaciers.divides import MIN_AREA_KM2
-from rasterseg.glaciers.outlines import Outlines, read_outlines
+from rasterseg.glaciers.outlines import read_outlines
 from rasterseg.glaciers.roles import ClassRoles, class_names, roles_of_map
 from rasterseg.io.sources import Source, redacted
 from rasterseg.io.xarrays import grid_of
@@ -26,7 +25,6 @@ from rasterseg.labels.maps import open_map
 from rasterseg.model.file import load_model
 from rasterseg.model.model import Model
 from rasterseg.options import RoleOptions
-from rasterseg.raster.geodesy import transformed
 from rasterseg.raster.grid import Grid
 from rasterseg.raster.nodata import as_floats
 from rasterseg.raster.slope import on_land
@@ -79,7 +77,7 @@ class InventoryInputs:
                 held_out_accuracy = model.report.held_out_accuracy
             model = [f"Bands: {', '.join(band.name for band in model.bands)}", *describe(model)]
         self.model, self.held_out_accuracy = tuple(model or ()), held_out_accuracy
-        self.old = old_outlines(grid, **options)
+        self.old = read_outlines(grid, **options)
         self.heights = _open_heights(dem, grid)
         self.confidence = None if confidence is None else _open_confidence(confidence, grid)
 
@@ -88,16 +86,8 @@ def check_areas(grid: Grid, source: str, min_area: float) -> None:
     """Refuse what keeps areas from being measured."""
     if not 0 <= min_area < np.inf:
         raise InputError(option("min_area", min_area), "", "give km², from 0")
-    if grid.crs is None or not (grid.crs.is_projected or grid.crs.is_geographic):
+    if not grid.on_earth:
         raise InputError(source, "has no CRS, so areas are unknown", "georeference it")
-
-
-def old_outlines(grid: Grid, outlines: Source | None = None, **options: Any) -> Outlines:
-    """The outlines that touch a grid. A file with none there is refused."""
-    if outlines is None:
-        return Outlines.none()
-    extent = transformed(shapely.box(0, 0, *grid.shape[::-1]), grid.transform)
-    return read_outlines(outlines, grid, **options).touching([extent], outlines)
 
 
 def _file_name(given: object) -> str:

@@ -3,10 +3,11 @@
 import datetime
 import logging
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
+
+from msgspec.structs import asdict
 
 from rasterseg.api.write import write
 from rasterseg.chunked.plan import PlannedPass
@@ -15,7 +16,7 @@ from rasterseg.glaciers import folder
 from rasterseg.glaciers.inventory.inputs import InventoryInputs, Raster
 from rasterseg.glaciers.inventory.products import CSV_FILES, Inventory, measure_products
 from rasterseg.glaciers.inventory.report import inventory_report
-from rasterseg.glaciers.inventory.survey import survey_map
+from rasterseg.glaciers.inventory.survey import Survey
 from rasterseg.glaciers.roles import describe_classes, roles_of_map
 from rasterseg.io.sources import Source
 from rasterseg.io.transaction import PathLike, Transaction, in_folder
@@ -49,8 +50,9 @@ def make_inventory(
     ----------
     labels
         The map, with a CRS. It is copied to classes.tif, unless it is that file of `output`.
-    output
-        The folder for outlines.gpkg, hypsometry.csv, inventory.json and report.html.
+    output, overwrite
+        The folder for outlines.gpkg, hypsometry.csv, inventory.json and report.html, and whether
+        to replace existing ones.
     dem
         Heights: a file in any CRS, or an array on the map's grid.
     date
@@ -59,8 +61,6 @@ def make_inventory(
         For the report: files, or arrays on the map's grid. Three bands of the image are shown.
     model, held_out_accuracy
         For the report: a model, its file, or lines that describe it; and a share from 0 to 1.
-    overwrite
-        Whether to replace existing outputs.
     **options
 
     Examples
@@ -93,7 +93,7 @@ class InventoryPlan(Plan[Inventory]):
         return Workload(self.opened.labels.expand_dims("band"), passes)
 
     def run(self, outputs: Transaction) -> Inventory:
-        return write_inventory(self.opened, {name: outputs[name] for name in self.outputs})
+        return write_inventory(self.opened, self.outputs, outputs)
 
 
 def inventory_passes(names: Collection[str], *, confidence: bool) -> list[PlannedPass]:
@@ -107,29 +107,27 @@ def inventory_passes(names: Collection[str], *, confidence: bool) -> list[Planne
     return passes
 
 
-def write_inventory(inputs: InventoryInputs, paths: Mapping[str, Path]) -> Inventory:
-    """Make the inventory, and write only the files in `paths`, which is {file name: path}."""
+def write_inventory(inputs: InventoryInputs, names: Collection[str], to: Transaction) -> Inventory:
+    """Make the inventory, and write only the files with these names."""
     labels, date = inputs.labels, inputs.date
     classes = inputs.classes or roles_of_map(labels, inputs.source, inputs.role_options)
     log.info("Classes. %s", describe_classes(classes, labels))
     if date is None:
         log.warning("the map has no date, which `glaciers change` needs; give `date`")
-    if folder.CLASSES in paths:
-        write(labels.assign_attrs(date=date) if date else labels, paths[folder.CLASSES])
-    survey = survey_map(inputs, classes)
+    if folder.CLASSES in names:
+        write(labels.assign_attrs(date=date) if date else labels, to[folder.CLASSES])
+    survey = Survey(inputs, classes)
     tables = measure_products(survey)
-    record = folder.InventoryRecord(
-        date, classes, inputs.min_area, inputs.model, inputs.held_out_accuracy
-    )
-    for name, path in paths.items():
+    for name in names:
         if name == folder.OUTLINES:
-            folder.write_layers(tables, inputs.grid.crs, path)
+            folder.write_layers(tables, inputs.grid.crs, to[name])
         elif name in CSV_FILES:
-            folder.write_csv(CSV_FILES[name](tables), path)
+            folder.write_csv(CSV_FILES[name](tables), to[name])
         elif name == folder.RECORD:
-            folder.write_record(record, path)
+            facts = date, asdict(classes), inputs.min_area, inputs.model, inputs.held_out_accuracy
+            folder.write_record(folder.InventoryRecord(*facts), to[name])
         elif name == folder.REPORT:
-            path.write_text(inventory_report(survey, tables, record), encoding="utf-8")
+            to[name].write_text(inventory_report(survey, tables), encoding="utf-8")
     glaciers = tables["glaciers"]
     log.info(
         "%d glaciers, %.2f +/- %.2f km2; %d cut by the edge, %d by cloud; %d vanished; %d lakes",

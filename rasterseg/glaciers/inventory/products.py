@@ -1,5 +1,6 @@
 """The table of an inventory's products, and the small ones among them."""
 
+from collections import ChainMap
 from collections.abc import Mapping
 from dataclasses import replace
 from types import SimpleNamespace
@@ -10,12 +11,11 @@ import pandas as pd
 from rasterio.crs import CRS
 
 from rasterseg.glaciers.divides import CUT_FLAGS
-from rasterseg.glaciers.inventory.survey import Product, Request, Survey, Tables
+from rasterseg.glaciers.inventory.survey import Product, Request, Survey, Tables, showing
 from rasterseg.glaciers.inventory.terrain import HYPSOMETRY, TERRAIN
 from rasterseg.glaciers.roles import Cover
-from rasterseg.raster.geodesy import transformed
 from rasterseg.report.page import Section
-from rasterseg.zonal.polygons import outlines_of
+from rasterseg.zonal.polygons import outlines_of, transformed
 from rasterseg.zonal.statistics import Mean, zonal_statistics
 
 # An old glacier without ice has vanished only if nearly all of it was observed.
@@ -100,35 +100,23 @@ def _measure_confidence(_: Survey, statistics: Mapping[str, Any]) -> Tables:
     return {"glaciers": statistics["confidence"].round(4).to_frame("confidence")}
 
 
+_CONFIDENCE = showing(confidence=("Confidence", 2))
 # Columns, layers and the report's sections come in this order.
 PRODUCTS = (
     TERRAIN,
     HYPSOMETRY,
     Product("debris", measure=_measure_debris, section=_debris_section),
     Product("lakes", measure=_measure_lakes, section=_lakes_section),
-    Product(
-        "coverage",
-        measure=_measure_coverage,
-        section=lambda *_: Section(columns={"observed_share": ("Observed", 2)}),
-    ),
-    Product(
-        "confidence",
-        _request_confidence,
-        _measure_confidence,
-        section=lambda *_: Section(columns={"confidence": ("Confidence", 2)}),
-    ),
+    Product("coverage", measure=_measure_coverage, section=showing(observed_share=("Observed", 2))),
+    Product("confidence", _request_confidence, _measure_confidence, section=_CONFIDENCE),
 )
 CSV_FILES = {name: table for product in PRODUCTS for name, table in product.files.items()}
 
 
 def measure_products(survey: Survey) -> Tables:
     """The tables of all products, after that of the glaciers."""
-    rasters: dict = {}
-    reductions: dict = {}
-    for product in PRODUCTS:
-        more_rasters, more_reductions = product.request(survey)
-        rasters |= more_rasters
-        reductions |= more_reductions
+    requests = [product.request(survey) for product in PRODUCTS]
+    rasters, reductions = (ChainMap(*parts) for parts in zip(*requests, strict=True))
     zones, areas = replace(survey.mapped.runs, values=survey.zone), survey.mapped.pixel_km2
     statistics = zonal_statistics(zones, areas, rasters, reductions, title="Elevations")
     glaciers = survey.glaciers[_FIRST_COLUMNS]

@@ -12,29 +12,53 @@ import shapely
 from rasterseg.glaciers import divides
 from rasterseg.glaciers.divides import CUT_FLAGS, CoverRuns
 from rasterseg.glaciers.inventory.inputs import InventoryInputs
-from rasterseg.glaciers.outlines import Outlines, glims_ids, new_ids
+from rasterseg.glaciers.outlines import glims_ids, new_ids
 from rasterseg.glaciers.roles import ClassRoles, Cover
-from rasterseg.raster.geodesy import lon_lat, transformed
+from rasterseg.raster.geodesy import lon_lat
 from rasterseg.report.page import Section
-from rasterseg.zonal.polygons import outlines_of
+from rasterseg.zonal.polygons import outlines_of, transformed
 from rasterseg.zonal.statistics import Reductions
 
 type Tables = dict[str, pd.DataFrame]
 type Request = tuple[Mapping[str, da.Array], Reductions]
 
 
-@dataclass(frozen=True, eq=False)
 class Survey:
-    """Zones are numbered from 1: the glaciers, then the lakes. Tables are in the same order."""
+    """A map, read and outlined. Zones are numbered from 1: the glaciers, then the lakes."""
 
-    inputs: InventoryInputs
-    classes: ClassRoles
-    mapped: CoverRuns
-    zone: np.ndarray  # of each run, or 0
+    zone: np.ndarray  # of each run of `mapped`, or 0
     centres: np.ndarray  # the rows and the columns of a point in each zone
-    glaciers: pd.DataFrame  # ids, areas, flags and geometry
+    glaciers: pd.DataFrame  # ids, areas, flags and geometry, in the order of the zones
     lakes: pd.DataFrame  # the same but for ids, indexed on from the glaciers
     absent: pd.DataFrame  # old glaciers that have too little ice
+
+    def __init__(self, inputs: InventoryInputs, classes: ClassRoles) -> None:
+        grid, old, min_area = inputs.grid, inputs.old, inputs.min_area
+        outlines = old["geometry"].to_numpy()
+        mapped, zone = divides.find_glaciers(inputs.labels, grid, classes, outlines, min_area)
+        self.inputs, self.classes, self.mapped = inputs, classes, mapped
+        found = _with_old(divides.measure_glaciers(mapped, zone, len(old)), mapped, zone, old)
+        glaciers, zone, absent = _kept(found, zone, min_area)
+        absent = absent[~absent["is_new"]]
+        self.absent = absent.assign(geometry=outlines[absent.index - 1])
+        water = mapped.cover == Cover.LAKE
+        _, lake = np.unique(divides.large_bodies(mapped, water, min_area), return_inverse=True)
+        found = divides.measure(mapped, lake, int(lake.max()), mapped.observed & ~water)
+        lakes, lake, _ = _kept(found, lake, min_area)
+        self.zone = np.where(lake > 0, lake + len(glaciers), zone)
+
+        shapes = outlines_of(mapped.runs.holding(self.zone), len(glaciers) + len(lakes))
+        self.centres = shapely.get_coordinates(shapely.point_on_surface(shapes)).T[::-1]
+        longitudes, latitudes = lon_lat(grid, *self.centres)
+        places = pd.DataFrame({"geometry": transformed(shapes, grid.transform)}).assign(
+            src_date=pd.Series(inputs.date, range(len(shapes)), object),
+            cenlon=longitudes.round(6),
+            cenlat=latitudes.round(6),
+            utm_zone=((longitudes + 180) // 6 % 60 + 1).astype(int),
+            parts=shapely.get_num_geometries(shapes),
+        )
+        self.glaciers = _identified(glaciers.join(places), old)
+        self.lakes = lakes.set_axis(lakes.index + len(glaciers)).join(places)
 
 
 @dataclass(frozen=True)
@@ -52,40 +76,13 @@ class Product:
     section: Callable[[Survey, Tables], Section] = lambda *_: Section()
 
 
-def survey_map(inputs: InventoryInputs, classes: ClassRoles) -> Survey:
-    """Read the map, and outline its glaciers and lakes."""
-    grid, old, min_area = inputs.grid, inputs.old, inputs.min_area
-    mapped, zone = divides.find_glaciers(inputs.labels, grid, classes, old.geometries, min_area)
-    found = _with_old(divides.measure_glaciers(mapped, zone, len(old)), mapped, zone, old)
-    glaciers, zone, absent = _kept(found, zone, min_area)
-    water = mapped.cover == Cover.LAKE
-    _, lake = np.unique(divides.large_bodies(mapped, water, min_area), return_inverse=True)
-    found = divides.measure(mapped, lake, int(lake.max()), mapped.observed & ~water)
-    lakes, lake, _ = _kept(found, lake, min_area)
-    lakes.index += len(glaciers)
-    zone = np.where(lake > 0, lake + len(glaciers), zone)
-
-    shapes = outlines_of(mapped.runs.holding(zone), len(glaciers) + len(lakes))
-    centres = shapely.get_coordinates(shapely.point_on_surface(shapes)).T[::-1]
-    longitudes, latitudes = lon_lat(grid, *centres)
-    places = pd.DataFrame(
-        {
-            "src_date": pd.Series(inputs.date, range(len(shapes)), object),
-            "cenlon": longitudes.round(6),
-            "cenlat": latitudes.round(6),
-            "utm_zone": ((longitudes + 180) // 6 % 60 + 1).astype(int),
-            "parts": shapely.get_num_geometries(shapes),
-            "geometry": transformed(shapes, grid.transform),
-        }
-    )
-    absent = absent[~absent["is_new"]]
-    absent = absent.assign(geometry=old.geometries[absent.index - 1])
-    glaciers = _identified(glaciers.join(places), old)
-    return Survey(inputs, classes, mapped, zone, centres, glaciers, lakes.join(places), absent)
+def showing(**columns: tuple[str, int]) -> Callable[..., Section]:
+    """The `section` of a product that only adds columns to the report's table."""
+    return lambda *_: Section(columns=columns)
 
 
 def _with_old(
-    table: pd.DataFrame, mapped: CoverRuns, zone: np.ndarray, old: Outlines
+    table: pd.DataFrame, mapped: CoverRuns, zone: np.ndarray, old: pd.DataFrame
 ) -> pd.DataFrame:
     """Add what the old outlines tell: ids, and how much of each glacier the map cannot see."""
     count, owner = len(old), mapped.owner
@@ -93,18 +90,21 @@ def _with_old(
     def total(weights: np.ndarray, outline: np.ndarray = owner) -> np.ndarray:
         return np.bincount(outline, weights, count + 1)[1 : count + 1]
 
-    shapes = transformed(old.geometries, ~mapped.grid.transform)
+    shapes = transformed(old["geometry"], ~mapped.grid.transform)
     frame = shapely.box(0, 0, *mapped.grid.shape[::-1])
     # Less than a pixel beyond the edge is a matter of rounding.
     leaving = ~shapely.covered_by(shapely.envelope(shapes), frame.buffer(0.5, join_style="mitre"))
     beyond = np.zeros(count)
     beyond[leaving] = shapely.area(shapely.difference(shapes[leaving], frame))
     outside = beyond * (total(mapped.km2) / total(mapped.runs.lengths).clip(1))
-    corners, cloud = divides.hidden_parts(mapped, count)
+    hidden = np.flatnonzero((mapped.cover == Cover.UNOBSERVED) & (owner > 0))
+    clouded = mapped.is_cloud(mapped.runs.starts[hidden] + mapped.runs.lengths[hidden] // 2)
+    cloud = total(np.where(clouded, mapped.km2[hidden], 0), owner[hidden])
+    corners = total(np.where(clouded, 0, mapped.km2[hidden]), owner[hidden])  # of the file
     observed = np.where(mapped.observed, mapped.km2, 0)
     seen = total(observed, np.where(zone > 0, zone, owner))
     whole = seen + corners + cloud + outside
-    known = old.table.drop(columns=["earliest", "latest"]).set_index(np.arange(1, count + 1))
+    known = old.drop(columns=["geometry", "earliest", "latest"]).set_index(np.arange(1, count + 1))
     table.loc[known.index, "cut_by_edge"] |= (corners > 0) | leaving
     table.loc[known.index, "cut_by_cloud"] |= cloud > 0
     # Of new ice that is cut, nobody knows how much is hidden.
@@ -127,11 +127,11 @@ def _kept(
     return table[large].reset_index(drop=True), numbers[zone], table[~large]
 
 
-def _identified(glaciers: pd.DataFrame, old: Outlines) -> pd.DataFrame:
+def _identified(glaciers: pd.DataFrame, old: pd.DataFrame) -> pd.DataFrame:
     texts = ["rgi_id", "glac_name", "glims_id", "o1region", "o2region"]
     glaciers[texts] = glaciers[texts].astype(object).fillna("")
     new, lacking = glaciers["is_new"], glaciers["glims_id"] == ""
     centres = glaciers[["cenlon", "cenlat"]].to_numpy()
-    glaciers.loc[new, "rgi_id"] = new_ids(*centres[new].T, taken=old.table["rgi_id"])
+    glaciers.loc[new, "rgi_id"] = new_ids(*centres[new].T, taken=old["rgi_id"])
     glaciers.loc[lacking, "glims_id"] = glims_ids(*centres[lacking].T)
     return glaciers

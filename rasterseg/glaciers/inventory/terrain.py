@@ -1,13 +1,13 @@
 """The products of a DEM: RGI's elevations, slope and aspect, and its hypsometry."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from rasterseg.glaciers.inventory.survey import Product, Request, Survey, Tables
+from rasterseg.glaciers.inventory.survey import Product, Request, Survey, Tables, showing
 from rasterseg.raster.geodesy import lon_lat, pixel_steps
 from rasterseg.report.page import Section, chart
 from rasterseg.zonal.statistics import Extreme, Histogram, Mean, Median, Reductions, ZonePixels
@@ -32,45 +32,35 @@ def _centimetres(pixels: ZonePixels) -> np.ndarray:
     return np.rint((pixels.get(_height).astype(float) - _BASE) * 100)
 
 
-@dataclass(frozen=True, eq=False)
-class _Slopes:
-    per_metre: np.ndarray  # of each zone: (columns, rows) by (east, north)
+def _request_terrain(survey: Survey) -> Request:
+    # Of each zone: (columns, rows) by (east, north).
+    per_metre = np.linalg.inv(pixel_steps(survey.inputs.grid, *survey.centres)).astype(np.float32)
 
-    def gradient(self, pixels: ZonePixels) -> tuple[np.ndarray, ...]:
+    def gradient(pixels: ZonePixels) -> tuple[np.ndarray, ...]:
         """The rise per metre to the east, to true north, and uphill. It is NaN beside a void."""
         across = (pixels.read("dem", 0, 1) - pixels.read("dem", 0, -1)) / 2
         down = (pixels.read("dem", 1, 0) - pixels.read("dem", -1, 0)) / 2
         east, north = (
             across * columns[pixels.zone] + down * rows[pixels.zone]
-            for columns, rows in self.per_metre.T
+            for columns, rows in per_metre.T
         )
         return east, north, np.sqrt(east**2 + north**2)
 
-    def degrees(self, pixels: ZonePixels) -> np.ndarray:
-        return np.degrees(np.arctan(pixels.get(self.gradient)[2].astype(float)))
+    def degrees(pixels: ZonePixels) -> np.ndarray:
+        return np.degrees(np.arctan(pixels.get(gradient)[2].astype(float)))
 
-    def facing(self, axis: int) -> Mean:
-        """The east (0) or north (1) part of the unit vector downhill."""
+    def downhill(axis: int, pixels: ZonePixels) -> np.ndarray:
+        return -pixels.get(gradient)[axis] / np.maximum(pixels.get(gradient)[2], 1e-9)
 
-        def part(pixels: ZonePixels) -> np.ndarray:
-            gradient = pixels.get(self.gradient)
-            return -gradient[axis] / np.maximum(gradient[2], 1e-9)
-
-        return Mean(part, _STEPS)
-
-
-def _request_terrain(survey: Survey) -> Request:
-    steps = pixel_steps(survey.inputs.grid, *survey.centres)
-    slopes = _Slopes(np.linalg.inv(steps).astype(np.float32))
     reductions: Reductions = {
         "lowest": Extreme(_centimetres, np.minimum),
         "highest": Extreme(_height, np.maximum),
         "zmed_m": Median(lambda pixels: np.floor(pixels.get(_centimetres) / 100 + 0.5) + _BASE),
         "mean": Mean(_centimetres),
         "dem_share": Mean(lambda pixels: np.isfinite(pixels.get(_height))),
-        "slope": Mean(slopes.degrees, _STEPS),
-        "east": slopes.facing(0),
-        "north": slopes.facing(1),
+        "slope": Mean(degrees, _STEPS),
+        "east": Mean(partial(downhill, 0), _STEPS),
+        "north": Mean(partial(downhill, 1), _STEPS),
     }
     return {"dem": survey.inputs.heights}, reductions
 
@@ -132,9 +122,7 @@ def _hypsometry_section(_: Survey, tables: Tables) -> Section:
     return Section(charts=[chart("Hypsometry", note, areas.rename(lambda low: f"{low:,} m"))])
 
 
-TERRAIN = Product(
-    "terrain", _request_terrain, _measure_terrain, section=lambda *_: Section(columns=_HEADINGS)
-)
+TERRAIN = Product("terrain", _request_terrain, _measure_terrain, section=showing(**_HEADINGS))
 HYPSOMETRY = Product(
     "hypsometry",
     lambda survey: ({"dem": survey.inputs.heights}, {"bands": Histogram(_band)}),

@@ -1,7 +1,6 @@
 """Training labels from old outlines, kept only where today's image confirms them."""
 
 import logging
-from dataclasses import dataclass
 from enum import IntEnum
 from functools import partial
 from pathlib import Path
@@ -15,22 +14,23 @@ import xarray as xr
 from rasterseg.api.fit import fit
 from rasterseg.api.segment import segment
 from rasterseg.api.write import write
-from rasterseg.chunked.halo import map_tiles
+from rasterseg.chunked.halo import Tiled, map_tiles
 from rasterseg.chunked.plan import PlannedPass
 from rasterseg.chunked.windows import map_pixels, select_bands
 from rasterseg.errors import InputError
 from rasterseg.glaciers.features import available_features
-from rasterseg.glaciers.mapping.spectral_rules import SpectralRules, rules_for
+from rasterseg.glaciers.mapping.spectral_rules import SpectralRules
 from rasterseg.glaciers.outlines import rasterized
 from rasterseg.io.xarrays import grid_of
 from rasterseg.labels.counts import count_values
 from rasterseg.labels.maps import open_map
-from rasterseg.raster.geodesy import transformed
 from rasterseg.raster.grid import Grid, sample_windows
 from rasterseg.raster.legend import MapClass
+from rasterseg.raster.morphology import dilated
 from rasterseg.raster.nodata import as_floats
 from rasterseg.raster.window import Window
 from rasterseg.scenes.arrays import legend_attributes, on_grid
+from rasterseg.zonal.polygons import transformed
 
 log = logging.getLogger(__name__)
 
@@ -81,75 +81,52 @@ def labels_from_outlines(
     grid = grid_of(scene)
     margin = int(np.clip(round(_MARGIN_METRES / grid.pixel_metres), 1, _MOST_MARGIN_PIXELS))
     reach = int(np.clip(_BESIDE_METRES / grid.pixel_metres, 4 * margin, _MOST_BESIDE_PIXELS))
-    coder = _Coder(rules_for(scene, _around(shapes, grid)), margin, reach)
+    coder = partial(_codes, SpectralRules(scene, _around(shapes, grid)), margin, reach)
     owners = rasterized(shapes, grid, scene.data.chunks[1:])
     tiles = map_tiles(coder, [scene.data, owners], reach, name="codes")
-    codes = _stored(tiles.raster("codes", np.uint8), grid, scratch / "codes.tif")
-    counts = _counts(codes)
+    codes, counts = _stored(tiles, grid, scratch / "codes.tif")
     kept = {code: code for code in (Code.OTHER, Code.ICE, Code.LAKE)} | {Code.BESIDE: Code.OTHER}
     if (doubted := counts[Code.DEBRIS]) >= _LEAST_PIXELS:
         if counts[Code.BESIDE] >= _LEAST_PIXELS:
-            codes = _stored(_without_bare_land(codes, scene, margin), grid, scratch / "checked.tif")
-            counts = _counts(codes)
+            tiles = _without_bare_land(codes, scene, margin)
+            codes, counts = _stored(tiles, grid, scratch / "checked.tif")
         if counts[Code.DEBRIS] >= _LEAST_DEBRIS * doubted:
             kept[Code.DEBRIS] = Code.DEBRIS
         else:
             log.info("Dark areas within the outlines look like the land beside them: no debris")
     kept = {code: value for code, value in kept.items() if counts[code] >= _LEAST_PIXELS}
     if not kept.keys() & {Code.ICE, Code.DEBRIS}:
-        raise InputError(
-            source,
-            "the image shows no ice well within these outlines",
-            "check for cloud, or give `labels` or `model`",
-        )
+        remedy = "check for cloud, or give `labels` or `model`"
+        raise InputError(source, "the image shows no ice well within these outlines", remedy)
     if Code.OTHER not in kept.values():
         raise InputError(source, "the image shows nothing outside these outlines", "widen `bounds`")
     return _as_labels(codes, kept, grid)
 
 
-@dataclass(frozen=True)
-class _Coder:
-    rules: SpectralRules
-    margin: int  # in pixels, as is the reach
-    reach: int
-
-    def __call__(
-        self, core: Window, tile: Window, block: np.ndarray, owners: np.ndarray
-    ) -> dict[str, np.ndarray]:
-        rules, inside = self.rules, owners > 0
-        bands = as_floats(block, rules.nodata)
-        icy, water = rules.icy(bands), rules.water(bands)
-        within, outside = ~_dilated(~inside, self.margin), ~_dilated(inside, self.margin)
-        # Beside ice and water, mixed pixels would pass for a material of their own.
-        shore = _dilated(icy | water, self.margin)
-        bare = ~shore & ~rules.steep(bands)
-        choices = {
-            Code.NONE: np.isnan(bands[rules.visible]),
-            Code.LAKE: ~_dilated(~water, 1),
-            Code.ICE: inside & icy & ~water,
-            Code.DEBRIS: within & bare,
-            Code.FRINGE: within & shore & ~water & ~rules.steep(bands),
-            Code.BESIDE: outside & bare & _dilated(inside, self.reach),
-            # Clean ice shows its own edge, so there the margin is not in doubt.
-            Code.OTHER: (outside | shore & ~inside & ~icy) & ~water,
-        }
-        codes = np.select(list(choices.values()), list(map(np.uint8, choices)), np.uint8(0))
-        return {"codes": codes[core.within(tile)]}
+def _codes(
+    rules: SpectralRules, margin: int, reach: int, core: Window, tile: Window, *blocks: np.ndarray
+) -> dict[str, np.ndarray]:
+    bands, inside = as_floats(blocks[0], rules.nodata), blocks[1] > 0
+    icy, water = rules.icy(bands), rules.water(bands)
+    within, outside = ~dilated(~inside, margin), ~dilated(inside, margin)
+    # Beside ice and water, mixed pixels would pass for a material of their own.
+    shore = dilated(icy | water, margin)
+    bare = ~shore & ~rules.steep(bands)
+    choices = {
+        Code.NONE: np.isnan(bands[rules.visible]),
+        Code.LAKE: ~dilated(~water, 1),
+        Code.ICE: inside & icy & ~water,
+        Code.DEBRIS: within & bare,
+        Code.FRINGE: within & shore & ~water & ~rules.steep(bands),
+        Code.BESIDE: outside & bare & dilated(inside, reach),
+        # Clean ice shows its own edge, so there the margin is not in doubt.
+        Code.OTHER: (outside | shore & ~inside & ~icy) & ~water,
+    }
+    codes = np.select(list(choices.values()), list(map(np.uint8, choices)), np.uint8(0))
+    return {"codes": codes[core.within(tile)]}
 
 
-def _dilated(mask: np.ndarray, pixels: int) -> np.ndarray:
-    """Dilation by a square, in doubling steps: ten times as fast as SciPy's filter."""
-    mask = mask.copy()
-    for view in (mask, mask.T):
-        done = 0
-        while step := min(done + 1, pixels - done):
-            view[step:] |= view[:-step]
-            view[:-step] |= view[step:]
-            done += step
-    return mask
-
-
-def _without_bare_land(codes: da.Array, scene: xr.DataArray, margin: int) -> da.Array:
+def _without_bare_land(codes: da.Array, scene: xr.DataArray, margin: int) -> Tiled:
     """Relabel the debris that looks like the land beside the glaciers: the ice has left it.
 
     Terrain is not used, because a deserted bed is as gentle as the tongue that lay on it.
@@ -161,8 +138,7 @@ def _without_bare_land(codes: da.Array, scene: xr.DataArray, margin: int) -> da.
     labels = _as_labels(codes, {Code.BESIDE: Code.OTHER, Code.DEBRIS: Code.DEBRIS}, grid_of(scene))
     result = segment(spectra, fit(spectra, labels, **_SPECTRAL_FIT), outputs=["probabilities"])
     arrays = [result.probabilities.data, codes]
-    tiles = map_tiles(partial(_checked_debris, margin), arrays, margin, name="debris")
-    return tiles.raster("codes", np.uint8)
+    return map_tiles(partial(_checked_debris, margin), arrays, margin, name="debris")
 
 
 def _checked_debris(
@@ -171,7 +147,7 @@ def _checked_debris(
     choices = np.array([Code.OTHER, Code.NONE, Code.DEBRIS], np.uint8)
     checked = choices[np.digitize(p[1], [_LIKE_LAND, _LIKE_DEBRIS])]
     codes = np.where(codes == Code.DEBRIS, checked, codes)
-    codes[(codes == Code.FRINGE) & _dilated(codes == Code.DEBRIS, margin)] = Code.DEBRIS
+    codes[(codes == Code.FRINGE) & dilated(codes == Code.DEBRIS, margin)] = Code.DEBRIS
     return {"codes": codes[core.within(tile)]}
 
 
@@ -185,14 +161,12 @@ def _around(shapes: np.ndarray, grid: Grid) -> list[Window]:
     return [*grown, *sample_windows(grid.shape, _SAMPLE_SIDE, 3)]
 
 
-def _stored(codes: da.Array, grid: Grid, path: Path) -> da.Array:
-    write(on_grid(codes, grid, nodata=0), path)
-    return open_map(path).data
-
-
-def _counts(codes: da.Array) -> list[int]:
+def _stored(tiles: Tiled, grid: Grid, path: Path) -> tuple[da.Array, list[int]]:
+    """The codes as a file holds them, and the pixels of each."""
+    write(on_grid(tiles.raster("codes", np.uint8), grid, nodata=0), path)
+    codes = open_map(path).data
     found = count_values(codes, "the outlines")
-    return [int(np.sum(found.get(code, 0))) for code in Code]
+    return codes, [int(np.sum(found.get(code, 0))) for code in Code]
 
 
 def _as_labels(codes: da.Array, values: dict[Code, Code], grid: Grid) -> xr.DataArray:

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -13,10 +12,11 @@ from rasterseg.errors import InputError, option
 from rasterseg.features.table import Features
 from rasterseg.glaciers.divides import MIN_AREA_KM2
 from rasterseg.glaciers.folder import CLASSES
-from rasterseg.glaciers.inventory.inputs import InventoryInputs, check_areas, old_outlines
+from rasterseg.glaciers.inventory.inputs import InventoryInputs, check_areas
 from rasterseg.glaciers.inventory.make import INVENTORY_FILES, inventory_passes, write_inventory
 from rasterseg.glaciers.inventory.products import Inventory
 from rasterseg.glaciers.mapping.labels import OUTLINE_LABEL_PASSES, labels_from_outlines
+from rasterseg.glaciers.outlines import read_outlines
 from rasterseg.glaciers.roles import ClassRoles, roles_of_legend
 from rasterseg.io.sources import Source, redacted
 from rasterseg.io.transaction import PathLike, Transaction, in_folder
@@ -143,15 +143,15 @@ class GlacierMap(Plan[Inventory | None]):
             model=model,
             **job.group(OutlineOptions, InventoryOptions),
         )
-        return write_inventory(inputs, {name: outputs[name] for name in self.inventory_files})
+        return write_inventory(inputs, self.inventory_files, outputs)
 
     def _labels(self, outputs: Transaction) -> Labels | None:
         # Read in any case, so that bad outlines cost no fit.
-        old = old_outlines(grid_of(self.scene), **self.job.group(OutlineOptions))
+        old = read_outlines(grid_of(self.scene), **self.job.group(OutlineOptions))
         if not learns_from_outlines(self.job):
             return self.segmentation.open_labels(self.job.labels)
-        source, scratch = redacted(self.job.options["outlines"]), Path(outputs["model"]).parent
-        taught = labels_from_outlines(self.scene, old.geometries, source, scratch)
+        source, scratch = redacted(self.job.options["outlines"]), outputs["model"].parent
+        taught = labels_from_outlines(self.scene, old["geometry"].to_numpy(), source, scratch)
         return self.segmentation.open_labels(taught)
 
     def _roles(self, labels: Labels | None) -> ClassRoles:

@@ -1,14 +1,13 @@
 """Rules that tell ice, water and bare land by their spectra. They only choose training pixels."""
 
 import logging
-from dataclasses import dataclass, replace
 
 import numpy as np
 import xarray as xr
 
 from rasterseg.chunked.windows import read_windows
+from rasterseg.raster.bands import normalised_difference
 from rasterseg.raster.nodata import as_floats
-from rasterseg.raster.spectral_index import normalised_difference
 from rasterseg.raster.window import Window
 from rasterseg.scenes.arrays import nodata_of
 
@@ -24,19 +23,38 @@ _WATER_NDWI, _BLUER_THAN_SHADOW, _BLUER_THAN_ROCK = 0.25, 0.08, 0.12
 _DARK_NIR = 0.3  # of the brightness that makes ice
 
 
-@dataclass(frozen=True)
 class SpectralRules:
-    """The positions of the bands that the rules read, and the thresholds that suit one scene."""
+    """The rules that a scene's bands allow, with thresholds from some windows, in any units."""
 
-    visible: int
-    slope: int
-    nir: int | None
-    swir: int | None
-    kelvin: int | None
-    nodata: float
-    bright: float = np.inf
-    water_ndwi: float = np.inf
-    shaded_ice_ndwi: float = np.inf
+    bright = water_ndwi = shaded_ice_ndwi = np.inf
+
+    def __init__(self, scene: xr.DataArray, windows: list[Window]) -> None:
+        position = {name.casefold(): i for i, name in enumerate(scene.band.values.tolist())}
+        self.visible, self.slope = position.get("green", 0), position["slope"]
+        self.kelvin, self.nodata = position.get("thermal"), nodata_of(scene)
+        self.nir = position.get("nir") if "green" in position else None
+        self.swir = position.get("swir1") if "green" in position else None
+        if self.nir is None:
+            log.warning(
+                "without bands named green and nir no lakes are mapped, and ice in shadow may be "
+                "missed; name the bands with `band_names`"
+            )
+        blocks = (as_floats(block, self.nodata) for block in read_windows(scene.data, windows))
+        sample = np.hstack([b[:, ::2, ::2].reshape(len(b), -1) for b in blocks])
+        sample = sample[:, np.isfinite(sample[self.visible])]
+        if not sample.size:
+            return
+        self.bright = _between_modes(sample[self.visible])
+        usual = np.nan if self.kelvin is None else _quantile(sample[self.kelvin], 0.5)
+        if not _KELVIN[0] < usual < _KELVIN[1]:
+            self.kelvin = None
+        if self.nir is not None:
+            ndwi, steep = self._index(sample, self.nir), self.steep(sample)
+            # No lake lies on a steep face, so the bluest of those show what shadow looks like here.
+            shadow = _quantile(ndwi[steep], 0.98) + _BLUER_THAN_SHADOW
+            self.water_ndwi = float(np.fmax(shadow, _WATER_NDWI))
+            rock = _quantile(ndwi[~steep & (sample[self.visible] <= self.bright)], 0.5)
+            self.shaded_ice_ndwi = rock + _BLUER_THAN_ROCK
 
     def steep(self, bands: np.ndarray) -> np.ndarray:
         return bands[self.slope] > _STEEP
@@ -60,39 +78,6 @@ class SpectralRules:
 
     def _index(self, bands: np.ndarray, other: int) -> np.ndarray:
         return normalised_difference(bands[self.visible], bands[other])
-
-    def calibrated(self, sample: np.ndarray) -> SpectralRules:
-        """With thresholds from (band, n) pixels on and around glaciers, in any units."""
-        sample = sample[:, np.isfinite(sample[self.visible])]
-        if not sample.size:
-            return self
-        rules = replace(self, bright=_between_modes(sample[self.visible]))
-        usual = np.nan if self.kelvin is None else _quantile(sample[self.kelvin], 0.5)
-        if not _KELVIN[0] < usual < _KELVIN[1]:
-            rules = replace(rules, kelvin=None)
-        if self.nir is None:
-            return rules
-        ndwi, steep = self._index(sample, self.nir), self.steep(sample)
-        # No lake lies on a steep face, so the bluest of those show what shadow looks like here.
-        shadow = _quantile(ndwi[steep], 0.98) + _BLUER_THAN_SHADOW
-        rock = _quantile(ndwi[~steep & (sample[self.visible] <= rules.bright)], 0.5)
-        water = float(np.fmax(shadow, _WATER_NDWI))
-        return replace(rules, water_ndwi=water, shaded_ice_ndwi=rock + _BLUER_THAN_ROCK)
-
-
-def rules_for(scene: xr.DataArray, windows: list[Window]) -> SpectralRules:
-    """The rules that a scene's bands allow, calibrated on some of its windows."""
-    position = {name.casefold(): i for i, name in enumerate(scene.band.values.tolist())}
-    green, nodata = position.get("green"), nodata_of(scene)
-    nir, swir = (None if green is None else position.get(name) for name in ("nir", "swir1"))
-    if nir is None:
-        log.warning(
-            "without bands named green and nir no lakes are mapped, and ice in shadow may be "
-            "missed; name the bands with `band_names`"
-        )
-    rules = SpectralRules(green or 0, position["slope"], nir, swir, position.get("thermal"), nodata)
-    blocks = (as_floats(block, nodata) for block in read_windows(scene.data, windows))
-    return rules.calibrated(np.hstack([b[:, ::2, ::2].reshape(len(b), -1) for b in blocks]))
 
 
 def _quantile(values: np.ndarray, share: float) -> float:

@@ -20,7 +20,7 @@ from rasterseg.io.sensors.calibration import (
     number_after,
 )
 from rasterseg.io.sensors.product import Files, Product, Sensor, coded_bands, each_once
-from rasterseg.raster.band_names import COMMON_NAMES
+from rasterseg.raster.bands import COMMON_NAMES
 from rasterseg.raster.sun import Sun
 
 log = logging.getLogger(__name__)

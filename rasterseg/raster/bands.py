@@ -1,6 +1,8 @@
-"""Indices of two bands, such as NDSI and NDWI."""
+"""The bands that correspond across sensors, and indices of two of them such as NDSI."""
 
 import numpy as np
+
+COMMON_NAMES = ("blue", "green", "red", "nir", "swir1", "swir2", "thermal")
 
 
 def normalised_difference(
