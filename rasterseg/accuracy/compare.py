@@ -64,7 +64,8 @@ def evaluate(
     if matched_by == "name" and max(partners) < 0:
         problem = f"none of its classes ({_names(truth.legend)}) is in the map ({_names(legend)})"
         raise InputError(truth.source, problem, "rename them, or choose a numeric `label_field`")
-    counter, arrays = _Counter(mapped, legend, truth), [mapped.data, truth.codes]
+    counter = _Counter(mapped, legend, truth)
+    arrays = [mapped.data, truth.codes]
     if probabilities is not None:
         stack = open_probabilities(probabilities)
         counter.planes = np.append(_planes(stack, legend, counter.grid), -1)[partners]
@@ -167,7 +168,8 @@ class _Counter:
     def __init__(self, mapped: xr.DataArray, legend: Legend, truth: Labels) -> None:
         self.values = [entry.value for entry in legend]
         self.nodata = np.nan if mapped.rio.nodata is None else mapped.rio.nodata
-        self.shape, self.class_count = (len(truth.permits), len(legend) + 1), len(truth.legend)
+        self.shape = len(truth.permits), len(legend) + 1
+        self.class_count = len(truth.legend)
         self.grid = grid = grid_of(mapped)
         self.is_uneven = grid.on_earth and uniform_area(grid) is None
         self.area_step = grid.pixel_metres**2 / 1e6 if grid.on_earth else 1.0
@@ -215,6 +217,7 @@ class _Counter:
         """Each pixel's position in the legend; one past its end for nodata."""
         indices = np.full(labels.shape, len(self.values), np.min_scalar_type(len(self.values)))
         for index, value in enumerate(self.values):
+            # Arithmetic, because a mask is slow to index with where the map is noisy.
             indices -= (labels == value) * indices.dtype.type(len(self.values) - index)
         stray = (indices == len(self.values)) & (labels != self.nodata) & (labels == labels)
         if stray.any():

@@ -10,6 +10,7 @@ from scipy.spatial import KDTree
 
 from rasterseg.glaciers.outlines import rasterized
 from rasterseg.glaciers.roles import ClassRoles, Cover
+from rasterseg.io.xarrays import grid_of
 from rasterseg.raster.geodesy import true_areas, true_sides, uniform_area
 from rasterseg.raster.grid import Grid
 from rasterseg.zonal.run_length import Contacts, Runs, encode, expanded
@@ -64,9 +65,10 @@ def _packed(classes: ClassRoles, values: np.ndarray, owners: np.ndarray | int = 
 
 
 def find_glaciers(
-    labels: xr.DataArray, grid: Grid, classes: ClassRoles, outlines: np.ndarray, min_area: float
-) -> tuple[CoverRuns, np.ndarray]:
-    """Read a map, and give each run's glacier: 0 for none, then the outlines, then new ice."""
+    labels: xr.DataArray, classes: ClassRoles, outlines: np.ndarray, min_area: float
+) -> tuple[CoverRuns, np.ndarray, pd.DataFrame]:
+    """A map's runs, each one's glacier (0 for none, the outlines, then new ice), and the areas."""
+    grid = grid_of(labels)
     owners = [rasterized(outlines, grid, labels.data.chunks)] if len(outlines) else []
     runs = encode([labels.data, *owners], partial(_packed, classes))
     mapped, zone = _extend(CoverRuns(grid, runs))
@@ -74,7 +76,8 @@ def find_glaciers(
     zone[body == 0] = 0
     new = (body > 0) & (zone == 0)
     zone[new] = len(outlines) + 1 + np.unique(body[new], return_inverse=True)[1]
-    return mapped, zone
+    bare = mapped.observed & (mapped.cover < Cover.ICE)  # Divides are ice, so they are no margin.
+    return mapped, zone, measure(mapped, zone, max(len(outlines), zone.max()), bare)
 
 
 def large_bodies(mapped: CoverRuns, chosen: np.ndarray, min_area: float) -> np.ndarray:
@@ -115,12 +118,6 @@ def measure(mapped: CoverRuns, zone: np.ndarray, count: int, beyond: np.ndarray)
         },
         index=np.arange(1, count + 1),
     )
-
-
-def measure_glaciers(mapped: CoverRuns, zone: np.ndarray, outlines: int) -> pd.DataFrame:
-    """A row for each old outline and each new glacier. Divides are ice, so they are no margin."""
-    bare = mapped.observed & (mapped.cover < Cover.ICE)
-    return measure(mapped, zone, max(outlines, zone.max()), bare)
 
 
 def _extend(mapped: CoverRuns) -> tuple[CoverRuns, np.ndarray]:

@@ -150,11 +150,10 @@ def dissolved(table: pd.DataFrame, nunataks: pd.DataFrame | None = None) -> pd.D
 def _ids(features: VectorLayer, id_field: str | None) -> np.ndarray:
     fields = {name.lower(): column for name, column in features.table.items()}
     name = id_field.lower() if id_field else next((key for key in _IDS if key in fields), "")
-    column = fields[name] if name else np.full(features.rows.max(initial=0) + 1, None)
-    ids = _texts(column[features.rows])
+    ids = _texts(fields[name][features.rows]) if name else np.full(len(features.rows), "", object)
     vague = id_field is None and name in ("id", "name")
     # Shapefiles are often saved with an id of 0 throughout, and two glaciers may share a name.
-    if vague and pd.Series(column).dropna().duplicated().any():
+    if vague and pd.Series(fields[name]).dropna().duplicated().any():
         ids[:] = ""
     if (missing := ids == "").any():
         message = "%s: %d outlines have no id of their own, and are numbered by row; see `id_field`"

@@ -1,8 +1,8 @@
-"""Bring the maps of many inventories into one CRS, as polygons of one list of glaciers."""
+"""Bring the maps of many inventories into one CRS, as observations of one list of glaciers."""
 
 import datetime
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -14,30 +14,46 @@ from rasterio.crs import CRS
 
 from rasterseg.errors import InputError
 from rasterseg.glaciers import folder
-from rasterseg.glaciers.divides import find_glaciers, measure_glaciers
+from rasterseg.glaciers.divides import CUT_FLAGS, find_glaciers
 from rasterseg.glaciers.outlines import dissolved, new_ids, read_outlines
 from rasterseg.glaciers.roles import ClassRoles, Cover
 from rasterseg.io.xarrays import grid_of
 from rasterseg.labels.maps import open_map
 from rasterseg.raster.geodesy import LON_LAT, lon_lat, uniform_area
 from rasterseg.raster.grid import Grid
-from rasterseg.zonal.polygons import (
-    extent_of,
-    outlines_of,
-    pieces,
-    reprojected,
-    transformed,
-)
+from rasterseg.zonal.polygons import extent_of, outlines_of, pieces, reprojected, transformed
 
+NOTHING = shapely.MultiPolygon()
 # Most inventories were drawn on Landsat's 30 m pixels.
 _OUTLINE_BUFFER_METRES = 15
+
+
+@dataclass(frozen=True, eq=False)
+class Observation:
+    """A glacier on one date. Areas are in the squared units of the common CRS."""
+
+    source: str
+    day: float
+    ice: shapely.Geometry
+    hidden: shapely.Geometry  # the unobserved area around it
+    error: float
+    neighbours: tuple[shapely.STRtree, ...]  # all the ice of that date
+    cut_by_edge: bool = False
+    cut_by_cloud: bool = False
+    slack: float = 0  # days by which the date may be off
+
+    @property
+    def date(self) -> str:
+        return datetime.date.fromordinal(round(self.day)).isoformat()
 
 
 class DatedMap:
     """An inventory's folder."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self.name, self.record = path, path.resolve().name, folder.read_record(path)
+        self.path = path
+        self.record = folder.read_record(path)
+        self.name = path.resolve().name
         try:
             self.day = datetime.date.fromisoformat(self.record.date or "").toordinal()
         except ValueError:
@@ -57,12 +73,13 @@ class MappedIce:
     """What one map shows in the common CRS, split by the known glaciers as an inventory does."""
 
     def __init__(self, scene: DatedMap, known: shapely.STRtree, common: Grid) -> None:
-        self.scene, self.extent, grid = scene, scene.extent(common), scene.grid
+        self.scene = scene
+        self.extent = scene.extent(common)
         near = np.sort(known.query(self.extent, "intersects"))
-        outlines = reprojected(known.geometries[near], common.crs, grid)
-        classes, min_area = convert(scene.record.classes, ClassRoles), scene.record.min_area_km2
-        mapped, zone = find_glaciers(scene.labels, grid, classes, outlines, min_area)
-        ice = measure_glaciers(mapped, zone, len(near))
+        outlines = reprojected(known.geometries[near], common.crs, scene.grid)
+        classes = convert(scene.record.classes, ClassRoles)
+        min_area = scene.record.min_area_km2
+        mapped, zone, ice = find_glaciers(scene.labels, classes, outlines, min_area)
         ice["glacier"] = np.append(near, np.full(len(ice) - len(near), -1))  # -1 until it has one
         ice["geometry"] = scene.placed(outlines_of(mapped.runs.holding(zone), len(ice)), common)
         self.ice = ice[ice["area_km2"] > 0].reset_index(drop=True)
@@ -71,8 +88,8 @@ class MappedIce:
         self.gaps = shapely.STRtree(scene.placed(gaps, common))
         outside = (mapped.owner == 0) & (mapped.cover != Cover.OUTSIDE)
         strip = mapped.runs.perimeters(mapped.owner > 0, outside) * mapped.pixel_km2
-        km2 = np.bincount(mapped.owner, strip, len(near) + 1)[1:]
-        self.outline_errors = pd.Series(km2 * _OUTLINE_BUFFER_METRES / grid.pixel_metres, near)
+        errors = np.bincount(mapped.owner, strip, len(near) + 1)[1:] * _OUTLINE_BUFFER_METRES
+        self.outline_errors = pd.Series(errors / scene.grid.pixel_metres, near)  # in km²
 
 
 def common_grid(maps: Sequence[DatedMap]) -> Grid:
@@ -116,3 +133,46 @@ def with_new_glaciers(known: pd.DataFrame, mapped: list[MappedIce], common: Grid
     ids = new_ids(*LON_LAT.project(x, y, common.crs), taken=known["rgi_id"])
     new = pd.DataFrame({"rgi_id": ids, "geometry": bodies}, dtype=object)
     return pd.concat([known, new], ignore_index=True)
+
+
+def observations(
+    glaciers: pd.DataFrame, old: shapely.STRtree, mapped: list[MappedIce], km2: float
+) -> list[list[Observation]]:
+    """Each glacier's observations, in no order."""
+    outlines = glaciers["geometry"].to_numpy()
+    views: list[list[Observation]] = [[] for _ in outlines]
+    bounds, errors = shapely.bounds(outlines), np.zeros(len(outlines))
+    for each in mapped:
+        owners, reach = each.ice["glacier"], shapely.bounds(each.tree.geometries)
+        np.minimum.at(bounds[:, :2], owners, reach[:, :2])
+        np.maximum.at(bounds[:, 2:], owners, reach[:, 2:])
+        np.maximum.at(errors, each.outline_errors.index, each.outline_errors.to_numpy())
+    frames = shapely.STRtree(shapely.box(*(bounds + (-1, -1, 1, 1)).T))
+    for each in mapped:
+        shapely.prepare(each.extent)
+        rows = each.ice.groupby("glacier").indices
+        columns = {name: each.ice[name].to_numpy() for name in (*CUT_FLAGS, "area_err_km2")}
+        for glacier in frames.query(each.extent, "intersects"):
+            frame, own = frames.geometries[glacier], rows.get(glacier, [])
+            gaps = each.gaps.geometries[np.sort(each.gaps.query(frame, "intersects"))]
+            hidden = beyond = NOTHING if each.extent.covers(frame) else frame - each.extent
+            if len(gaps):
+                # Without mere touches, which leave lines.
+                parts = shapely.get_parts(shapely.intersection(gaps, frame))
+                hidden = shapely.union_all([beyond, *parts[shapely.area(parts) > 0]])
+            shapes = each.tree.geometries[own]
+            ice = shapes[0] if len(own) else NOTHING
+            if len(own) > 1:
+                ice = shapely.union_all(shapes)
+            edge, cloud = (bool(columns[name][own].any()) for name in CUT_FLAGS)
+            edge = edge or outlines[glacier].intersects(beyond)
+            cloud = cloud or (not edge and outlines[glacier].intersects(hidden))
+            error, scene = columns["area_err_km2"][own].sum() / km2, each.scene
+            view = Observation(scene.name, scene.day, ice, hidden, error, (each.tree,), edge, cloud)
+            views[glacier].append(view)
+    for glacier, (first, last) in enumerate(glaciers[["earliest", "latest"]].to_numpy(float)):
+        if not np.isnan(first):
+            day, error = (first + last) / 2, errors[glacier] / km2
+            view = Observation("outlines", day, outlines[glacier], NOTHING, error, (old,))
+            views[glacier].append(replace(view, slack=last - day))
+    return views

@@ -11,9 +11,8 @@ from rasterseg.declarations import keywords
 from rasterseg.errors import InputError
 from rasterseg.glaciers import folder
 from rasterseg.glaciers.change.maps import DatedMap, common_grid, inherited_outlines
-from rasterseg.glaciers.change.pairs import PairRule
 from rasterseg.glaciers.change.report import change_report
-from rasterseg.glaciers.change.tables import Change, tabulate
+from rasterseg.glaciers.change.tables import Change, PairRule, tabulate
 from rasterseg.glaciers.inventory.make import INVENTORY_FILES
 from rasterseg.glaciers.outlines import GLACIERS, read_outlines
 from rasterseg.io.sources import Source

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from affine import Affine
 
 from rasterseg.glaciers.change.maps import DatedMap
-from rasterseg.glaciers.change.pairs import PairRule
-from rasterseg.glaciers.change.tables import Change
+from rasterseg.glaciers.change.tables import Change, PairRule
 from rasterseg.raster.grid import Grid
 from rasterseg.report.page import Frame, Section, chart, flag_notes, render
 

@@ -1,20 +1,30 @@
-"""The tables of change: each glacier's dates and areas, and their totals."""
+"""The tables of change: which dates to compare, what changed where both observed, and totals."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import product
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import shapely
 from rasterio.crs import CRS
 
-from rasterseg.errors import InputError
-from rasterseg.glaciers.change import pairs
-from rasterseg.glaciers.change.maps import DatedMap, MappedIce, with_new_glaciers
-from rasterseg.glaciers.change.pairs import NOTHING, Observation, PairRule
+from rasterseg.errors import InputError, option
+from rasterseg.glaciers.change.maps import (
+    NOTHING,
+    DatedMap,
+    MappedIce,
+    Observation,
+    observations,
+    with_new_glaciers,
+)
 from rasterseg.glaciers.divides import CUT_FLAGS, reaches
 from rasterseg.raster.grid import Grid
 from rasterseg.report.page import size_classes
 
+YEAR = 365.25
+_CANDIDATES = 4
 _LEAST_WEIGHT_KM2 = 1e-9  # so that glaciers without ice on their first date have a period too
 _SUMMED = [
     *("area_first_km2", "area_last_km2", "change_km2", "change_err_km2"),
@@ -33,45 +43,25 @@ class Change:
     crs: CRS
 
 
-def _observations(
-    glaciers: pd.DataFrame, old: shapely.STRtree, mapped: list[MappedIce], km2: float
-) -> list[list[Observation]]:
-    """Each glacier's observations, in no order."""
-    outlines = glaciers["geometry"].to_numpy()
-    views: list[list[Observation]] = [[] for _ in outlines]
-    bounds, errors = shapely.bounds(outlines), np.zeros(len(outlines))
-    for each in mapped:
-        owners, reach = each.ice["glacier"], shapely.bounds(each.tree.geometries)
-        np.minimum.at(bounds[:, :2], owners, reach[:, :2])
-        np.maximum.at(bounds[:, 2:], owners, reach[:, 2:])
-        np.maximum.at(errors, each.outline_errors.index, each.outline_errors.to_numpy())
-    frames = shapely.STRtree(shapely.box(*(bounds + (-1, -1, 1, 1)).T))
-    for each in mapped:
-        shapely.prepare(each.extent)
-        rows = each.ice.groupby("glacier").indices
-        columns = {name: each.ice[name].to_numpy() for name in (*CUT_FLAGS, "area_err_km2")}
-        for glacier in frames.query(each.extent, "intersects"):
-            frame, own = frames.geometries[glacier], rows.get(glacier, [])
-            gaps = each.gaps.geometries[np.sort(each.gaps.query(frame, "intersects"))]
-            hidden = beyond = NOTHING if each.extent.covers(frame) else frame - each.extent
-            if len(gaps):
-                # Without mere touches, which leave lines.
-                parts = shapely.get_parts(shapely.intersection(gaps, frame))
-                hidden = shapely.union_all([beyond, *parts[shapely.area(parts) > 0]])
-            shapes = each.tree.geometries[own]
-            ice = shapes[0] if len(own) == 1 else shapely.union_all(shapes) if len(own) else NOTHING
-            edge, cloud = (bool(columns[name][own].any()) for name in CUT_FLAGS)
-            edge = edge or outlines[glacier].intersects(beyond)
-            cloud = cloud or (not edge and outlines[glacier].intersects(hidden))
-            error, scene = columns["area_err_km2"][own].sum() / km2, each.scene
-            view = Observation(scene.name, scene.day, ice, hidden, error, (each.tree,), edge, cloud)
-            views[glacier].append(view)
-    for glacier, (first, last) in enumerate(glaciers[["earliest", "latest"]].to_numpy(float)):
-        if not np.isnan(first):
-            day, error = (first + last) / 2, errors[glacier] / km2
-            view = Observation("outlines", day, outlines[glacier], NOTHING, error, (old,))
-            views[glacier].append(replace(view, slack=last - day))
-    return views
+@dataclass(frozen=True)
+class PairRule:
+    """What a pair of dates must offer."""
+
+    min_observed: float = 0.5
+    min_years: float = 0.5
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.min_observed <= 1:
+            raise InputError(option("min_observed", self.min_observed), "", "give a share, 0 to 1")
+        if not self.min_years >= 0:
+            raise InputError(option("min_years", self.min_years), "", "give years, from 0")
+
+    def apart(self, first: Observation, last: Observation) -> bool:
+        days = last.day - first.day
+        return days > first.slack + last.slack and days >= self.min_years * YEAR
+
+    def enough(self, share: float) -> bool:
+        return share > 0 and share >= self.min_observed - 1e-9
 
 
 def tabulate(maps: list[DatedMap], known: pd.DataFrame, rule: PairRule, common: Grid) -> Change:
@@ -84,7 +74,7 @@ def tabulate(maps: list[DatedMap], known: pd.DataFrame, rule: PairRule, common: 
     least = min(each.scene.record.min_area_km2 for each in mapped)
     entries = glaciers[["geometry", "rgi_id", "glac_name"]].astype(object).fillna("").to_numpy()
     rows, intervals, changes = [], [], []
-    for number, views in enumerate(_observations(glaciers, old, mapped, km2)):
+    for number, views in enumerate(observations(glaciers, old, mapped, km2)):
         outline, name, title = entries[number]
         new = number >= len(known)
         if new and not reaches(np.array([view.ice.area * km2 for view in views]), least).any():
@@ -92,18 +82,18 @@ def tabulate(maps: list[DatedMap], known: pd.DataFrame, rule: PairRule, common: 
         # An outline from the day of a map would stand in for that map.
         days = {view.day for view in views if view.source != "outlines"}
         views = [view for view in views if view.source != "outlines" or view.day not in days]
-        views = pairs.by_date(outline, views)
+        views = by_date(outline, views)
         row = {"rgi_id": name, "glac_name": title, "is_new": new}
-        pair = pairs.best_pair(outline, views, rule)
+        pair = best_pair(outline, views, rule)
         if pair is None:
             dated = len(views) > 1 and rule.apart(views[0], views[-1])
             row["status"] = "too little observed" if dated else "no second date"
         else:
-            numbers, parts = pairs.compare(outline, *pair, km2)
+            numbers, parts = compare(outline, *pair, km2)
             row |= {"status": "compared", **numbers}
             changes += [(name, kind, s.area * km2, s) for kind, s in parts.items() if s.area]
-            for step in pairs.successive(outline, views, rule):
-                between = numbers if step == pair else pairs.compare(outline, *step, km2)[0]
+            for step in successive(outline, views, rule):
+                between = numbers if step == pair else compare(outline, *step, km2)[0]
                 intervals.append({"rgi_id": name, **between})
         rows.append(row | {"geometry": outline})
     table = pd.DataFrame(rows)
@@ -119,6 +109,131 @@ def tabulate(maps: list[DatedMap], known: pd.DataFrame, rule: PairRule, common: 
         _totals(table[table["status"] == "compared"]).round(6),
         common.crs,
     )
+
+
+def seen_share(outline: shapely.Geometry, *views: Observation) -> float:
+    """The share of a glacier's area that all these views observed."""
+    seen = outline
+    for view in views:
+        seen = _without(seen, view.hidden)
+    return seen.area / outline.area
+
+
+def by_date(outline: shapely.Geometry, views: Sequence[Observation]) -> list[Observation]:
+    """One view per day. Tiles of one day fill each other's gaps, the clearest first."""
+    days: dict[float, Observation] = {}
+    for view in sorted(views, key=lambda view: (view.day, -seen_share(outline, view))):
+        base = days.setdefault(view.day, view)
+        if base is not view and not base.hidden.is_empty:
+            added, hidden = _common(view.ice, base.hidden), _common(view.hidden, base.hidden)
+            ice = base.ice | added
+            cut = ice.intersects(hidden) or outline.intersects(hidden)
+            days[view.day] = replace(
+                base,
+                ice=ice,
+                hidden=hidden,
+                error=base.error + view.error * added.area / (view.ice.area or 1),
+                neighbours=base.neighbours + view.neighbours,
+                cut_by_edge=cut and base.cut_by_edge,
+                cut_by_cloud=cut and (base.cut_by_cloud or view.cut_by_cloud),
+            )
+    return list(days.values())
+
+
+def best_pair(
+    outline: shapely.Geometry, views: list[Observation], rule: PairRule
+) -> tuple[Observation, Observation] | None:
+    """Of views in order of date, the pair with the greatest years × (share seen on both)²."""
+    shares = {view: seen_share(outline, view) for view in views}
+    usable = [view for view in views if rule.enough(shares[view])]
+
+    def candidates(ordered: list[Observation]) -> Iterator[Observation]:
+        # A view further in is worth a try only if it is clearer, which keeps the search linear.
+        clearest = 0.0
+        for rank, view in enumerate(ordered):
+            if rank < _CANDIDATES or shares[view] > clearest:
+                yield view
+            clearest = max(clearest, shares[view])
+
+    best, highest = None, 0.0
+    for first, last in product(candidates(usable), candidates(usable[::-1])):
+        span = last.day - first.day
+        if rule.apart(first, last) and span * min(shares[first], shares[last]) ** 2 > highest:
+            share = seen_share(outline, first, last)
+            if rule.enough(share) and span * share**2 > highest:
+                best, highest = (first, last), span * share**2
+    return best
+
+
+def successive(
+    outline: shapely.Geometry, views: list[Observation], rule: PairRule
+) -> Iterator[tuple[Observation, Observation]]:
+    """Each usable date with the next that can be compared with it."""
+    usable = [view for view in views if rule.enough(seen_share(outline, view))]
+    for view in usable[1:]:
+        if rule.apart(usable[0], view) and rule.enough(seen_share(outline, usable[0], view)):
+            yield usable[0], view
+            usable[0] = view
+
+
+def compare(
+    outline: shapely.Geometry, first: Observation, last: Observation, km2: float
+) -> tuple[dict[str, Any], dict[str, shapely.Geometry]]:
+    """A row of the table, and the glacier's area by what became of it."""
+    before, after = _without(first.ice, last.hidden), _without(last.ice, first.hidden)
+    lost, gained = _bare(before, last), _bare(after, first)
+    share, years = seen_share(outline, first, last), (last.day - first.day) / YEAR
+    area, change = before.area * km2, (gained.area - lost.area) * km2
+    error = float(np.hypot(first.error, last.error)) * km2
+    period_error = np.hypot(first.slack, last.slack) / YEAR / years
+    rate, rate_error = change / years, float(np.hypot(error, change * period_error)) / years
+    percent = 100 / area if area else np.nan
+    row = {
+        "date_first": first.date,
+        "date_last": last.date,
+        "years": years,
+        "area_first_km2": area,
+        "area_last_km2": max(area + change, 0.0),
+        "change_km2": change,
+        "change_err_km2": error,
+        "change_pct": change * percent,
+        "rate_km2_yr": rate,
+        "rate_err_km2_yr": rate_error,
+        "rate_pct_yr": rate * percent,
+        "rate_err_pct_yr": rate_error * percent,
+        "lost_km2": lost.area * km2,
+        "gained_km2": gained.area * km2,
+        "observed_share": share,
+        "hidden_km2": (1 - share) * outline.area * km2,
+        "cut_by_edge": first.cut_by_edge or last.cut_by_edge,
+        "cut_by_cloud": first.cut_by_cloud or last.cut_by_cloud,
+        "source_first": first.source,
+        "source_last": last.source,
+    }
+    hidden = _common(outline, first.hidden | last.hidden)
+    return row, {"stable": _without(before, lost), "lost": lost, "gained": gained, "hidden": hidden}
+
+
+def _bare(ice: shapely.Geometry, view: Observation) -> shapely.Geometry:
+    """The part that has no ice at all in a view. So a divide that moves is no change."""
+    rest = _without(ice, view.ice)
+    for tree in view.neighbours:
+        for other in tree.geometries[np.sort(tree.query(rest))]:
+            if other is not view.ice and rest.intersects(other):
+                rest = _without(rest, other)
+    return rest
+
+
+def _without(shape: shapely.Geometry, other: shapely.Geometry) -> shapely.Geometry:
+    return shape if other.is_empty else shape - other
+
+
+def _common(shape: shapely.Geometry, other: shapely.Geometry) -> shapely.Geometry:
+    """The intersection, without the lines and points where the two only touch."""
+    if other.is_empty:
+        return NOTHING
+    parts = shapely.get_parts(shape & other)
+    return shapely.MultiPolygon(list(parts[shapely.area(parts) > 0]))
 
 
 def _totals(compared: pd.DataFrame) -> pd.DataFrame:

@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from typing import Any
 
-from msgspec.structs import asdict
+from msgspec import to_builtins
 
 from rasterseg.api.write import write
 from rasterseg.chunked.plan import PlannedPass
@@ -124,8 +124,9 @@ def write_inventory(inputs: InventoryInputs, names: Collection[str], to: Transac
         elif name in CSV_FILES:
             folder.write_csv(CSV_FILES[name](tables), to[name])
         elif name == folder.RECORD:
-            facts = date, asdict(classes), inputs.min_area, inputs.model, inputs.held_out_accuracy
-            folder.write_record(folder.InventoryRecord(*facts), to[name])
+            roles, accuracy = to_builtins(classes), inputs.held_out_accuracy
+            record = folder.InventoryRecord(date, roles, inputs.min_area, inputs.model, accuracy)
+            folder.write_record(record, to[name])
         elif name == folder.REPORT:
             to[name].write_text(inventory_report(survey, tables), encoding="utf-8")
     glaciers = tables["glaciers"]

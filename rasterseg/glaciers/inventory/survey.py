@@ -20,6 +20,7 @@ from rasterseg.zonal.polygons import outlines_of, transformed
 from rasterseg.zonal.statistics import Reductions
 
 type Tables = dict[str, pd.DataFrame]
+type Statistics = Mapping[str, Any]
 type Request = tuple[Mapping[str, da.Array], Reductions]
 
 
@@ -35,10 +36,11 @@ class Survey:
     def __init__(self, inputs: InventoryInputs, classes: ClassRoles) -> None:
         grid, old, min_area = inputs.grid, inputs.old, inputs.min_area
         outlines = old["geometry"].to_numpy()
-        mapped, zone = divides.find_glaciers(inputs.labels, grid, classes, outlines, min_area)
-        self.inputs, self.classes, self.mapped = inputs, classes, mapped
-        found = _with_old(divides.measure_glaciers(mapped, zone, len(old)), mapped, zone, old)
-        glaciers, zone, absent = _kept(found, zone, min_area)
+        mapped, zone, found = divides.find_glaciers(inputs.labels, classes, outlines, min_area)
+        self.inputs = inputs
+        self.classes = classes
+        self.mapped = mapped
+        glaciers, zone, absent = _kept(_with_old(found, mapped, zone, old), zone, min_area)
         absent = absent[~absent["is_new"]]
         self.absent = absent.assign(geometry=outlines[absent.index - 1])
         water = mapped.cover == Cover.LAKE
@@ -70,7 +72,7 @@ class Product:
     request: Callable[[Survey], Request] = lambda _: ({}, {})
     # Its tables, from the survey and all the statistics. "glaciers" holds more columns for that
     # table, and one that has a `geometry` is a layer of outlines.gpkg.
-    measure: Callable[[Survey, Mapping[str, Any]], Tables] = lambda *_: {}
+    measure: Callable[[Survey, Statistics], Tables] = lambda *_: {}
     # Its CSV files and its part of the report, from the tables of all products.
     files: Mapping[str, Callable[[Tables], pd.DataFrame]] = field(default_factory=dict)
     section: Callable[[Survey, Tables], Section] = lambda *_: Section()
