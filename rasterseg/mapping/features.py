@@ -136,12 +136,13 @@ def _sun_vector(scene: xr.DataArray) -> SunVector | None:
 
 
 def _lazily(maker: FeatureMaker, nodata: float, data: da.Array) -> da.Array:
-    chunks = plan_chunks(data.shape[1:], 4 * maker.count)
     if source := reader_source(data):  # Then a sample of the result can read small windows.
+        # No chunk waits for its neighbours, which saves about three quarters of the memory.
+        chunks = plan_chunks(data.shape[1:], maker.count)
         reader = partial(_read, maker, nodata, source.reader)
         token = tokenize(source.token, maker, nodata)
         return from_reader(reader, ((maker.count,), *chunks), np.float32, token=token)
-    task = partial(_stacked, maker, nodata)
+    task, chunks = partial(_stacked, maker, nodata), plan_chunks(data.shape[1:], 4 * maker.count)
     tiles = map_tiles(task, [rechunked(data, chunks)], maker.reach, name="features")
     return tiles.raster("features", np.float32, maker.count)
 
