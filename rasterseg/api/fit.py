@@ -25,10 +25,9 @@ from rasterseg.learning.inputs import FitInputs
 from rasterseg.learning.learn import learn as learn_model
 from rasterseg.learning.shading.settings import check_shading, corrector_options
 from rasterseg.mapping.features import available_features, bands_of_scene
-from rasterseg.mapping.matching import fingerprint, matched_scene
+from rasterseg.mapping.matching import MatchedScene, fingerprint, matched_scene
 from rasterseg.mapping.matrices import Table, class_index, pairwise_weights
 from rasterseg.mapping.passes import check_reach
-from rasterseg.mapping.scene import MatchedScene
 from rasterseg.model.inference import Inference
 from rasterseg.model.model import Model, ModelBand, Report
 from rasterseg.options import (

@@ -21,10 +21,15 @@ from rasterseg.labels.legends import recoded
 from rasterseg.labels.open import open_labels
 from rasterseg.learning.shading.start import shading_of_new_scene
 from rasterseg.mapping.features import bands_of_scene
-from rasterseg.mapping.matching import check_units, fingerprint, matched_scene, warn_if_unlike
+from rasterseg.mapping.matching import (
+    MatchedScene,
+    check_units,
+    fingerprint,
+    matched_scene,
+    warn_if_unlike,
+)
 from rasterseg.mapping.matrices import Table, loss_matrix, pairwise_weights
 from rasterseg.mapping.passes import map_scene, map_shading
-from rasterseg.mapping.scene import MatchedScene
 from rasterseg.model.inference import Inference, default_iterations
 from rasterseg.model.model import Model
 from rasterseg.model.outputs import MEASURES

@@ -22,7 +22,7 @@ from rasterseg.labels.maps import open_probabilities
 from rasterseg.mapping.matching import matched_scene
 from rasterseg.mapping.matrices import Table, loss_matrix
 from rasterseg.mapping.passes import Guide, map_scene
-from rasterseg.model.guide import affinity, typical_steps
+from rasterseg.model.tile import affinity, typical_steps
 from rasterseg.raster.grid import sample_windows
 from rasterseg.raster.nodata import as_floats
 from rasterseg.scenes.adapt import as_scene

@@ -36,10 +36,9 @@ from rasterseg.jobs.plan import Plan, Workload, run_plan
 from rasterseg.jobs.segmentation import bytes_per_pixel, tiling_before_tuning
 from rasterseg.labels.legends import recoded
 from rasterseg.labels.open import open_labels
-from rasterseg.mapping.matching import check_units, fingerprint, matched_scene
+from rasterseg.mapping.matching import MatchedScene, check_units, fingerprint, matched_scene
 from rasterseg.mapping.matrices import loss_matrix
 from rasterseg.mapping.passes import map_scene
-from rasterseg.mapping.scene import MatchedScene
 from rasterseg.mapping.sequence import Procedure, remembered
 from rasterseg.model.file import encode_model
 from rasterseg.model.outputs import MEASURES

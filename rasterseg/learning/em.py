@@ -9,7 +9,7 @@ import numpy as np
 from rasterseg.chunked.resources import in_threads
 from rasterseg.learning.expectation import gather_statistics
 from rasterseg.learning.shading.step import ShadingStep, next_shading, ready_for_expectation
-from rasterseg.mapping.scene import MatchedScene
+from rasterseg.mapping.matching import MatchedScene
 from rasterseg.model.model import Model
 from rasterseg.model.statistics import Statistics, StatisticsRequest, floating
 from rasterseg.model.tile import Tile

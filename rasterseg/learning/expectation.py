@@ -9,8 +9,8 @@ from rasterseg import __version__
 from rasterseg.chunked.execute import stream
 from rasterseg.chunked.resources import settings
 from rasterseg.io.transaction import atomic_file
+from rasterseg.mapping.matching import MatchedScene
 from rasterseg.mapping.passes import map_with_halo
-from rasterseg.mapping.scene import MatchedScene
 from rasterseg.model.model import Model
 from rasterseg.model.statistics import Statistics, StatisticsRequest, expect
 from rasterseg.model.tile import Tile

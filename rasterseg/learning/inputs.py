@@ -10,7 +10,7 @@ from rasterseg.classifiers.candidates import Hyperparameters
 from rasterseg.classifiers.families import fit_classifier
 from rasterseg.classifiers.pixels import Examples
 from rasterseg.learning.em import State, TrainingArea
-from rasterseg.mapping.scene import MatchedScene
+from rasterseg.mapping.matching import MatchedScene
 from rasterseg.model.model import Model
 from rasterseg.model.tile import Tile
 from rasterseg.options import Options

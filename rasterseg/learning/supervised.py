@@ -17,8 +17,7 @@ from rasterseg.model.model import Model, Report
 from rasterseg.model.statistics import StatisticsRequest
 from rasterseg.options import Options
 from rasterseg.raster.window import Window
-from rasterseg.sampling.mosaic import SampleMosaic, build_mosaic
-from rasterseg.sampling.sample import Piece, usable_counts
+from rasterseg.sampling.sample import Piece, SampleMosaic, build_mosaic, usable_counts
 from rasterseg.tuning.search import Tuned, Tuner
 from rasterseg.tuning.validation import choose_examples, examples_on, prepare
 

@@ -11,7 +11,7 @@ from rasterseg.model.inference import Inference, infer
 from rasterseg.model.model import Model
 from rasterseg.options import Options
 from rasterseg.raster.window import Window
-from rasterseg.sampling.mosaic import SampleMosaic, build_mosaic
+from rasterseg.sampling.sample import SampleMosaic, build_mosaic
 from rasterseg.tuning.smoothing import estimate_without_labels
 from rasterseg.tuning.validation import examples_on
 

@@ -2,28 +2,32 @@
 
 import hashlib
 import logging
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
+import dask.array as da
 import numpy as np
 import xarray as xr
 
 from rasterseg.chunked.internals import source_of
-from rasterseg.chunked.windows import select_bands
+from rasterseg.chunked.resources import in_threads
+from rasterseg.chunked.windows import read_windows, select_bands
 from rasterseg.errors import InputError
 from rasterseg.features.table import Features
 from rasterseg.io.xarrays import grid_of
 from rasterseg.labels.codes import Labels
 from rasterseg.labels.counts import count_values
 from rasterseg.mapping.features import bands_of_scene, feature_maker
-from rasterseg.mapping.scene import MatchedScene
-from rasterseg.model.model import ModelBand
-from rasterseg.model.tile import Preparation
+from rasterseg.model.model import Model, ModelBand
+from rasterseg.model.tile import NO_PREPARATION, Preparation, Tile
 from rasterseg.raster.grid import sample_windows
 from rasterseg.raster.nodata import as_floats
+from rasterseg.raster.window import Window
 from rasterseg.scenes.arrays import name_of, nodata_of
 from rasterseg.scenes.orientation import flipped
+from rasterseg.shading.lattice import Lattice
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +35,54 @@ log = logging.getLogger(__name__)
 _OTHER_UNITS = 30
 # In a band's standard deviations.
 _FAR = 5
+
+
+@dataclass(frozen=True)
+class MatchedScene:
+    """A whole raster, lazy, with its labels if it has any."""
+
+    bands: da.Array
+    nodata: float = np.nan
+    labels: Labels | None = None
+    preparation: Preparation = NO_PREPARATION
+
+    @property
+    def window(self) -> Window:
+        return Window.of(self.bands.shape)
+
+    @property
+    def band_count(self) -> int:
+        """With the features."""
+        features = self.preparation.features
+        return features.count if features else len(self.bands)
+
+    @property
+    def arrays(self) -> list[da.Array]:
+        return [self.bands] if self.labels is None else [self.bands, self.labels.codes]
+
+    @property
+    def tile_maker(self) -> Callable[..., Tile]:
+        """Makes a tile from a window and its blocks of `arrays`. It holds no graph."""
+        permits = None if self.labels is None else self.labels.permits
+        return partial(Tile, nodata=self.nodata, permits=permits, preparation=self.preparation)
+
+    def without_labels(self) -> MatchedScene:
+        return replace(self, labels=None)
+
+    def without_features(self) -> MatchedScene:
+        return replace(self, preparation=NO_PREPARATION)
+
+    def corrected(self, corrector: Model, lattice: Lattice | None) -> MatchedScene:
+        """The scene less the shading that a corrector found in it."""
+        preparation = replace(self.preparation, lattice=lattice, basis=corrector.basis_in_units)
+        return replace(self, preparation=preparation)
+
+    def read(self, windows: Sequence[Window]) -> list[Tile]:
+        """Small windows, with the bands that q sees."""
+        grown = [window.grown(self.preparation.reach) & self.window for window in windows]
+        blocks = [read_windows(array, grown) for array in self.arrays]
+        tiles = map(self.tile_maker, grown, *blocks, strict=True)
+        return in_threads(lambda pair: Tile.prepared(*pair), zip(tiles, windows, strict=True))
 
 
 class Fingerprint(NamedTuple):

@@ -11,7 +11,7 @@ import numpy as np
 from rasterseg.chunked.halo import Tiled, map_tiles
 from rasterseg.chunked.plan import Chunks, fit_halo
 from rasterseg.errors import InputError
-from rasterseg.mapping.scene import MatchedScene
+from rasterseg.mapping.matching import MatchedScene
 from rasterseg.model.inference import STEPS_PER_ROUND, Inference, spread
 from rasterseg.model.model import Model
 from rasterseg.model.outputs import blank_outputs, decide

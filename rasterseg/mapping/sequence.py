@@ -16,8 +16,8 @@ from rasterseg.chunked.execute import stream
 from rasterseg.chunked.halo import map_tiles
 from rasterseg.chunked.windows import map_pixels, stack_bands
 from rasterseg.classifiers.mixture import Mixture
+from rasterseg.mapping.matching import MatchedScene
 from rasterseg.mapping.passes import map_scene
-from rasterseg.mapping.scene import MatchedScene
 from rasterseg.model.model import Model, ModelBand
 from rasterseg.model.statistics import fixed, floating
 from rasterseg.model.tile import Tile, padded

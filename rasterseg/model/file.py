@@ -1,23 +1,132 @@
-"""Models as versioned JSON. No code is ever stored, and a damaged file is refused."""
+"""Models as versioned JSON. No code is ever stored, and a damaged file is refused.
 
+The stored structs are the format: any change to them needs a new version and a migration.
+"""
+
+import re
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 import numpy as np
 from msgspec.structs import asdict, replace
 
 from rasterseg import __version__
-from rasterseg.classifiers.families import stored_form
+from rasterseg.classifiers.families import StoredClassifier, stored_form
 from rasterseg.classifiers.protocols import Density
 from rasterseg.classifiers.stored import ModelShape, is_partition, require
 from rasterseg.errors import InputError
 from rasterseg.features.terrain import SunVector
 from rasterseg.io.transaction import PathLike, atomic_file
-from rasterseg.model import stored
 from rasterseg.model.model import Model
 from rasterseg.options import MAX_LEVELS, MAX_SEGMENTS, MAX_WEIGHT_RATIO
 from rasterseg.shading.lattice import Lattice
+
+
+class Header(msgspec.Struct):
+    format: Literal["rasterseg model"]
+    version: int
+    written_by: str = ""
+
+
+class _Strict(msgspec.Struct, forbid_unknown_fields=True):
+    pass
+
+
+class StoredClass(_Strict):
+    value: int
+    name: str
+    color: str | None
+
+
+class StoredBand(_Strict):
+    name: str
+    centre: float
+    scale: float
+    derived: bool
+    named: bool
+    radius: int
+
+
+class StoredFeatures(_Strict):
+    groups: tuple[str, ...]
+    terrain_scales: tuple[float, ...]
+    texture_scales: tuple[float, ...]
+    texture_bands: tuple[str, ...] | None
+
+
+class StoredReport(_Strict):
+    labelled: dict[str, int]
+    usable: dict[str, int]
+    unseen_bands: dict[str, list[str]]
+    choices: dict[str, str | int | float]
+    held_out_accuracy: float | None
+
+
+class StoredInference(_Strict):
+    method: str
+    iterations: int
+    potts: float
+    pairwise: np.ndarray | None
+    power: float
+    flow: str
+    beta: float
+    time_step: float | None
+    diffusion_steps: int
+    sharpness: float
+    curve: np.ndarray | None
+    seed: int
+
+
+class StoredShading(_Strict):
+    per_segment: bool
+    basis: np.ndarray
+    sigma: np.ndarray
+    step: int | None
+    estimate: Literal["map", "mean"]
+    prior: Literal["smooth", "bounded"]
+    delta: np.ndarray | None
+    levels: int | None
+
+
+class StoredLattice(_Strict):
+    step: int
+    shape: tuple[int, int, int, int]
+    values: bytes  # little-endian float32, which JSON holds as base64
+    spread: bytes | None = None  # likewise, some directions of that shape
+
+
+class StoredModel(_Strict):
+    """The file holds these fields after those of its header."""
+
+    classes: tuple[StoredClass, ...]
+    class_roles: dict[str, tuple[int, ...]]
+    bands: tuple[StoredBand, ...]
+    features: StoredFeatures | None
+    report: StoredReport
+    inference: StoredInference
+    pixel_power: float
+    first_segment: np.ndarray
+    bias: np.ndarray
+    shading: StoredShading | None
+    q: StoredClassifier
+    scenes: dict[str, StoredLattice | None]
+    corrector: StoredModel | None
+
+
+def _from_format_1(model: dict[str, Any]) -> dict[str, Any]:
+    """It kept features and roles under "glaciers", and a band's radius only in its name."""
+    for band in model["bands"]:
+        metres = re.search(r"_(\d{1,9})m$", band["name"])
+        band["radius"] = int(metres[1]) if metres and band["derived"] else 0
+    glaciers = model.pop("glaciers", None) or {}
+    roles = glaciers.get("classes") or {}
+    return model | {"features": glaciers.get("features"), "class_roles": roles, "corrector": None}
+
+
+# Each turns the JSON of its version into that of the next.
+MIGRATIONS = {1: _from_format_1}
+FORMAT_VERSION = max(MIGRATIONS) + 1
 
 
 def save_model(model: Model, path: PathLike, *, overwrite: bool = False) -> None:
@@ -27,7 +136,7 @@ def save_model(model: Model, path: PathLike, *, overwrite: bool = False) -> None
 
 
 def encode_model(model: Model) -> bytes:
-    header = stored.Header("rasterseg model", stored.FORMAT_VERSION, __version__)
+    header = Header("rasterseg model", FORMAT_VERSION, __version__)
     document = asdict(header) | asdict(_stored(model))
     return msgspec.json.format(msgspec.json.encode(document, enc_hook=np.ndarray.tolist), indent=1)
 
@@ -36,33 +145,33 @@ def load_model(path: PathLike) -> Model:
     """Read a model that `save_model` or `--save-model` wrote, in this version or an earlier one."""
     try:
         document = msgspec.json.decode(Path(path).read_text("utf-8-sig"))
-        version = msgspec.convert(document, stored.Header).version
+        version = msgspec.convert(document, Header).version
     except OSError as error:
         raise InputError(path, f"cannot be read: {error.strerror}") from None
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise InputError(path, f"is not a rasterseg model in UTF-8 JSON: {error}") from None
-    if version > stored.FORMAT_VERSION:
+    if version > FORMAT_VERSION:
         raise InputError(path, f"has model format {version}", "upgrade rasterseg to read it")
-    body = {k: v for k, v in document.items() if k not in stored.Header.__struct_fields__}
+    body = {k: v for k, v in document.items() if k not in Header.__struct_fields__}
     try:
-        for earlier in range(version, stored.FORMAT_VERSION):
-            body = stored.MIGRATIONS[earlier](body)
-        return _loaded(msgspec.convert(body, stored.StoredModel, dec_hook=_array))
+        for earlier in range(version, FORMAT_VERSION):
+            body = MIGRATIONS[earlier](body)
+        return _loaded(msgspec.convert(body, StoredModel, dec_hook=_array))
     # A migration meets the JSON before anything has checked it.
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise InputError(path, f"the model is damaged: {error}", "fit it again") from None
 
 
-def _stored(model: Model) -> stored.StoredModel:
+def _stored(model: Model) -> StoredModel:
     parts = model.replace(
         q=stored_form(model.q),
         scenes={key: lattice and _packed(lattice) for key, lattice in model.scenes.items()},
         corrector=model.corrector and _stored(model.corrector),
     )
-    return msgspec.convert(parts, stored.StoredModel, from_attributes=True)
+    return msgspec.convert(parts, StoredModel, from_attributes=True)
 
 
-def _loaded(record: stored.StoredModel) -> Model:
+def _loaded(record: StoredModel) -> Model:
     model = msgspec.convert(replace(record, scenes={}, corrector=None), Model, from_attributes=True)
     _require_sizes(model)
     model = model.replace(
@@ -74,13 +183,13 @@ def _loaded(record: stored.StoredModel) -> Model:
     return model
 
 
-def _packed(lattice: Lattice) -> stored.StoredLattice:
+def _packed(lattice: Lattice) -> StoredLattice:
     values, spread = lattice.values.astype("<f4"), lattice.spread
     packed = None if spread is None else spread.astype("<f4").tobytes()
-    return stored.StoredLattice(lattice.step, values.shape, values.tobytes(), packed)
+    return StoredLattice(lattice.step, values.shape, values.tobytes(), packed)
 
 
-def _unpacked(record: stored.StoredLattice) -> Lattice:
+def _unpacked(record: StoredLattice) -> Lattice:
     values, spread = np.frombuffer(record.values, "<f4").reshape(record.shape), None
     if record.spread is not None:
         spread = np.frombuffer(record.spread, "<f4").reshape(-1, *values.shape)

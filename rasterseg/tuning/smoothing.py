@@ -15,7 +15,7 @@ from rasterseg.model.model import Model
 from rasterseg.model.outputs import winners
 from rasterseg.options import MAX_WEIGHT_RATIO, Options
 from rasterseg.raster.window import Window
-from rasterseg.sampling.mosaic import SampleMosaic
+from rasterseg.sampling.sample import SampleMosaic
 from rasterseg.tuning.validation import Validation
 
 log = logging.getLogger(__name__)

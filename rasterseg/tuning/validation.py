@@ -19,7 +19,7 @@ from rasterseg.kernels.simd import aligned
 from rasterseg.model.inference import Inference, calibrate, infer
 from rasterseg.model.model import Model
 from rasterseg.raster.window import Window
-from rasterseg.sampling.mosaic import SampleMosaic
+from rasterseg.sampling.sample import SampleMosaic
 
 _ALL_EXAMPLES, _LEAST_EXAMPLES = 48_000, 8_000  # in all, and per segment; for up to 10 bands
 _MOST_JUDGED = 40_000

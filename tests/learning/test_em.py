@@ -11,7 +11,7 @@ import rasterseg
 from rasterseg.classifiers.histogram import FLOOR
 from rasterseg.learning.em import State, TrainingArea, em_round
 from rasterseg.learning.expectation import gather_statistics
-from rasterseg.mapping.scene import MatchedScene
+from rasterseg.mapping.matching import MatchedScene
 from rasterseg.model.statistics import StatisticsRequest, floating
 from rasterseg.shading.lattice import Lattice
 

@@ -12,7 +12,7 @@ import xarray as xr
 
 import rasterseg
 from rasterseg.learning.em import State, TrainingArea, em_round
-from rasterseg.mapping.scene import MatchedScene
+from rasterseg.mapping.matching import MatchedScene
 from rasterseg.model.statistics import StatisticsRequest
 
 SHAPE = (150, 140)  # Two cells each way, both ragged.

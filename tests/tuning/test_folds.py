@@ -8,8 +8,7 @@ from rasterseg.model.model import Model, ModelBand
 from rasterseg.model.tile import Tile
 from rasterseg.raster.legend import MapClass
 from rasterseg.raster.window import Window
-from rasterseg.sampling.mosaic import build_mosaic
-from rasterseg.sampling.sample import Piece
+from rasterseg.sampling.sample import Piece, build_mosaic
 from rasterseg.tuning.validation import FOLDS, prepare
 
 MODEL = Model(

@@ -17,12 +17,11 @@ from rasterseg.learning.inputs import FitInputs
 from rasterseg.learning.shading.segment_start import Thumbnail, best_surfaces
 from rasterseg.learning.shading.settings import FINAL_SOLVER_ROUNDS, shading_for
 from rasterseg.learning.shading.step import ShadingStep, channel_noise
-from rasterseg.mapping.scene import MatchedScene
+from rasterseg.mapping.matching import MatchedScene
 from rasterseg.model.inference import Inference
 from rasterseg.model.model import Model
 from rasterseg.model.statistics import StatisticsRequest, floating
-from rasterseg.sampling.mosaic import SampleMosaic, build_mosaic
-from rasterseg.sampling.sample import Piece, draw_sample
+from rasterseg.sampling.sample import Piece, SampleMosaic, build_mosaic, draw_sample
 from rasterseg.shading.lattice import Lattice, Shading
 from rasterseg.shading.trend import trend
 
