@@ -14,8 +14,7 @@ from rasterseg.chunked.windows import rechunked
 from rasterseg.errors import InputError
 from rasterseg.io.transaction import PathLike
 from rasterseg.io.xarrays import grid_of, legend_of
-from rasterseg.labels.codes import MAX_CLASSES, Labels
-from rasterseg.labels.counts import count_values, too_many_classes
+from rasterseg.labels.codes import MAX_CLASSES, Labels, count_values, too_many_classes
 from rasterseg.labels.maps import open_map, open_probabilities
 from rasterseg.labels.open import open_labels
 from rasterseg.labels.rasters import values_on_grid

@@ -17,8 +17,7 @@ from rasterseg.classifiers.families import family_of, options_for_family
 from rasterseg.declarations import take
 from rasterseg.errors import InputError, option
 from rasterseg.features.table import Features
-from rasterseg.labels.codes import Labels
-from rasterseg.labels.legends import merged_legend, recoded
+from rasterseg.labels.codes import Labels, merged_legend, recoded
 from rasterseg.labels.open import open_labels
 from rasterseg.learning.em import State
 from rasterseg.learning.inputs import FitInputs
@@ -40,8 +39,7 @@ from rasterseg.options import (
 from rasterseg.raster.legend import Legend, MapClass
 from rasterseg.raster.nodata import as_floats
 from rasterseg.sampling.sample import Sample, draw_sample, observed, usable_counts, with_scaling
-from rasterseg.scenes.adapt import as_scene
-from rasterseg.scenes.arrays import name_of
+from rasterseg.scenes.arrays import as_scene, name_of
 from rasterseg.tuning.smoothing import first_inference
 
 log = logging.getLogger(__name__)

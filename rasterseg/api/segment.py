@@ -16,8 +16,7 @@ from rasterseg.classifiers.external import Estimator
 from rasterseg.declarations import take
 from rasterseg.errors import InputError
 from rasterseg.io.xarrays import grid_of
-from rasterseg.labels.codes import Labels
-from rasterseg.labels.legends import recoded
+from rasterseg.labels.codes import Labels, recoded
 from rasterseg.labels.open import open_labels
 from rasterseg.learning.shading.start import shading_of_new_scene
 from rasterseg.mapping.features import bands_of_scene
@@ -40,9 +39,7 @@ from rasterseg.options import (
     warn_of_idle_options,
 )
 from rasterseg.raster.legend import MapClass, label_dtype, name_key
-from rasterseg.scenes.adapt import as_scene
-from rasterseg.scenes.arrays import legend_attributes, name_of, on_grid
-from rasterseg.scenes.orientation import flipped
+from rasterseg.scenes.arrays import as_scene, flipped, legend_attributes, name_of, on_grid
 from rasterseg.shading.lattice import Lattice
 
 log = logging.getLogger(__name__)

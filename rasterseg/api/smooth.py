@@ -25,10 +25,8 @@ from rasterseg.mapping.passes import Guide, map_scene
 from rasterseg.model.tile import affinity, typical_steps
 from rasterseg.raster.grid import sample_windows
 from rasterseg.raster.nodata import as_floats
-from rasterseg.scenes.adapt import as_scene
-from rasterseg.scenes.arrays import name_of, nodata_of
+from rasterseg.scenes.arrays import as_scene, flipped, name_of, nodata_of
 from rasterseg.scenes.open import open_scene
-from rasterseg.scenes.orientation import flipped
 
 
 def smooth(

@@ -33,8 +33,7 @@ from rasterseg.io.transaction import (
 )
 from rasterseg.io.write.cog import CogWriter
 from rasterseg.io.write.journal import Journal
-from rasterseg.io.write.profile import Profile
-from rasterseg.io.write.tiff_header import TILE
+from rasterseg.io.write.tiff_header import TILE, Profile
 from rasterseg.io.write.zarr import STORE_CHUNK, ZarrWriter, require_zarr
 from rasterseg.io.xarrays import grid_of, legend_of
 from rasterseg.raster.legend import rgb, with_colors

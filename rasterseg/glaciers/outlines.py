@@ -18,10 +18,10 @@ import shapely
 from rasterseg.chunked.plan import Chunks
 from rasterseg.chunked.windows import from_reader
 from rasterseg.errors import InputError, option
-from rasterseg.io.rasterize import Burner
 from rasterseg.io.sources import Source
 from rasterseg.io.vectors import VectorLayer, read_features
 from rasterseg.raster.grid import Grid
+from rasterseg.scenes.vectors import Burner
 from rasterseg.zonal.polygons import extent_of, merged, multipolygons
 
 log = logging.getLogger(__name__)

@@ -12,7 +12,7 @@ from msgspec.structs import astuple
 
 from rasterseg.errors import InputError, option
 from rasterseg.io.xarrays import legend_of
-from rasterseg.labels.counts import count_values
+from rasterseg.labels.codes import count_values
 from rasterseg.raster.legend import Legend, name_key, whole_number
 
 log = logging.getLogger(__name__)

@@ -9,8 +9,7 @@ from affine import Affine
 from rasterio.crs import CRS
 
 from rasterseg.errors import InputError
-from rasterseg.io.band import check_dtype
-from rasterseg.io.naming import acquisition_date, real_name
+from rasterseg.io.band import acquisition_date, check_dtype, real_name
 from rasterseg.raster.grid import Grid
 from rasterseg.raster.legend import Legend, MapClass
 from rasterseg.raster.nodata import storable

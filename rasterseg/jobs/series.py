@@ -31,10 +31,9 @@ from rasterseg.io.transaction import (
     work_folder,
 )
 from rasterseg.io.xarrays import grid_of
-from rasterseg.jobs.job import Job, describe, files_among
-from rasterseg.jobs.plan import Plan, Workload, run_plan
+from rasterseg.jobs.job import Job, Plan, Workload, describe, files_among, run_plan
 from rasterseg.jobs.segmentation import bytes_per_pixel, tiling_before_tuning
-from rasterseg.labels.legends import recoded
+from rasterseg.labels.codes import recoded
 from rasterseg.labels.open import open_labels
 from rasterseg.mapping.matching import MatchedScene, check_units, fingerprint, matched_scene
 from rasterseg.mapping.matrices import loss_matrix

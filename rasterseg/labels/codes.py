@@ -1,14 +1,27 @@
-"""What the user knows about the scene: for each pixel, the classes that it may have."""
+"""Labels as a code per pixel for the classes that it may have, counted and under one legend."""
 
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 
 import dask.array as da
 import numpy as np
 
-from rasterseg.raster.legend import Legend
+from rasterseg.chunked.execute import stream
+from rasterseg.chunked.halo import map_tiles
+from rasterseg.chunked.windows import map_pixels
+from rasterseg.declarations import declared
+from rasterseg.errors import InputError
+from rasterseg.options import LabelOptions
+from rasterseg.raster.legend import Legend, MapClass, name_key
+from rasterseg.raster.window import Window
 
 BLOCK = 256
 MAX_CLASSES = 64
+# Classes, sets of classes, and the values that mean no label.
+MAX_VALUES = 250
+LABEL_OPTIONS = tuple(declared(LabelOptions))
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,3 +51,89 @@ class Labels:
     counts: np.ndarray
     source: str
     named: bool
+
+
+def too_many_classes(source: str) -> InputError:
+    return InputError(
+        source,
+        f"has more than {MAX_CLASSES} classes, the limit",
+        "check that it holds classes and not measurements or ids",
+    )
+
+
+def count_values(values: da.Array, source: str) -> dict[float, np.ndarray]:
+    """Pixels of each value but NaN in each block, from one pass over a (y, x) raster."""
+    shape = tuple(-(-length // BLOCK) for length in values.shape)
+    counts: dict[float, np.ndarray] = {}
+
+    def add(_: object, part: tuple[Window, dict[float, np.ndarray]]) -> None:
+        blocks, found = part
+        if len(counts.keys() | found.keys()) > MAX_VALUES:
+            raise too_many_classes(source)
+        for value, pixels in found.items():
+            if value not in counts:
+                counts[value] = np.zeros(shape, np.int32)
+            counts[value][blocks.slices] += pixels
+
+    stream(map_tiles(partial(_count_cells, source), [values], name="count"), add, title="Labels")
+    return dict(sorted(counts.items()))
+
+
+def _count_cells(source: str, core: Window, _: Window, block: np.ndarray) -> tuple:
+    """The blocks that a chunk touches, and its pixels of each value in them."""
+    top, left = core.top // BLOCK, core.left // BLOCK
+    blocks = Window(top, -(-core.bottom // BLOCK), left, -(-core.right // BLOCK))
+    counts: dict[float, np.ndarray] = defaultdict(partial(np.zeros, blocks.shape, np.int32))
+    for cell in core.cells(BLOCK):
+        flat = block[cell.within(core)].ravel()
+        # Labels come in runs, and counting runs is many times faster than counting pixels.
+        bits = flat.view(f"u{flat.itemsize}")
+        changes = np.flatnonzero(bits[1:] != bits[:-1])
+        if len(changes):
+            ends = np.concatenate(([-1], changes, [flat.size - 1]))
+            found, which = np.unique(flat[ends[1:]], return_inverse=True)
+            pixels = np.bincount(which, ends[1:] - ends[:-1]).astype(int)
+        else:
+            found, pixels = flat[:1], np.array([flat.size])
+        if len(found) > MAX_VALUES:
+            raise too_many_classes(source)
+        known = found == found
+        for value, count in zip(found[known].tolist(), pixels[known], strict=True):
+            counts[value][cell.top // BLOCK - top, cell.left // BLOCK - left] += count
+    return blocks, dict(counts)
+
+
+def merged_legend(opened: Sequence[Labels]) -> Legend:
+    """Scenes share a class by its name. Values are kept unless two names would have the same."""
+    by_name = {name_key(entry.name): entry for one in reversed(opened) for entry in one.legend}
+    entries = list(by_name.values())
+    if len({entry.value for entry in entries}) < len(entries):
+        ordered = (by_name[key] for key in sorted(by_name))
+        entries = [MapClass(i, entry.name, entry.color) for i, entry in enumerate(ordered, 1)]
+    return tuple(sorted(entries, key=lambda entry: entry.value))
+
+
+@dataclass(frozen=True)
+class _Lookup:
+    table: np.ndarray
+
+    def __call__(self, codes: np.ndarray) -> np.ndarray:
+        return self.table.take(codes)
+
+
+def recoded(labels: Labels, legend: Legend) -> Labels:
+    """The same labels under another legend. Classes that it lacks become unlabelled."""
+    if labels.legend == legend:
+        return labels
+    same = [[name_key(a.name) == name_key(b.name) for b in legend] for a in labels.legend]
+    rows = [tuple(row) for row in labels.permits @ np.array(same)]
+    singles = [tuple(row) for row in np.eye(len(legend), dtype=bool)]
+    sets = list(dict.fromkeys([*singles, *(row for row in rows[1:] if any(row))]))
+    table = np.array([0, *(1 + sets.index(row) if any(row) else 0 for row in rows[1:])], np.uint16)
+    return replace(
+        labels,
+        legend=legend,
+        permits=np.array([[True] * len(legend), *sets]),
+        codes=map_pixels(_Lookup(table), labels.codes, table.dtype),
+        counts=labels.counts @ np.eye(len(sets) + 1, dtype=int)[table],
+    )

@@ -14,18 +14,15 @@ from rasterseg.chunked.execute import stream
 from rasterseg.chunked.halo import map_tiles
 from rasterseg.chunked.windows import map_pixels, read_windows
 from rasterseg.errors import InputError
-from rasterseg.io.read.categories import tagged_legend
 from rasterseg.io.read.headers import bands_of
 from rasterseg.io.sources import Source, redacted
 from rasterseg.io.xarrays import PACKING, grid_of, legend_of
-from rasterseg.labels.codes import MAX_CLASSES
-from rasterseg.labels.counts import too_many_classes
-from rasterseg.labels.rasters import values_on_grid
+from rasterseg.labels.codes import MAX_CLASSES, too_many_classes
+from rasterseg.labels.rasters import tagged_legend, values_on_grid
 from rasterseg.raster.grid import sample_windows
 from rasterseg.raster.legend import Legend, MapClass, name_key, tidy
 from rasterseg.raster.window import Window
-from rasterseg.scenes.adapt import as_scene, scene_array
-from rasterseg.scenes.arrays import legend_attributes, on_grid
+from rasterseg.scenes.arrays import as_scene, legend_attributes, on_grid, scene_array
 from rasterseg.scenes.open import scene_from_bands
 
 log = logging.getLogger(__name__)

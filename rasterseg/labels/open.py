@@ -18,8 +18,7 @@ from rasterseg.errors import InputError
 from rasterseg.io.read.headers import holds_raster
 from rasterseg.io.sources import Source, redacted
 from rasterseg.io.xarrays import band_first, grid_of
-from rasterseg.labels.codes import BLOCK, MAX_CLASSES, Labels
-from rasterseg.labels.counts import count_values, too_many_classes
+from rasterseg.labels.codes import BLOCK, MAX_CLASSES, Labels, count_values, too_many_classes
 from rasterseg.labels.rasters import Values, values_on_grid
 from rasterseg.options import LabelOptions
 from rasterseg.raster.grid import Grid

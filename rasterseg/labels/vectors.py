@@ -10,8 +10,7 @@ import pandas as pd
 from rasterseg.errors import InputError
 from rasterseg.io.sources import Source
 from rasterseg.io.vectors import VectorLayer, read_features
-from rasterseg.labels.codes import MAX_CLASSES
-from rasterseg.labels.counts import MAX_VALUES, too_many_classes
+from rasterseg.labels.codes import MAX_CLASSES, MAX_VALUES, too_many_classes
 from rasterseg.raster.grid import Grid
 from rasterseg.raster.legend import MapClass, classes_by_name, members, name_key, tidy, whole_number
 from rasterseg.scenes.vectors import off_scene, rasterized

@@ -25,8 +25,7 @@ from rasterseg.raster.bands import COMMON_NAMES
 from rasterseg.raster.nodata import as_floats
 from rasterseg.raster.sun import centre_degrees
 from rasterseg.raster.window import Window
-from rasterseg.scenes.adapt import as_scene, scene_array
-from rasterseg.scenes.arrays import name_of, nodata_of
+from rasterseg.scenes.arrays import as_scene, name_of, nodata_of, scene_array
 
 # Heights are smoothed against noise, and against the pattern of an upsampled DEM. Weights of this
 # radius in the DEM's own pixels cancel a pattern that repeats with them.

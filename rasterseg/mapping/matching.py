@@ -17,16 +17,14 @@ from rasterseg.chunked.windows import read_windows, select_bands
 from rasterseg.errors import InputError
 from rasterseg.features.table import Features
 from rasterseg.io.xarrays import grid_of
-from rasterseg.labels.codes import Labels
-from rasterseg.labels.counts import count_values
+from rasterseg.labels.codes import Labels, count_values
 from rasterseg.mapping.features import bands_of_scene, feature_maker
 from rasterseg.model.model import Model, ModelBand
 from rasterseg.model.tile import NO_PREPARATION, Preparation, Tile
 from rasterseg.raster.grid import sample_windows
 from rasterseg.raster.nodata import as_floats
 from rasterseg.raster.window import Window
-from rasterseg.scenes.arrays import name_of, nodata_of
-from rasterseg.scenes.orientation import flipped
+from rasterseg.scenes.arrays import flipped, name_of, nodata_of
 from rasterseg.shading.lattice import Lattice
 
 log = logging.getLogger(__name__)

@@ -7,14 +7,32 @@ in an integer array. Labels are (y, x) and carry their legend in attributes. Pro
 (class, y, x) float32, with names on `class` and the same attributes.
 """
 
+from collections.abc import Sequence
+from functools import partial
+from operator import itemgetter
 from typing import Any
 
+import dask.array as da
 import numpy as np
 import rioxarray  # noqa: F401  (adds .rio)
 import xarray as xr
 
+from rasterseg.chunked.plan import Chunks, chunk_side, plan_chunks
+from rasterseg.chunked.resources import settings
+from rasterseg.chunked.sources import reversing
+from rasterseg.chunked.windows import map_pixels, reader_source, rechunked, stack_bands
+from rasterseg.errors import InputError
+from rasterseg.io.band import check_size, unique_names
+from rasterseg.io.xarrays import PACKING, band_names, date_of, grid_of, packing, raster_variables
 from rasterseg.raster.grid import Grid
 from rasterseg.raster.legend import Legend
+from rasterseg.raster.nodata import decoded, is_narrow
+from rasterseg.raster.window import CELL
+
+_KEPT_ATTRIBUTES = (
+    *("sources", "sensor", "sun_azimuth", "sun_elevation", "dem_metres"),
+    *("class_values", "class_names", "class_colors"),
+)
 
 
 def on_grid(
@@ -50,3 +68,104 @@ def name_of(scene: xr.DataArray) -> str:
 
 def nodata_of(scene: xr.DataArray) -> float:
     return np.nan if scene.rio.nodata is None else float(scene.rio.nodata)
+
+
+def as_scene(array: xr.DataArray | xr.Dataset | np.ndarray) -> xr.DataArray:
+    """Any raster in xarray as a lazy scene: (band, y, x), named, decoded and chunked by the plan.
+
+    The variables of a Dataset become bands. A scene is returned with the same values and, unless
+    other chunks are called for, the same graph.
+    """
+    if isinstance(array, np.ndarray):
+        array = xr.DataArray(array)
+    if not isinstance(array, xr.DataArray | xr.Dataset):
+        raise InputError(
+            None,
+            f"expected an xarray DataArray, not {type(array).__name__}",
+            "open files with open_scene",
+        )
+    rasters = raster_variables(array, "the array")
+    first = rasters[0]
+    if any(raster.shape[-2:] != first.shape[-2:] for raster in rasters):
+        raise InputError(
+            None, "the Dataset's variables lie on different grids", "select those of one"
+        )
+    names, named = unique_names([name for raster in rasters for name in band_names(raster)])
+    check_size("the array", len(names), first.shape[-2:])
+    packings = tuple(entry for raster in rasters for entry in packing(raster))
+    nodata = packings[0][0]
+    as_stored = set(packings) == {(nodata, 1, 0)} and len({r.dtype for r in rasters}) == 1
+    narrow = as_stored and is_narrow(first.dtype) and first.dtype.isnative
+    chunks = _chunks(first, len(names) * (first.dtype.itemsize if narrow else 4))
+    parts = [_lazy(raster, chunks) for raster in rasters]
+    if not narrow:
+        parts = [_decoded(part, raster) for part, raster in zip(parts, rasters, strict=True)]
+    data = stack_bands(parts)
+    named = (np.array(named) & _per_band(rasters, "named", True)).tolist()
+    derived = _per_band(rasters, "derived", False).tolist()
+    scene = scene_array(data, grid_of(first), nodata if narrow else None, names, named, derived)
+    if any("radius" in raster.coords for raster in rasters):
+        scene.coords["radius"] = "band", _per_band(rasters, "radius", 0)
+    # Only our own arrays keep all attributes: others' may describe numbers that are now decoded.
+    kept = first.attrs.keys() - PACKING if "derived" in first.coords else _KEPT_ATTRIBUTES
+    scene.attrs.update({key: value for key, value in first.attrs.items() if key in kept})
+    if date := date_of(first):
+        scene.attrs["date"] = date
+    return scene
+
+
+def scene_array(
+    data: da.Array,
+    grid: Grid,
+    nodata: float | None,
+    names: Sequence[str],
+    named: Sequence[bool],
+    derived: Sequence[bool],
+) -> xr.DataArray:
+    """Wrap (band, y, x) data that already follows the conventions."""
+    scene = on_grid(data, grid, nodata=nodata, band=list(names))
+    scene.name = None  # xarray would take the graph's
+    return scene.assign_coords(derived=("band", list(derived)), named=("band", list(named)))
+
+
+def _decoded(data: da.Array, raster: xr.DataArray) -> da.Array:
+    packings = tuple(packing(raster))
+    is_decoded = reader_source(data) or data.name.startswith("decoded-")
+    if is_decoded and data.dtype == np.float32 and set(packings) == {(None, 1, 0)}:
+        return data
+    function = partial(decoded, packings, np.float32)
+    return map_pixels(function, data, np.float32, len(packings), name="decoded")
+
+
+def _chunks(raster: xr.DataArray, bytes_per_pixel: int) -> Chunks:
+    """The plan's chunks, or the array's own if they are as good, such as wide ones for strips."""
+    shape = raster.sizes["y"], raster.sizes["x"]
+    if raster.chunks and not settings().chunk:
+        own, area = raster.chunks[-2:], chunk_side(bytes_per_pixel) ** 2
+        whole = not any(length % CELL for axis in own for length in axis[:-1])
+        if whole and own[0][0] < own[1][0] and area // 2 <= own[0][0] * own[1][0] <= 2 * area:
+            return own
+    return plan_chunks(shape, bytes_per_pixel)
+
+
+def _lazy(raster: xr.DataArray, chunks: Chunks) -> da.Array:
+    variable = raster.variable
+    if variable.chunks is None:
+        data = raster.chunk({"y": chunks[0], "x": chunks[1]}).data
+    else:
+        data = rechunked(variable.data, chunks)
+    return data if data.ndim == 3 else map_pixels(itemgetter(None), data, data.dtype, 1)
+
+
+def _per_band(rasters: list[xr.DataArray], name: str, default: bool | int) -> np.ndarray:
+    return np.concatenate(
+        [
+            np.broadcast_to(raster.coords.get(name, default), raster.sizes.get("band", 1))
+            for raster in rasters
+        ]
+    ).astype(type(default))
+
+
+def flipped(array: da.Array, axes: tuple[int, ...]) -> da.Array:
+    """The array reversed along `axes`, as in `Grid.flips`. Its chunks' lengths stay in order."""
+    return rechunked(array[reversing(axes)], array.chunks[-2:]) if axes else array

@@ -23,11 +23,11 @@ from rasterseg.options import SceneOptions
 from rasterseg.raster.grid import Grid
 from rasterseg.raster.nodata import as_floats
 from rasterseg.raster.window import Window
-from rasterseg.scenes.adapt import as_scene, scene_array
-from rasterseg.scenes.arrays import nodata_of
-from rasterseg.scenes.masks import Mask, open_mask
+from rasterseg.scenes.arrays import as_scene, nodata_of, scene_array
 from rasterseg.scenes.open import (
+    Mask,
     cloud_screens,
+    open_mask,
     scene_from_bands,
     selected_bands,
     target_grid,

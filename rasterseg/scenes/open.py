@@ -5,6 +5,7 @@ import logging
 import os
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from math import prod
 from typing import Any, Unpack
 
@@ -14,13 +15,11 @@ import xarray as xr
 from dask.base import tokenize
 from numpy.typing import DTypeLike
 
-from rasterseg.chunked.windows import from_reader, plan_reading
+from rasterseg.chunked.windows import from_reader, map_pixels, plan_reading
 from rasterseg.declarations import keywords
 from rasterseg.errors import InputError, option
-from rasterseg.io.band import Band, check_size
-from rasterseg.io.naming import unique_names
-from rasterseg.io.read.fill import with_fill_declared
-from rasterseg.io.read.headers import bands_of
+from rasterseg.io.band import Band, check_size, unique_names
+from rasterseg.io.read.headers import bands_of, holds_raster, single_band, with_fill_declared
 from rasterseg.io.read.reader import band_reader
 from rasterseg.io.sensors.clouds import Screen, screen_for, screened_reader
 from rasterseg.io.sensors.find import find_products
@@ -29,12 +28,10 @@ from rasterseg.io.sources import Source, redacted
 from rasterseg.io.xarrays import grid_of
 from rasterseg.options import SceneOptions
 from rasterseg.raster.grid import Grid
-from rasterseg.raster.nodata import storable
+from rasterseg.raster.nodata import as_floats, storable
 from rasterseg.raster.slope import LAND_HEIGHTS
 from rasterseg.raster.sun import sun_over
-from rasterseg.scenes.adapt import as_scene, scene_array
-from rasterseg.scenes.masks import Mask, open_mask, without_area
-from rasterseg.scenes.orientation import flipped
+from rasterseg.scenes.arrays import as_scene, flipped, scene_array
 
 log = logging.getLogger(__name__)
 
@@ -42,6 +39,8 @@ Bounds = tuple[float, float, float, float]
 _FOOT = 0.3048
 # MODIS on Landsat's grid is 278 times its own pixels. Below the floor, a mistake costs little.
 _MOST_GROWTH, _SMALL_GRID = 1000, 10**7
+# A raster's band, or polygons burnt on the scene's grid. Either is not zero on pixels to leave out.
+Mask = Band | da.Array
 
 
 @keywords(SceneOptions)
@@ -331,3 +330,27 @@ def _identity(band: Band) -> dict[str, Any]:
 
 def _describe(grid: Grid) -> str:
     return f"{grid.shape} {grid.transform[:6]} {grid.crs and grid.crs.to_wkt()}"
+
+
+def open_mask(source: Source, grid: Grid) -> Mask:
+    if holds_raster(source):
+        return single_band(source, "a mask")
+    from rasterseg.scenes.vectors import burn_area
+
+    return burn_area(source, grid, may_miss=True)
+
+
+def without_area(
+    data: da.Array, nodata: float | None, area: da.Array, hidden: list[int]
+) -> da.Array:
+    """The bands as floats, with those at the positions `hidden` missing inside the area."""
+    return map_pixels(partial(_hide, nodata, hidden), [data, area], np.float32, len(data))
+
+
+def _hide(
+    nodata: float | None, hidden: list[int], block: np.ndarray, area: np.ndarray
+) -> np.ndarray:
+    values, inside = as_floats(block, nodata), area != 0
+    for band in hidden:
+        values[band][inside] = np.nan
+    return values

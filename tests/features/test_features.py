@@ -16,8 +16,7 @@ from rasterseg.errors import InputError
 from rasterseg.glaciers.features import Features, add_features, available_features
 from rasterseg.raster.grid import Grid
 from rasterseg.raster.window import Window
-from rasterseg.scenes.adapt import as_scene
-from rasterseg.scenes.arrays import on_grid
+from rasterseg.scenes.arrays import as_scene, on_grid
 from rasterseg.scenes.open import open_scene
 
 SMALL = Features(terrain_scales=(100, 300), texture_scales=(30, 200))

@@ -1,6 +1,6 @@
 import pytest
 
-from rasterseg.io.naming import acquisition_date, band_in_file_name, unique_names
+from rasterseg.io.band import acquisition_date, band_in_file_name, unique_names
 
 
 @pytest.mark.parametrize(

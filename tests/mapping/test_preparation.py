@@ -12,7 +12,7 @@ from rasterseg.glaciers.features import Features, add_features
 from rasterseg.mapping.matching import matched_scene
 from rasterseg.mapping.passes import plan_mapping
 from rasterseg.model.file import encode_model
-from rasterseg.scenes.adapt import as_scene
+from rasterseg.scenes.arrays import as_scene
 
 FEATURES = Features(terrain_scales=(100,), texture_scales=(30, 120))
 SUN = {"sun_azimuth": 140.0, "sun_elevation": 35.0}

@@ -9,7 +9,7 @@ from support.input_files import TRANSFORM, floats, noise, save
 
 from rasterseg import InputError, open_scene, running
 from rasterseg.io.xarrays import grid_of
-from rasterseg.scenes.adapt import as_scene
+from rasterseg.scenes.arrays import as_scene
 
 DATA = noise((2, 140, 300), "int16")
 DATA[0, 5, 7] = -1

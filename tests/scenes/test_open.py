@@ -13,7 +13,7 @@ from rasterseg.chunked.windows import plan_reading, read_windows, select_bands
 from rasterseg.io.read.reader import BandReader
 from rasterseg.io.xarrays import grid_of
 from rasterseg.raster.window import Window
-from rasterseg.scenes.adapt import as_scene
+from rasterseg.scenes.arrays import as_scene
 
 GROUND = noise((3, 150, 300), "uint8")
 HOLE = np.zeros(GROUND.shape[1:], bool)

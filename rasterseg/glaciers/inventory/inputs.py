@@ -28,8 +28,7 @@ from rasterseg.options import RoleOptions
 from rasterseg.raster.grid import Grid
 from rasterseg.raster.nodata import as_floats
 from rasterseg.raster.slope import on_land
-from rasterseg.scenes.adapt import as_scene
-from rasterseg.scenes.arrays import nodata_of
+from rasterseg.scenes.arrays import as_scene, nodata_of
 from rasterseg.scenes.open import open_scene, read_lazily, terrain_bands
 
 Raster = Source | xr.DataArray

@@ -21,7 +21,7 @@ from rasterseg.errors import InputError
 from rasterseg.glaciers.features import available_features
 from rasterseg.glaciers.outlines import rasterized
 from rasterseg.io.xarrays import grid_of
-from rasterseg.labels.counts import count_values
+from rasterseg.labels.codes import count_values
 from rasterseg.labels.maps import open_map
 from rasterseg.raster.bands import normalised_difference
 from rasterseg.raster.grid import Grid, sample_windows

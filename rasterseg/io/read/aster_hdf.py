@@ -12,8 +12,7 @@ from affine import Affine
 from rasterio.crs import CRS
 
 from rasterseg.errors import InputError
-from rasterseg.io.band import Band
-from rasterseg.io.naming import acquisition_date
+from rasterseg.io.band import Band, acquisition_date
 from rasterseg.io.sources import failure, redacted, stamp
 from rasterseg.raster.grid import Grid
 

@@ -8,8 +8,7 @@ import numpy as np
 import xarray as xr
 
 from rasterseg.errors import InputError
-from rasterseg.io.band import Band
-from rasterseg.io.naming import acquisition_date, band_date, real_name
+from rasterseg.io.band import Band, acquisition_date, band_date, real_name
 from rasterseg.io.sources import failure, redacted, stamp
 from rasterseg.io.xarrays import band_names, date_of, grid_of, packing, raster_variables
 

@@ -11,8 +11,17 @@ from rasterseg.io.archives import file_name, matching, text_of
 from rasterseg.io.band import Band
 from rasterseg.io.read.aster_hdf import granule
 from rasterseg.io.read.headers import bands_of
-from rasterseg.io.sensors.calibration import BrightnessTemperature, Unit, calibrated, number_after
-from rasterseg.io.sensors.product import Files, Product, Sensor, coded_bands, each_once
+from rasterseg.io.sensors.product import (
+    BrightnessTemperature,
+    Files,
+    Product,
+    Sensor,
+    Unit,
+    calibrated,
+    coded_bands,
+    each_once,
+    number_after,
+)
 from rasterseg.io.sources import opened, redacted
 from rasterseg.raster.sun import Sun, sun_distance, sun_over
 

@@ -9,8 +9,7 @@ import numpy as np
 
 from rasterseg.io.band import Band
 from rasterseg.io.read.reader import BandReader, band_reader
-from rasterseg.io.sensors.calibration import Unit
-from rasterseg.io.sensors.product import Product
+from rasterseg.io.sensors.product import Product, Unit
 from rasterseg.raster.grid import Grid, sample_windows
 from rasterseg.raster.window import Window
 

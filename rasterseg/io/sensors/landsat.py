@@ -9,17 +9,20 @@ import numpy as np
 
 from rasterseg.errors import InputError
 from rasterseg.io.archives import file_name, matching, text_of
-from rasterseg.io.band import Band
-from rasterseg.io.naming import acquisition_date
+from rasterseg.io.band import Band, acquisition_date
 from rasterseg.io.read.headers import bands_of
-from rasterseg.io.sensors.calibration import (
+from rasterseg.io.sensors.product import (
     BrightnessTemperature,
+    Files,
+    Product,
+    Sensor,
     Unit,
     calibrated,
     cloud_flags,
+    coded_bands,
+    each_once,
     number_after,
 )
-from rasterseg.io.sensors.product import Files, Product, Sensor, coded_bands, each_once
 from rasterseg.raster.bands import COMMON_NAMES
 from rasterseg.raster.sun import Sun
 

@@ -10,8 +10,17 @@ from rasterseg.io.archives import file_name, matching, text_of
 from rasterseg.io.band import Band
 from rasterseg.io.read.headers import bands_of
 from rasterseg.io.read.reader import band_reader
-from rasterseg.io.sensors.calibration import Unit, calibrated, cloud_flags, number_after
-from rasterseg.io.sensors.product import Files, Product, Sensor, coded_bands, each_once
+from rasterseg.io.sensors.product import (
+    Files,
+    Product,
+    Sensor,
+    Unit,
+    calibrated,
+    cloud_flags,
+    coded_bands,
+    each_once,
+    number_after,
+)
 from rasterseg.io.sources import redacted
 from rasterseg.raster.grid import sample_windows
 from rasterseg.raster.sun import Sun, sun_over

@@ -16,8 +16,15 @@ from isal.isal_zlib import compress
 
 from rasterseg.io.transaction import staging_path
 from rasterseg.io.write.journal import Journal
-from rasterseg.io.write.profile import Profile
-from rasterseg.io.write.tiff_header import TILE, describe, framed, header, level_shapes, sidecar
+from rasterseg.io.write.tiff_header import (
+    TILE,
+    Profile,
+    describe,
+    framed,
+    header,
+    level_shapes,
+    sidecar,
+)
 from rasterseg.kernels.resample import halve_by_mean, halve_by_mode
 from rasterseg.raster.window import Window
 

@@ -6,6 +6,7 @@ here in directories of the true size, laid out as in gdal.org/drivers/raster/cog
 
 import struct
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import accumulate
 from typing import NamedTuple
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
@@ -15,8 +16,8 @@ import rasterio
 from rasterio.io import MemoryFile
 
 from rasterseg.io.sources import without_grid_warnings
-from rasterseg.io.write.profile import Profile
-from rasterseg.raster.legend import rgb
+from rasterseg.raster.grid import Grid
+from rasterseg.raster.legend import Legend, rgb
 
 TILE = 256
 _FRAME = 8  # Each tile lies between its length and a repeat of its last four bytes.
@@ -29,6 +30,18 @@ _SUBFILE, _WIDTH, _HEIGHT, _OFFSETS, _BYTE_COUNTS, _NODATA = 254, 256, 257, 324,
 _FIRST_GEO_TAG = 32768
 _LONG, _LONG8 = 4, 16
 _TYPE_SIZES = {1: 1, 2: 1, 3: 2, _LONG: 4, 5: 8, 12: 8, _LONG8: 8}
+
+
+@dataclass(frozen=True)
+class Profile:
+    """Everything but the pixels."""
+
+    grid: Grid
+    dtype: np.dtype
+    nodata: float | None
+    bands: tuple[str, ...]  # one description per band
+    tags: dict[str, str]
+    classes: Legend = ()  # with colours; empty unless the pixels are class values
 
 
 class Field(NamedTuple):

@@ -13,7 +13,7 @@ import xarray as xr
 from rasterseg.errors import InputError
 from rasterseg.io.transaction import discard
 from rasterseg.io.write.journal import Journal
-from rasterseg.io.write.profile import Profile
+from rasterseg.io.write.tiff_header import Profile
 from rasterseg.raster.window import Window
 
 STORE_CHUNK = 512
