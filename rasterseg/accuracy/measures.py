@@ -115,18 +115,23 @@ def summarise(
     """
     beyond = count(len(legend))
     places = [next(beyond) if partner < 0 else partner for partner in partners]
-    size, table, single = next(beyond), totals["table"], slice(1, len(reference) + 1)
+    size = next(beyond)
+    table = totals["table"]
+    single = slice(1, len(reference) + 1)
     confusion, near = np.zeros((2, size, size), np.int64)
     confusion[places, : len(legend)] = table[single, :-1]
     near[places, : len(legend)] = totals["near_boundary"][single, :-1]
-    pixels, areas = int(confusion.sum()), np.pad(totals["area"], (0, size - len(legend)))
-    overall, estimates = None, {}
+    pixels = int(confusion.sum())
+    areas = np.pad(totals["area"], (0, size - len(legend)))
+    overall = None
+    estimates = {}
     if confusion.sum(axis=0)[areas > 0].all():
         overall, shares = stratified_estimates(confusion, areas)
         total = float(areas.sum())
         for place, share in enumerate(shares):
             estimates[place] = Estimate(share.value * total, share.margin and share.margin * total)
-    in_map, in_reference = dict(enumerate(legend)), dict(zip(places, reference, strict=True))
+    in_map = dict(enumerate(legend))
+    in_reference = dict(zip(places, reference, strict=True))
     classes = tuple(
         _score(in_map.get(i), in_reference.get(i), confusion, i, areas[i], estimates.get(i))
         for i in range(size)

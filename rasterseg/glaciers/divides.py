@@ -28,7 +28,8 @@ class CoverRuns:
     """A map under old outlines. Every array has one entry per run."""
 
     def __init__(self, grid: Grid, runs: Runs) -> None:
-        self.grid, self.runs = grid, runs
+        self.grid = grid
+        self.runs = runs
         # The owner is the old outline, from 1, or 0.
         self.owner, self.cover = np.divmod(runs.values, len(Cover))
         self.observed = self.cover >= Cover.BARE

@@ -142,7 +142,8 @@ def dissolved(table: pd.DataFrame, nunataks: pd.DataFrame | None = None) -> pd.D
     pairs = shapely.STRtree(shapes).query(shapes, "intersects")
     large, small = pairs[:, rank[pairs[0]] > rank[pairs[1]]]
     overlap = ~shapely.touches(shapes[large], shapes[small])
-    taken, cut = merged(shapes[small[overlap]], large[overlap], len(ids)), np.unique(large[overlap])
+    taken = merged(shapes[small[overlap]], large[overlap], len(ids))
+    cut = np.unique(large[overlap])
     shapes[cut] = shapely.difference(shapes[cut], taken[cut])
     return table.iloc[first].assign(geometry=shapes)[shapely.area(shapes) > 0]
 

@@ -172,7 +172,8 @@ def observations(
             views[glacier].append(view)
     for glacier, (first, last) in enumerate(glaciers[["earliest", "latest"]].to_numpy(float)):
         if not np.isnan(first):
-            day, error = (first + last) / 2, errors[glacier] / km2
+            day = (first + last) / 2
+            error = errors[glacier] / km2
             view = Observation("outlines", day, outlines[glacier], NOTHING, error, (old,))
             views[glacier].append(replace(view, slack=last - day))
     return views

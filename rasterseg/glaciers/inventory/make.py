@@ -123,7 +123,8 @@ def write_inventory(inputs: InventoryInputs, names: Collection[str], to: Transac
         elif name in CSV_FILES:
             folder.write_csv(CSV_FILES[name](tables), to[name])
         elif name == folder.RECORD:
-            roles, accuracy = to_builtins(classes), inputs.held_out_accuracy
+            roles = to_builtins(classes)
+            accuracy = inputs.held_out_accuracy
             record = folder.InventoryRecord(date, roles, inputs.min_area, inputs.model, accuracy)
             folder.write_record(record, to[name])
         elif name == folder.REPORT:

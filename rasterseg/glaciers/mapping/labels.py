@@ -118,8 +118,10 @@ class _SpectralRules:
 
     def __init__(self, scene: xr.DataArray, windows: list[Window]) -> None:
         position = {name.casefold(): i for i, name in enumerate(scene.band.values.tolist())}
-        self.visible, self.slope = position.get("green", 0), position["slope"]
-        self.kelvin, self.nodata = position.get("thermal"), nodata_of(scene)
+        self.visible = position.get("green", 0)
+        self.slope = position["slope"]
+        self.kelvin = position.get("thermal")
+        self.nodata = nodata_of(scene)
         self.nir = position.get("nir") if "green" in position else None
         self.swir = position.get("swir1") if "green" in position else None
         if self.nir is None:
@@ -186,7 +188,8 @@ def _between_modes(values: np.ndarray) -> float:
 def _codes(
     rules: _SpectralRules, margin: int, reach: int, core: Window, tile: Window, *blocks: np.ndarray
 ) -> dict[str, np.ndarray]:
-    bands, inside = as_floats(blocks[0], rules.nodata), blocks[1] > 0
+    bands = as_floats(blocks[0], rules.nodata)
+    inside = blocks[1] > 0
     icy, water = rules.icy(bands), rules.water(bands)
     within, outside = ~dilated(~inside, margin), ~dilated(inside, margin)
     # Beside ice and water, mixed pixels would pass for a material of their own.
