@@ -136,7 +136,11 @@ def summarise(
         _score(in_map.get(i), in_reference.get(i), confusion, i, areas[i], estimates.get(i))
         for i in range(size)
     )
-    left_out = table[0], table[single.stop :], table[single, -1]
+    left_out = LeftOut(
+        unlabelled=int(table[0].sum()),
+        set_valued=int(table[single.stop :].sum()),
+        unobserved=int(table[single, -1].sum()),
+    )
     sampling: Sampling = "patches" if 2 * totals["adjoining"] > pixels else "scattered"
     if pixels == table[:, :-1].sum():
         sampling = "complete"
@@ -147,7 +151,7 @@ def summarise(
         pixels=pixels,
         classes=classes,
         confusion=tuple(map(tuple, confusion.tolist())),
-        left_out=LeftOut(*(int(part.sum()) for part in left_out)),
+        left_out=left_out,
         boundary=Boundary(BOUNDARY_REACH, int(near.sum()), _ratio(near.trace(), near.sum())),
         sampling=sampling,
         estimated_accuracy=overall,

@@ -26,7 +26,7 @@ from rasterseg.zonal.polygons import extent_of, merged, multipolygons
 
 log = logging.getLogger(__name__)
 
-GLACIERS = "glaciers"  # the first layer of the GeoPackages that we write
+GLACIERS = "glaciers"  # the first layer of our GeoPackages
 _IDS = ("rgi_id", "rgiid", "glac_id", "glims_id", "glimsid", "glacier_id", "id", "name")
 _BEGINS = ("src_date", "bgndate", "date", "acq_date", "year")
 # RGI 7's fields that a map cannot tell, each with its other names.
@@ -130,14 +130,13 @@ def rasterized(geometries: np.ndarray, grid: Grid, chunks: Chunks) -> da.Array:
 
 
 def dissolved(table: pd.DataFrame, nunataks: pd.DataFrame | None = None) -> pd.DataFrame:
-    """One row per id. An overlap, as RGI has some, goes to the smallest, where it matters most."""
+    """One row per id. RGI has overlaps: each goes to the smaller, where it matters most."""
     ids, first, group = np.unique(table["rgi_id"].to_numpy(object), True, True)
     shapes = merged(table["geometry"].to_numpy(), group, len(ids))
     if nunataks is not None and len(nunataks):
         owners = np.searchsorted(ids, nunataks["rgi_id"].to_numpy(object))
-        shapes = shapely.difference(
-            shapes, merged(nunataks["geometry"].to_numpy(), owners, len(ids))
-        )
+        rock = merged(nunataks["geometry"].to_numpy(), owners, len(ids))
+        shapes = shapely.difference(shapes, rock)
     rank = np.argsort(np.argsort(shapely.area(shapes), kind="stable"))
     pairs = shapely.STRtree(shapes).query(shapes, "intersects")
     large, small = pairs[:, rank[pairs[0]] > rank[pairs[1]]]

@@ -106,7 +106,9 @@ def inventory_passes(names: Collection[str], *, confidence: bool) -> list[Planne
     return passes
 
 
-def write_inventory(inputs: InventoryInputs, names: Collection[str], to: Transaction) -> Inventory:
+def write_inventory(
+    inputs: InventoryInputs, names: Collection[str], staged: Transaction
+) -> Inventory:
     """Make the inventory, and write only the files with these names."""
     labels, date = inputs.labels, inputs.date
     classes = inputs.classes or roles_of_map(labels, inputs.source, inputs.role_options)
@@ -114,21 +116,21 @@ def write_inventory(inputs: InventoryInputs, names: Collection[str], to: Transac
     if date is None:
         log.warning("the map has no date, which `glaciers change` needs; give `date`")
     if folder.CLASSES in names:
-        write(labels.assign_attrs(date=date) if date else labels, to[folder.CLASSES])
+        write(labels.assign_attrs(date=date) if date else labels, staged[folder.CLASSES])
     survey = Survey(inputs, classes)
     tables = measure_products(survey)
     for name in names:
         if name == folder.OUTLINES:
-            folder.write_layers(tables, inputs.grid.crs, to[name])
+            folder.write_layers(tables, inputs.grid.crs, staged[name])
         elif name in CSV_FILES:
-            folder.write_csv(CSV_FILES[name](tables), to[name])
+            folder.write_csv(CSV_FILES[name](tables), staged[name])
         elif name == folder.RECORD:
             roles = to_builtins(classes)
             accuracy = inputs.held_out_accuracy
             record = folder.InventoryRecord(date, roles, inputs.min_area, inputs.model, accuracy)
-            folder.write_record(record, to[name])
+            folder.write_record(record, staged[name])
         elif name == folder.REPORT:
-            to[name].write_text(inventory_report(survey, tables), encoding="utf-8")
+            staged[name].write_text(inventory_report(survey, tables), encoding="utf-8")
     glaciers = tables["glaciers"]
     log.info(
         "%d glaciers, %.2f +/- %.2f km2; %d cut by the edge, %d by cloud; %d vanished; %d lakes",

@@ -1,6 +1,5 @@
 """The table of an inventory's products: terrain, hypsometry, debris, lakes and so on."""
 
-from collections import ChainMap
 from dataclasses import replace
 from functools import partial
 from types import SimpleNamespace
@@ -247,8 +246,12 @@ CSV_FILES = {name: table for product in PRODUCTS for name, table in product.file
 
 def measure_products(survey: Survey) -> Tables:
     """The tables of all products, after that of the glaciers."""
-    requests = [product.request(survey) for product in PRODUCTS]
-    rasters, reductions = (ChainMap(*parts) for parts in zip(*requests, strict=True))
+    rasters: dict = {}
+    reductions: dict = {}
+    for product in PRODUCTS:
+        more_rasters, more_reductions = product.request(survey)
+        rasters |= more_rasters
+        reductions |= more_reductions
     zones, areas = replace(survey.mapped.runs, values=survey.zone), survey.mapped.pixel_km2
     statistics = zonal_statistics(zones, areas, rasters, reductions, title="Elevations")
     glaciers = survey.glaciers[_FIRST_COLUMNS]
