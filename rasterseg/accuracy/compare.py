@@ -134,7 +134,8 @@ def _partners(legend: Legend, among: Legend, by: str) -> list[int]:
                 partners[index] = next(free, -1)
     if by == "name" and len(legend) == len(among) == 2 and partners.count(-1) == 1:
         # Outlines that nobody named are whatever is not the background.
-        lone, other = partners.index(-1), 1 - max(partners)
+        lone = partners.index(-1)
+        other = 1 - max(partners)
         if "foreground" in (legend[lone].name, among[other].name):
             partners[lone] = other
     return partners
@@ -143,7 +144,8 @@ def _partners(legend: Legend, among: Legend, by: str) -> list[int]:
 def _planes(stack: xr.DataArray, legend: Legend, grid: Grid) -> list[int]:
     """Which band of the probabilities belongs to each class of the map."""
     source = next(iter(stack.attrs.get("sources", ())), "the probabilities")
-    own, classes = grid_of(stack), legend_of(stack) or ()
+    own = grid_of(stack)
+    classes = legend_of(stack) or ()
     remedy = "give the probabilities saved with the map"
     if own.shape != grid.shape or own.offset_in(grid) != (0, 0):
         raise InputError(source, "not on the map's grid", remedy)

@@ -170,7 +170,8 @@ def _score(
     estimate: Estimate | None,
 ) -> ClassScore:
     hits = int(confusion[index, index])
-    actual, claimed = int(confusion[index].sum()), int(confusion[:, index].sum())
+    actual = int(confusion[index].sum())
+    claimed = int(confusion[:, index].sum())
     sides = [side for side in (mapped, reference) if side]
     return ClassScore(
         name=next((side.name for side in sides if side.is_named), sides[0].name),

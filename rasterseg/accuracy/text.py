@@ -9,7 +9,12 @@ _NONE = "-"
 
 def format_evaluation(evaluation: Evaluation) -> str:
     """The whole report, without a final newline."""
-    sections = [section(evaluation) for section in (_summary, _scores, _confusion, _areas)]
+    sections = [
+        _summary(evaluation),
+        _scores(evaluation),
+        _confusion(evaluation),
+        _areas(evaluation),
+    ]
     if evaluation.calibration:
         sections.append(_calibration(evaluation.calibration))
     sections.append(list(evaluation.notes))
@@ -17,7 +22,8 @@ def format_evaluation(evaluation: Evaluation) -> str:
 
 
 def _summary(evaluation: Evaluation) -> list[str]:
-    boundary, left_out = evaluation.boundary, evaluation.left_out
+    boundary = evaluation.boundary
+    left_out = evaluation.left_out
     lines = [
         f"Accuracy {_percent(evaluation.accuracy)} % on {evaluation.pixels:,} pixels; "
         f"mean IoU {_percent(evaluation.mean_iou)} %, mean F1 {_percent(evaluation.mean_f1)} %"

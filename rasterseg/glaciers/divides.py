@@ -17,7 +17,8 @@ from rasterseg.zonal.run_length import Contacts, Runs, encode, expanded
 
 MIN_AREA_KM2 = 0.01
 # How far off a margin may be, in pixels. Debris looks like the moraine beside it.
-CLEAN_BUFFER, DEBRIS_BUFFER = 0.5, 1.0
+CLEAN_BUFFER = 0.5
+DEBRIS_BUFFER = 1.0
 CUT_FLAGS = ["cut_by_edge", "cut_by_cloud"]
 _ROUNDS = 16
 # Further than any two pixels are apart, so that one tree can search each piece of ice by itself.
@@ -50,7 +51,8 @@ class CoverRuns:
         """The hull of the observed pixels, in columns and rows. Scenes lie askew in their files."""
         seen = self.observed
         rows, left = self.runs.locate(self.runs.starts[seen])
-        first, last = np.diff(rows, prepend=-1) > 0, np.diff(rows, append=self.grid.shape[0]) > 0
+        first = np.diff(rows, prepend=-1) > 0
+        last = np.diff(rows, append=self.grid.shape[0]) > 0
         x = np.concatenate([left[first], (left + self.runs.lengths[seen])[last]])
         y = np.concatenate([rows[first], rows[last]])
         return shapely.multipoints(np.c_[np.tile(x, 2), np.append(y, y + 1)]).convex_hull
@@ -168,7 +170,8 @@ def _divide(
         return np.column_stack([rows * row_height, columns, pieces * _APART])
 
     which, positions = expanded(seeds.start, seeds.length)
-    tree, glacier = KDTree(points(positions, piece[seeds.here][which])), zone[seeds.there][which]
+    tree = KDTree(points(positions, piece[seeds.here][which]))
+    glacier = zone[seeds.there][which]
 
     def nearest(positions: np.ndarray) -> np.ndarray:
         return tree.query(points(positions, piece[runs.index(positions)]))[1]

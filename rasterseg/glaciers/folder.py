@@ -17,7 +17,10 @@ from rasterseg.glaciers.outlines import GLACIERS
 from rasterseg.io.transaction import exists
 from rasterseg.zonal.polygons import multipolygons
 
-CLASSES, OUTLINES, RECORD, REPORT = "classes.tif", "outlines.gpkg", "inventory.json", "report.html"
+CLASSES = "classes.tif"
+OUTLINES = "outlines.gpkg"
+RECORD = "inventory.json"
+REPORT = "report.html"
 COMPARED_FILES = (CLASSES, OUTLINES, RECORD)
 # The first turns the JSON of version 1 into that of version 2, and so on.
 _MIGRATIONS: tuple[Callable[[dict], dict], ...] = ()

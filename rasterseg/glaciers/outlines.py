@@ -112,9 +112,11 @@ def days(text: str) -> tuple[float, float]:
 
 def new_ids(longitudes: np.ndarray, latitudes: np.ndarray, *, taken: Iterable[str]) -> list[str]:
     """Ids for glaciers that have none. They tell the place, so those of two scenes never clash."""
-    used, ids = set(taken), []
+    used = set(taken)
+    ids = []
     for place in glims_ids(longitudes, latitudes):
-        name, number = f"NEW-{place}", 1
+        name = f"NEW-{place}"
+        number = 1
         while name in used:
             number += 1
             name = f"NEW-{place}-{number}"

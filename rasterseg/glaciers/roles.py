@@ -21,7 +21,12 @@ log = logging.getLogger(__name__)
 class Cover(IntEnum):
     """What covers a pixel. Everything from BARE on is observed, and from ICE on is glacier."""
 
-    OUTSIDE, UNOBSERVED, BARE, LAKE, ICE, DEBRIS = range(6)
+    OUTSIDE = 0
+    UNOBSERVED = 1
+    BARE = 2
+    LAKE = 3
+    ICE = 4
+    DEBRIS = 5
 
 
 Chosen = str | int | Sequence[str | int]
@@ -80,7 +85,8 @@ def roles_of_map(labels: xr.DataArray, source: str, options: Mapping[str, Chosen
 
     If the map names no class, a pass counts its values.
     """
-    nodata, names = labels.rio.nodata, class_names(labels)
+    nodata = labels.rio.nodata
+    names = class_names(labels)
     known = names or {int(v): str(int(v)) for v in count_values(labels.data, source) if v != nodata}
     if not names and nodata == 0 and len(known) == 1:
         # Or else the glaciers would have no margin, and could never retreat.

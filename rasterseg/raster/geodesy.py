@@ -32,7 +32,8 @@ def true_areas(grid: Grid, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
 def side_vectors(grid: Grid, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
     """The same pixels' sides, down and across, as geocentric metres; NaN off the globe."""
     crs = ProjCRS.from_user_input(grid.crs)
-    geodetic, ellipsoid = crs.geodetic_crs, crs.ellipsoid
+    geodetic = crs.geodetic_crs
+    ellipsoid = crs.ellipsoid
     assert geodetic is not None and ellipsoid is not None
     to_angles = Transformer.from_crs(crs, geodetic, always_xy=True).transform
     radians = geodetic.axis_info[0].unit_conversion_factor
@@ -47,7 +48,8 @@ def side_vectors(grid: Grid, rows: np.ndarray, columns: np.ndarray) -> np.ndarra
         return normal * np.stack(axes)
 
     with np.errstate(invalid="ignore"):
-        down, across = in_space(0.5, 0) - in_space(-0.5, 0), in_space(0, 0.5) - in_space(0, -0.5)
+        down = in_space(0.5, 0) - in_space(-0.5, 0)
+        across = in_space(0, 0.5) - in_space(0, -0.5)
     return np.stack([down, across])
 
 
@@ -58,7 +60,8 @@ def lon_lat(grid: Grid, rows: ArrayLike, columns: ArrayLike) -> tuple[np.ndarray
 
 def pixel_steps(grid: Grid, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
     """Metres (east, north) of a step by one (column, row), as (position, 2, 2)."""
-    here, steps = lon_lat(grid, rows, columns), []
+    here = lon_lat(grid, rows, columns)
+    steps = []
     for there in (lon_lat(grid, rows, columns + 1), lon_lat(grid, rows + 1, columns)):
         # As lists, because pyproj takes an array of one number for a scalar, and NumPy objects.
         azimuth, _, metres = np.array(_ELLIPSOID.inv(*(a.tolist() for a in (*here, *there))))

@@ -125,6 +125,7 @@ def _natural(name: str) -> str | None:
 def _distinct() -> Iterator[str]:
     """Hues a golden angle apart, in three lightnesses, so that neighbours always differ."""
     for step in count():
-        hue, lightness = (0.08 + step * _GOLDEN_TURN) % 1, (0.52, 0.38, 0.68)[step % 3]
+        hue = (0.08 + step * _GOLDEN_TURN) % 1
+        lightness = (0.52, 0.38, 0.68)[step % 3]
         channels = colorsys.hls_to_rgb(hue, lightness, 0.5 + 0.3 * (step * 2**0.5 % 1))
         yield "#" + bytes(round(255 * channel) for channel in channels).hex()

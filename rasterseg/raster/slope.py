@@ -34,7 +34,8 @@ def gradient(heights: np.ndarray, grid: Grid, window: Window) -> tuple[np.ndarra
 
     Differences are central, and one-sided beside a void or the window's edge.
     """
-    per_row, per_column = _difference(heights), _difference(heights.T).T
+    per_row = _difference(heights)
+    per_column = _difference(heights.T).T
     inverse = ~grid.transform
     east, north, skew = _metres_per_unit(grid, window)
     along_x = (per_column * inverse.a + per_row * inverse.d) / east
@@ -56,7 +57,8 @@ def pixel_sides(grid: Grid) -> tuple[float, float]:
 def _difference(heights: np.ndarray) -> np.ndarray:
     steps = np.full_like(heights, np.nan, shape=(len(heights) + 1, heights.shape[1]))
     np.subtract(heights[1:], heights[:-1], out=steps[1:-1])
-    before, after = steps[:-1], steps[1:]
+    before = steps[:-1]
+    after = steps[1:]
     # Each of these is the other step where one is missing.
     return (np.fmin(before, after) + np.fmax(before, after)) / 2
 
@@ -80,7 +82,8 @@ def _metres_per_unit(grid: Grid, window: Window) -> tuple[Any, Any, Any]:
 def _is_distorted(grid: Grid) -> bool:
     assert grid.crs is not None
     rows, columns = np.meshgrid(*(np.linspace(0, length, 5) for length in grid.shape))
-    unit, x = grid.crs.units_factor[1], grid.coordinates(rows, columns)[0]
+    unit = grid.crs.units_factor[1]
+    x = grid.coordinates(rows, columns)[0]
     # UTM is true enough within 600 km of its meridian. Knowing this saves importing pyproj.
     in_utm_zone = "UTM zone" in grid.crs.to_wkt() and np.abs(x * unit - 500e3).max() < 600e3
     if in_utm_zone or not grid.crs.is_projected:
@@ -92,11 +95,13 @@ def _is_distorted(grid: Grid) -> bool:
 def _interpolated_scale(grid: Grid, window: Window) -> tuple[Any, Any, Any]:
     """From nodes at fixed rows and columns, so that the window does not change the result."""
     step = max(1, int(_NODE_METRES / grid.pixel_metres))
-    rows, columns = np.arange(window.top, window.bottom), np.arange(window.left, window.right)
+    rows = np.arange(window.top, window.bottom)
+    columns = np.arange(window.left, window.right)
     nodes = [np.arange(at[0] // step, at[-1] // step + 2) * step + 0.5 for at in (rows, columns)]
     scale = _scale_at(grid, *np.meshgrid(*nodes, indexing="ij")).astype(np.float32)
     for at in (columns, rows):
-        node, share = at // step - at[0] // step, (at % step / step).astype(np.float32)
+        node = at // step - at[0] // step
+        share = (at % step / step).astype(np.float32)
         scale = (scale[..., node] + np.diff(scale)[..., node] * share).swapaxes(1, 2)
     return tuple(scale)
 

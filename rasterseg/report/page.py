@@ -61,7 +61,8 @@ class Frame:
         parts, owners = shapely.get_parts(simple, return_index=True)
         rings, index = shapely.get_rings(parts, return_index=True)
         points = np.rint(shapely.get_coordinates(rings) * self.scale).astype(int)
-        paths, start = [""] * len(moved), 0
+        paths = [""] * len(moved)
+        start = 0
         for owner, count in zip(owners[index], shapely.get_num_coordinates(rings), strict=True):
             numbers = points[start : start + count - 1].ravel().tolist()
             paths[owner] += f"M{' '.join(map(str, numbers))}Z"
@@ -78,7 +79,8 @@ def size_classes(areas: pd.Series) -> pd.Series:
 def chart(title: str, note: str, values: pd.Series, errors: pd.Series | None = None) -> dict:
     """Horizontal bars from the top down, placed in per cent of the chart's width."""
     spread = values * 0 if errors is None else errors
-    low, high = np.min([0, *(values - spread)]), np.max([0, *(values + spread)])
+    low = np.min([0, *(values - spread)])
+    high = np.max([0, *(values + spread)])
     unit = 100 / (high - low or 1)
     bars = [
         {
@@ -101,7 +103,9 @@ def flag_notes(table: pd.DataFrame, words: Mapping[str, str]) -> list[str]:
 
 def render(table: pd.DataFrame, sections: Sequence[Section], **parts: Any) -> str:
     """The page. Columns that the table lacks are left out, and so are names if there are none."""
-    shown = {name: head for s in sections for name, head in s.columns.items() if name in table}
+    shown: dict = {}
+    for section in sections:
+        shown |= {name: head for name, head in section.columns.items() if name in table}
     if "glac_name" in shown and not table["glac_name"].any():
         del shown["glac_name"]
     parts["figures"] = [figure for section in sections for figure in section.figures]

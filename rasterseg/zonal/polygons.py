@@ -42,7 +42,8 @@ def outlines_of(zones: Runs, count: int) -> np.ndarray:
     # This drops the vertices that the seams leave on straight edges.
     joined = shapely.simplify(shapely.normalize(joined), 0, preserve_topology=False)
     parts, owners = shapely.get_parts(joined, return_index=True)
-    parts, owners = np.append(parts, polygons[~on_seam]), np.append(owners, numbers[~on_seam] - 1)
+    parts = np.append(parts, polygons[~on_seam])
+    owners = np.append(owners, numbers[~on_seam] - 1)
     return _collected(parts, owners, count)
 
 
@@ -61,7 +62,8 @@ def merged(geometries: np.ndarray, groups: np.ndarray, count: int) -> np.ndarray
 
 def multipolygons(geometries: np.ndarray) -> np.ndarray:
     """The polygons in each geometry, without the lines and points that an overlay may leave."""
-    parts, owners = geometries, np.arange(len(geometries))
+    parts = geometries
+    owners = np.arange(len(geometries))
     while (shapely.get_type_id(parts) > shapely.GeometryType.POLYGON).any():
         parts, index = shapely.get_parts(parts, return_index=True)
         owners = owners[index]

@@ -26,7 +26,8 @@ class ZonePixels:
     """The pixels of a tile that lie in any zone, row by row. Here zones count from 0."""
 
     def __init__(self, zones: np.ndarray, padded: Mapping[str, np.ndarray]) -> None:
-        self._inside, self._padded = zones > 0, padded
+        self._inside = zones > 0
+        self._padded = padded
         self._known: dict[Callable, Any] = {}
         self.zone = zones[self._inside] - 1
 
@@ -127,7 +128,8 @@ def zonal_statistics(
     Each pixel is weighted by its area, which is given for each run. `rasters` are (1, y, x)
     floats. A zone in which a quantity is nowhere finite gets NaN.
     """
-    zone, inside = zones.values, zones.values > 0
+    zone = zones.values
+    inside = zones.values > 0
     sizes = np.bincount(zone, zones.lengths)
     mean_areas = np.bincount(zone, pixel_areas * zones.lengths) / sizes.clip(1)
     relative = np.divide(pixel_areas, mean_areas[zone], np.zeros(len(zone)), where=inside)

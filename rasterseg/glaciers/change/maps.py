@@ -141,9 +141,11 @@ def observations(
     """Each glacier's observations, in no order."""
     outlines = glaciers["geometry"].to_numpy()
     views: list[list[Observation]] = [[] for _ in outlines]
-    bounds, errors = shapely.bounds(outlines), np.zeros(len(outlines))
+    bounds = shapely.bounds(outlines)
+    errors = np.zeros(len(outlines))
     for each in mapped:
-        owners, reach = each.ice["glacier"], shapely.bounds(each.tree.geometries)
+        owners = each.ice["glacier"]
+        reach = shapely.bounds(each.tree.geometries)
         np.minimum.at(bounds[:, :2], owners, reach[:, :2])
         np.maximum.at(bounds[:, 2:], owners, reach[:, 2:])
         np.maximum.at(errors, each.outline_errors.index, each.outline_errors.to_numpy())
@@ -153,7 +155,8 @@ def observations(
         rows = each.ice.groupby("glacier").indices
         columns = {name: each.ice[name].to_numpy() for name in (*CUT_FLAGS, "area_err_km2")}
         for glacier in frames.query(each.extent, "intersects"):
-            frame, own = frames.geometries[glacier], rows.get(glacier, [])
+            frame = frames.geometries[glacier]
+            own = rows.get(glacier, [])
             gaps = each.gaps.geometries[np.sort(each.gaps.query(frame, "intersects"))]
             hidden = beyond = NOTHING if each.extent.covers(frame) else frame - each.extent
             if len(gaps):
@@ -167,7 +170,8 @@ def observations(
             edge, cloud = (bool(columns[name][own].any()) for name in CUT_FLAGS)
             edge = edge or outlines[glacier].intersects(beyond)
             cloud = cloud or (not edge and outlines[glacier].intersects(hidden))
-            error, scene = columns["area_err_km2"][own].sum() / km2, each.scene
+            error = columns["area_err_km2"][own].sum() / km2
+            scene = each.scene
             view = Observation(scene.name, scene.day, ice, hidden, error, (each.tree,), edge, cloud)
             views[glacier].append(view)
     for glacier, (first, last) in enumerate(glaciers[["earliest", "latest"]].to_numpy(float)):

@@ -107,9 +107,13 @@ class ChangePlan(Plan[Change]):
 
     def run(self, outputs: Transaction) -> Change:
         result = tabulate(self.maps, self.known, self.rule, self.common)
-        glaciers, total = result.glaciers, result.totals.iloc[0]
-        tables = {"intervals.csv": result.intervals, "totals.csv": result.totals}
-        tables["change.csv"] = glaciers.drop(columns="geometry")
+        glaciers = result.glaciers
+        total = result.totals.iloc[0]
+        tables = {
+            "change.csv": glaciers.drop(columns="geometry"),
+            "intervals.csv": result.intervals,
+            "totals.csv": result.totals,
+        }
         for name in self.outputs:
             if name in tables:
                 folder.write_csv(tables[name], outputs[name])

@@ -27,7 +27,8 @@ _COLUMNS = {
 
 
 def change_report(result: Change, maps: Sequence[DatedMap], common: Grid, rule: PairRule) -> str:
-    glaciers, total = result.glaciers, result.totals.iloc[0]
+    glaciers = result.glaciers
+    total = result.totals.iloc[0]
     a, _, left, _, e, top = common.transform[:6]
     to_frame = Affine(1, 0, -left, 0, -1, top)
     frame = Frame(a * common.shape[1], -e * common.shape[0], to_frame, result.crs.units_factor[1])
@@ -47,7 +48,8 @@ def change_report(result: Change, maps: Sequence[DatedMap], common: Grid, rule: 
     periods = periods[periods["area_first_km2"] > 0].nlargest(12, "area_first_km2").sort_index()
     area = periods.pop("area_first_km2")
     rates = [100 * periods[name] / area for name in periods]
-    first, last = glaciers["date_first"].dropna().min(), glaciers["date_last"].dropna().max()
+    first = glaciers["date_first"].dropna().min()
+    last = glaciers["date_last"].dropna().max()
     text = {name: f"{value:z,.2f}" for name, value in total.iloc[1:].items()}
     figures = [
         ("Change of area", f"{text['change_km2']} km²", f"± {text['change_err_km2']} km²"),

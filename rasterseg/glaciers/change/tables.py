@@ -27,8 +27,13 @@ YEAR = 365.25
 _CANDIDATES = 4
 _LEAST_WEIGHT_KM2 = 1e-9  # so that glaciers without ice on their first date have a period too
 _SUMMED = [
-    *("area_first_km2", "area_last_km2", "change_km2", "change_err_km2"),
-    *("lost_km2", "gained_km2", "hidden_km2"),
+    "area_first_km2",
+    "area_last_km2",
+    "change_km2",
+    "change_err_km2",
+    "lost_km2",
+    "gained_km2",
+    "hidden_km2",
 ]
 
 
@@ -73,7 +78,9 @@ def tabulate(maps: list[DatedMap], known: pd.DataFrame, rule: PairRule, common: 
     km2 = common.crs.units_factor[1] ** 2 / 1e6
     least = min(each.scene.record.min_area_km2 for each in mapped)
     entries = glaciers[["geometry", "rgi_id", "glac_name"]].astype(object).fillna("").to_numpy()
-    rows, intervals, changes = [], [], []
+    rows = []
+    intervals = []
+    changes = []
     for number, views in enumerate(observations(glaciers, old, mapped, km2)):
         outline, name, title = entries[number]
         new = number >= len(known)
@@ -125,7 +132,8 @@ def by_date(outline: shapely.Geometry, views: Sequence[Observation]) -> list[Obs
     for view in sorted(views, key=lambda view: (view.day, -seen_share(outline, view))):
         base = days.setdefault(view.day, view)
         if base is not view and not base.hidden.is_empty:
-            added, hidden = _common(view.ice, base.hidden), _common(view.hidden, base.hidden)
+            added = _common(view.ice, base.hidden)
+            hidden = _common(view.hidden, base.hidden)
             ice = base.ice | added
             cut = ice.intersects(hidden) or outline.intersects(hidden)
             days[view.day] = replace(
@@ -180,13 +188,18 @@ def compare(
     outline: shapely.Geometry, first: Observation, last: Observation, km2: float
 ) -> tuple[dict[str, Any], dict[str, shapely.Geometry]]:
     """A row of the table, and the glacier's area by what became of it."""
-    before, after = _without(first.ice, last.hidden), _without(last.ice, first.hidden)
-    lost, gained = _bare(before, last), _bare(after, first)
-    share, years = seen_share(outline, first, last), (last.day - first.day) / YEAR
-    area, change = before.area * km2, (gained.area - lost.area) * km2
+    before = _without(first.ice, last.hidden)
+    after = _without(last.ice, first.hidden)
+    lost = _bare(before, last)
+    gained = _bare(after, first)
+    share = seen_share(outline, first, last)
+    years = (last.day - first.day) / YEAR
+    area = before.area * km2
+    change = (gained.area - lost.area) * km2
     error = float(np.hypot(first.error, last.error)) * km2
     period_error = np.hypot(first.slack, last.slack) / YEAR / years
-    rate, rate_error = change / years, float(np.hypot(error, change * period_error)) / years
+    rate = change / years
+    rate_error = float(np.hypot(error, change * period_error)) / years
     percent = 100 / area if area else np.nan
     row = {
         "date_first": first.date,
@@ -241,7 +254,8 @@ def _totals(compared: pd.DataFrame) -> pd.DataFrame:
 
     Rates are over the mean period. A sum of rates would follow the noise of the shortest periods.
     """
-    years, weight = compared["years"], compared["area_first_km2"].clip(lower=_LEAST_WEIGHT_KM2)
+    years = compared["years"]
+    weight = compared["area_first_km2"].clip(lower=_LEAST_WEIGHT_KM2)
     counted = compared[_SUMMED].assign(
         glaciers=1,
         weight=weight,
@@ -252,7 +266,8 @@ def _totals(compared: pd.DataFrame) -> pd.DataFrame:
     totals = pd.concat([counted.sum().to_frame("all").T, by_size.rename(str)])
     percent = 100 / totals["area_first_km2"].where(totals["area_first_km2"] > 0)
     years = totals["years"] / totals["weight"]
-    rate, rate_error = totals["change_km2"] / years, totals["rate_err_km2_yr"] / years
+    rate = totals["change_km2"] / years
+    rate_error = totals["rate_err_km2_yr"] / years
     totals = totals[["glaciers", *_SUMMED]].assign(
         years=years,
         rate_km2_yr=rate,

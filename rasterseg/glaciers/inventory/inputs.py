@@ -57,11 +57,13 @@ class InventoryInputs:
         self.source = next(map(redacted, files_among(labels)), "the map")
         named = {"map": self.source, "DEM": dem, "outlines": outlines}
         self.file_names = {key: _file_name(given) for key, given in named.items()}
-        self.labels, self.min_area = _as_map(labels), min_area
+        self.labels = _as_map(labels)
+        self.min_area = min_area
         self.grid = grid = grid_of(self.labels)
         check_areas(grid, self.source, min_area)
         # Without roles or names, the map's values must first be counted.
-        self.role_options, self.classes = take(options, RoleOptions), None
+        self.role_options = take(options, RoleOptions)
+        self.classes = None
         if classes is not None:
             self.classes = classes.with_nodata(self.labels.rio.nodata)
         elif class_names(self.labels):
@@ -75,7 +77,8 @@ class InventoryInputs:
             if held_out_accuracy is None:
                 held_out_accuracy = model.report.held_out_accuracy
             model = [f"Bands: {', '.join(band.name for band in model.bands)}", *describe(model)]
-        self.model, self.held_out_accuracy = tuple(model or ()), held_out_accuracy
+        self.model = tuple(model or ())
+        self.held_out_accuracy = held_out_accuracy
         self.old = read_outlines(grid, **options)
         self.heights = _open_heights(dem, grid)
         self.confidence = None if confidence is None else _open_confidence(confidence, grid)

@@ -78,7 +78,8 @@ class InventoryPlan(Plan[Inventory]):
 
     def __init__(self, labels: Raster, output: PathLike, **options: Any) -> None:
         self.opened = InventoryInputs(labels, **options)
-        self.inputs, self.folder = self.opened.files, output
+        self.inputs = self.opened.files
+        self.folder = output
         outputs = in_folder(output, {name: name for name in (folder.CLASSES, *INVENTORY_FILES)})
         with suppress(OSError):  # If the folder cannot be read, writing to it will say so.
             if any(os.path.samefile(path, outputs[folder.CLASSES]) for path in files_among(labels)):
@@ -110,7 +111,8 @@ def write_inventory(
     inputs: InventoryInputs, names: Collection[str], staged: Transaction
 ) -> Inventory:
     """Make the inventory, and write only the files with these names."""
-    labels, date = inputs.labels, inputs.date
+    labels = inputs.labels
+    date = inputs.date
     classes = inputs.classes or roles_of_map(labels, inputs.source, inputs.role_options)
     log.info("Classes. %s", describe_classes(classes, labels))
     if date is None:

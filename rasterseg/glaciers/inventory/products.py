@@ -31,7 +31,8 @@ from rasterseg.zonal.statistics import (
     zonal_statistics,
 )
 
-_BAND_METRES, _MOST_BARS = 50, 20
+_BAND_METRES = 50
+_MOST_BARS = 20
 _BASE = -1000  # in metres, below all land
 _STEPS = 10_000  # per degree of slope, and per unit of direction
 _HEADINGS = {
@@ -44,9 +45,21 @@ _HEADINGS = {
 # An old glacier without ice has vanished only if nearly all of it was observed.
 _SEEN_WHOLE = 0.95
 _FIRST_COLUMNS = [
-    *("rgi_id", "glac_name", "glims_id", "o1region", "o2region", "src_date"),
-    *("cenlon", "cenlat", "utm_zone", "area_km2", "area_err_km2"),
-    *("primeclass", "conn_lvl", "surge_type", "term_type"),
+    "rgi_id",
+    "glac_name",
+    "glims_id",
+    "o1region",
+    "o2region",
+    "src_date",
+    "cenlon",
+    "cenlat",
+    "utm_zone",
+    "area_km2",
+    "area_err_km2",
+    "primeclass",
+    "conn_lvl",
+    "surge_type",
+    "term_type",
 ]
 _ABSENT_COLUMNS = ["rgi_id", "glac_name", "area_km2", "old_area_km2", "observed_share", *CUT_FLAGS]
 _LAKE_COLUMNS = ["lake_id", "rgi_id", "src_date", "cenlon", "cenlat", "area_km2", "area_err_km2"]
@@ -106,7 +119,9 @@ def _request_terrain(survey: Survey) -> Request:
 
 
 def _measure_terrain(survey: Survey, statistics: Statistics) -> Tables:
-    lowest, east, north = statistics["lowest"].dropna(), statistics["east"], statistics["north"]
+    lowest = statistics["lowest"].dropna()
+    east = statistics["east"]
+    north = statistics["north"]
     terminus = survey.mapped.runs.locate(lowest["position"].to_numpy(np.int64))
     longitudes, latitudes = lon_lat(survey.inputs.grid, *np.add(terminus, 0.5))
     aspect = np.degrees(np.arctan2(east, north)).round(1) % 360
@@ -163,7 +178,8 @@ def _hypsometry_section(_: Survey, tables: Tables) -> Section:
 
 
 def _measure_debris(survey: Survey, _: object) -> Tables:
-    mapped, glaciers = survey.mapped, survey.glaciers
+    mapped = survey.mapped
+    glaciers = survey.glaciers
     covered = mapped.runs.holding(np.where(mapped.cover == Cover.DEBRIS, survey.zone, 0))
     shapes = transformed(outlines_of(covered, len(glaciers)), mapped.grid.transform)
     debris = glaciers[["rgi_id", "debris_km2"]].assign(geometry=shapes)
@@ -180,7 +196,9 @@ def _debris_section(survey: Survey, tables: Tables) -> Section:
 
 def _measure_lakes(survey: Survey, statistics: Statistics) -> Tables:
     """A lake's glacier is the one with which it shares most of its shore."""
-    lakes, zone, is_lake = survey.lakes, survey.zone, survey.mapped.cover == Cover.LAKE
+    lakes = survey.lakes
+    zone = survey.zone
+    is_lake = survey.mapped.cover == Cover.LAKE
     glacier = survey.mapped.runs.main_neighbours(
         np.where(is_lake, zone, 0), np.where(is_lake, 0, zone)
     )
@@ -252,7 +270,8 @@ def measure_products(survey: Survey) -> Tables:
         more_rasters, more_reductions = product.request(survey)
         rasters |= more_rasters
         reductions |= more_reductions
-    zones, areas = replace(survey.mapped.runs, values=survey.zone), survey.mapped.pixel_km2
+    zones = replace(survey.mapped.runs, values=survey.zone)
+    areas = survey.mapped.pixel_km2
     statistics = zonal_statistics(zones, areas, rasters, reductions, title="Elevations")
     glaciers = survey.glaciers[_FIRST_COLUMNS]
     tables: Tables = {}

@@ -41,8 +41,10 @@ _COLUMNS = {
 
 
 def inventory_report(survey: Survey, tables: Tables) -> str:
-    inputs, glaciers = survey.inputs, tables["glaciers"]
-    grid, old = inputs.grid, inputs.old
+    inputs = survey.inputs
+    glaciers = tables["glaciers"]
+    grid = inputs.grid
+    old = inputs.old
     # In metres, since pixels need not be square.
     across, down = true_sides(grid)
     to_metres = Affine.scale(across, down) @ ~grid.transform

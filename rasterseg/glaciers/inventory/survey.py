@@ -34,7 +34,9 @@ class Survey:
     absent: pd.DataFrame  # old glaciers that have too little ice
 
     def __init__(self, inputs: InventoryInputs, classes: ClassRoles) -> None:
-        grid, old, min_area = inputs.grid, inputs.old, inputs.min_area
+        grid = inputs.grid
+        old = inputs.old
+        min_area = inputs.min_area
         outlines = old["geometry"].to_numpy()
         mapped, zone, found = divides.find_glaciers(inputs.labels, classes, outlines, min_area)
         self.inputs = inputs
@@ -52,12 +54,15 @@ class Survey:
         shapes = outlines_of(mapped.runs.holding(self.zone), len(glaciers) + len(lakes))
         self.centres = shapely.get_coordinates(shapely.point_on_surface(shapes)).T[::-1]
         longitudes, latitudes = lon_lat(grid, *self.centres)
-        places = pd.DataFrame({"geometry": transformed(shapes, grid.transform)}).assign(
-            src_date=pd.Series(inputs.date, range(len(shapes)), object),
-            cenlon=longitudes.round(6),
-            cenlat=latitudes.round(6),
-            utm_zone=((longitudes + 180) // 6 % 60 + 1).astype(int),
-            parts=shapely.get_num_geometries(shapes),
+        places = pd.DataFrame(
+            {
+                "src_date": pd.Series(inputs.date, range(len(shapes)), object),
+                "cenlon": longitudes.round(6),
+                "cenlat": latitudes.round(6),
+                "utm_zone": ((longitudes + 180) // 6 % 60 + 1).astype(int),
+                "parts": shapely.get_num_geometries(shapes),
+                "geometry": transformed(shapes, grid.transform),
+            }
         )
         self.glaciers = _identified(glaciers.join(places), old)
         self.lakes = lakes.set_axis(lakes.index + len(glaciers)).join(places)
@@ -87,7 +92,8 @@ def _with_old(
     table: pd.DataFrame, mapped: CoverRuns, zone: np.ndarray, old: pd.DataFrame
 ) -> pd.DataFrame:
     """Add what the old outlines tell: ids, and how much of each glacier the map cannot see."""
-    count, owner = len(old), mapped.owner
+    count = len(old)
+    owner = mapped.owner
 
     def total(weights: np.ndarray, outline: np.ndarray = owner) -> np.ndarray:
         return np.bincount(outline, weights, count + 1)[1 : count + 1]
@@ -132,7 +138,8 @@ def _kept(
 def _identified(glaciers: pd.DataFrame, old: pd.DataFrame) -> pd.DataFrame:
     texts = ["rgi_id", "glac_name", "glims_id", "o1region", "o2region"]
     glaciers[texts] = glaciers[texts].astype(object).fillna("")
-    new, lacking = glaciers["is_new"], glaciers["glims_id"] == ""
+    new = glaciers["is_new"]
+    lacking = glaciers["glims_id"] == ""
     centres = glaciers[["cenlon", "cenlat"]].to_numpy()
     glaciers.loc[new, "rgi_id"] = new_ids(*centres[new].T, taken=old["rgi_id"])
     glaciers.loc[lacking, "glims_id"] = glims_ids(*centres[lacking].T)

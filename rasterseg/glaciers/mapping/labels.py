@@ -42,19 +42,29 @@ class Code(IntEnum):
     dark pixel at the edge of clean ice, which is debris only where debris adjoins it.
     """
 
-    NONE, OTHER, ICE, DEBRIS, LAKE, BESIDE, FRINGE = range(7)
+    NONE = 0
+    OTHER = 1
+    ICE = 2
+    DEBRIS = 3
+    LAKE = 4
+    BESIDE = 5
+    FRINGE = 6
 
 
 _NAMES = {Code.OTHER: "other", Code.ICE: "clean ice", Code.DEBRIS: "debris", Code.LAKE: "lake"}
-_MARGIN_METRES, _BESIDE_METRES = 60, 500
-_MOST_MARGIN_PIXELS, _MOST_BESIDE_PIXELS = 32, 256
+_MARGIN_METRES = 60
+_BESIDE_METRES = 500
+_MOST_MARGIN_PIXELS = 32
+_MOST_BESIDE_PIXELS = 256
 _LEAST_PIXELS = 50
 # Probabilities of debris, against the land beside the glaciers at even odds. A deserted bed lies
 # near or below one half, whatever its share of the dark pixels.
-_LIKE_DEBRIS, _LIKE_LAND = 0.8, 0.45
+_LIKE_DEBRIS = 0.8
+_LIKE_LAND = 0.45
 # If a smaller share of the dark pixels looks like debris, that is taken for chance.
 _LEAST_DEBRIS = 0.1
-_SAMPLED_OUTLINES, _SAMPLE_SIDE = 32, 128
+_SAMPLED_OUTLINES = 32
+_SAMPLE_SIDE = 128
 _SPECTRAL_FIT: dict[str, Any] = {
     "distribution": "student",
     "components": 4,
@@ -69,11 +79,15 @@ _SPECTRAL_FIT: dict[str, Any] = {
 }
 _SNOW_NDSI = 0.4
 # In degrees. Debris slides off steeper ice. A coarse DEM tilts a lake towards its shores.
-_STEEP, _LEVEL = 25, 10
+_STEEP = 25
+_LEVEL = 10
 # In kelvin. Thermal pixels are wide, so both leave room for what lies beside the ice or water.
-_TOO_WARM_FOR_ICE, _TOO_COLD_FOR_WATER = 283, 266
+_TOO_WARM_FOR_ICE = 283
+_TOO_COLD_FOR_WATER = 266
 _KELVIN = (220, 330)
-_WATER_NDWI, _BLUER_THAN_SHADOW, _BLUER_THAN_ROCK = 0.25, 0.08, 0.12
+_WATER_NDWI = 0.25
+_BLUER_THAN_SHADOW = 0.08
+_BLUER_THAN_ROCK = 0.12
 _DARK_NIR = 0.3  # of the brightness that makes ice
 # Those of `labels_from_outlines`. Checking the debris, if any, makes all but the first two.
 OUTLINE_LABEL_PASSES = (PlannedPass("Writing", 1, 2), PlannedPass("Labels", 1, 3))
@@ -139,7 +153,8 @@ class _SpectralRules:
         if not _KELVIN[0] < usual < _KELVIN[1]:
             self.kelvin = None
         if self.nir is not None:
-            ndwi, steep = self._index(sample, self.nir), self.steep(sample)
+            ndwi = self._index(sample, self.nir)
+            steep = self.steep(sample)
             # No lake lies on a steep face, so the bluest of those show what shadow looks like here.
             shadow = _quantile(ndwi[steep], 0.98) + _BLUER_THAN_SHADOW
             self.water_ndwi = float(np.fmax(shadow, _WATER_NDWI))
@@ -179,19 +194,28 @@ def _between_modes(values: np.ndarray) -> float:
     """Otsu's threshold."""
     counts, edges = np.histogram(values.astype(float), 256)
     shares = counts / counts.sum()
-    below, moment = shares.cumsum()[:-1], (shares * edges[:-1]).cumsum()
+    below = shares.cumsum()[:-1]
+    moment = (shares * edges[:-1]).cumsum()
     between = (moment[-1] * below - moment[:-1]) ** 2 / np.maximum(below * (1 - below), 1e-12)
     # In a gap between the modes every threshold scores alike: take its middle.
     return float(edges[1:-1][between >= 0.9999 * between.max()].mean())
 
 
 def _codes(
-    rules: _SpectralRules, margin: int, reach: int, core: Window, tile: Window, *blocks: np.ndarray
+    rules: _SpectralRules,
+    margin: int,
+    reach: int,
+    core: Window,
+    tile: Window,
+    block: np.ndarray,
+    owners: np.ndarray,
 ) -> dict[str, np.ndarray]:
-    bands = as_floats(blocks[0], rules.nodata)
-    inside = blocks[1] > 0
-    icy, water = rules.icy(bands), rules.water(bands)
-    within, outside = ~dilated(~inside, margin), ~dilated(inside, margin)
+    bands = as_floats(block, rules.nodata)
+    inside = owners > 0
+    icy = rules.icy(bands)
+    water = rules.water(bands)
+    within = ~dilated(~inside, margin)
+    outside = ~dilated(inside, margin)
     # Beside ice and water, mixed pixels would pass for a material of their own.
     shore = dilated(icy | water, margin)
     bare = ~shore & ~rules.steep(bands)

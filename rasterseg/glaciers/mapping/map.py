@@ -105,7 +105,10 @@ class GlacierMap(Plan[Inventory | None]):
             outputs = self.files | inventory | job.group(SaveOptions)
         if "model" not in outputs:
             job = job.with_model(self.files["model"])
-        self.job, self.inputs, self.outputs, self.folder = job, job.inputs, outputs, folder
+        self.job = job
+        self.inputs = job.inputs
+        self.outputs = outputs
+        self.folder = folder
         self.inventory_files = [name for name in outputs if name in INVENTORY_FILES]
         own = {name: path for name, path in outputs.items() if name not in INVENTORY_FILES}
         kinds = [name.removeprefix("save_") for name in own]
@@ -124,7 +127,8 @@ class GlacierMap(Plan[Inventory | None]):
         return replace(work, passes=passes, notes=notes)
 
     def run(self, outputs: Transaction) -> Inventory | None:
-        job, segmentation = self.job, self.segmentation
+        job = self.job
+        segmentation = self.segmentation
         check_workers(self.scene.data)
         labels = self._labels(outputs)
         roles = self._roles(labels)
@@ -149,13 +153,15 @@ class GlacierMap(Plan[Inventory | None]):
         old = read_outlines(grid_of(self.scene), **self.job.group(OutlineOptions))
         if not learns_from_outlines(self.job):
             return self.segmentation.open_labels(self.job.labels)
-        source, scratch = redacted(self.job.options["outlines"]), outputs["model"].parent
+        source = redacted(self.job.options["outlines"])
+        scratch = outputs["model"].parent
         taught = labels_from_outlines(self.scene, old["geometry"].to_numpy(), source, scratch)
         return self.segmentation.open_labels(taught)
 
     def _roles(self, labels: Labels | None) -> ClassRoles:
         """What the classes stand for, settled before there is a map."""
-        model, given = self.segmentation.model, self.job.group(RoleOptions)
+        model = self.segmentation.model
+        given = self.job.group(RoleOptions)
         if model is None:
             assert labels is not None
             return roles_of_legend(labels.legend, labels.source, given)

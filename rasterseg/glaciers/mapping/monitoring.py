@@ -51,7 +51,8 @@ def run_monitoring(
         works = {}
         for name, job in jobs.items():
             own = {k: v for k, v in job.options.items() if k not in declared(ChangeOptions)}
-            job, folder = replace(job, options=own), top / name
+            job = replace(job, options=own)
+            folder = top / name
             steps = _steps(job, folder, workflow)
             works[name] = Work([job], steps, partial(GlacierMap, job, folder), top, overwrite)
         first = next(iter(jobs.values()))
