@@ -9,7 +9,8 @@ def dilated(values: np.ndarray, pixels: int, pick: np.ufunc = np.maximum) -> np.
     for view in (values, values.T):
         done = 0
         while step := min(done + 1, pixels - done):
-            pick(view[step:], view[:-step], out=view[step:])
-            pick(view[:-step], view[step:], out=view[:-step])
+            before = view.copy(order="K")  # NumPy is slow where input and output overlap.
+            pick(view[step:], before[:-step], out=view[step:])
+            pick(view[:-step], before[step:], out=view[:-step])
             done += step
     return values
