@@ -23,6 +23,7 @@ from distributed import Client, Future, KilledWorker, as_completed
 from distributed.comm import get_address_host
 
 from rasterseg import __version__
+from rasterseg.chunked.allocator import keeping_freed_memory
 from rasterseg.errors import InputError, Unfinished, option
 
 log = logging.getLogger(__name__)
@@ -196,7 +197,8 @@ def _key(name: str) -> str:
 
 def _call(shared: Any, pickled: bytes) -> Any:
     function, *arguments = pickle.loads(pickled)
-    return function(shared, *arguments)
+    with keeping_freed_memory():
+        return function(shared, *arguments)
 
 
 def outcome(future: Future) -> Any:
