@@ -25,25 +25,25 @@ from rasterseg.raster.window import Window
 class Cache:
     """A run's cache. On a cluster, each worker has a folder in its own scratch space."""
 
-    name: str
-    parent: Path
+    folder: Path
     limit: int | None
     homes: dict[Window, str] = field(default_factory=dict)  # the worker that holds each batch
     used: dict[Path, int] = field(default_factory=dict)  # bytes in each folder, once counted
 
-    def folder(self, worker: object = None) -> Path:
-        return Path(getattr(worker, "local_directory", self.parent)) / self.name
+    def on(self, worker: Any) -> Cache:
+        """A worker's own part."""
+        limit = self.limit or (worker.memory_manager.memory_limit or memory_limit()) // 2
+        return replace(self, folder=Path(worker.local_directory, self.folder.name), limit=limit)
 
-    def substitute(self, worker: object, fills: bool) -> Substitute | None:
+    def substitute(self, fills: bool) -> Substitute | None:
         """Makes sources look here first, and with `fills` keep what they had to decode."""
-        folder = self.folder(worker)
-        if not (fills or folder.exists()):
+        if not (fills or self.folder.exists()):
             return None
-        read = partial(self._read, folder, (self.limit or _default_limit(worker)) if fills else 0)
+        read = partial(self._read, (self.limit or cache_limit()) if fills else 0)
         return lambda s: replace(s, token=f"cached-{s.token}", reader=partial(read, s))
 
-    def _read(self, folder: Path, limit: int, source: ReaderSource, window: Window) -> np.ndarray:
-        file = folder / f"{source.token}-{'-'.join(map(str, window))}.npy"
+    def _read(self, limit: int, source: ReaderSource, window: Window) -> np.ndarray:
+        file = self.folder / f"{source.token}-{'-'.join(map(str, window))}.npy"
         with suppress(OSError):
             return np.load(file)
         block = source.reader(window)
@@ -54,7 +54,7 @@ class Cache:
 
     def _put(self, file: Path, block: np.ndarray, limit: int) -> None:
         """Keep a block if it fits. The cache never takes more of the disk than it leaves free."""
-        folder = file.parent
+        folder = self.folder
         if folder not in self.used:
             folder.mkdir(mode=0o700, exist_ok=True)
             self.used.setdefault(folder, sum(kept.stat().st_size for kept in folder.iterdir()))
@@ -67,14 +67,9 @@ class Cache:
 
 
 def cache_limit() -> int:
-    """The bytes that a cache in this process may hold."""
+    """By default what the system can keep in memory, since a slow disk may not beat decoding."""
     asked = settings().cache
-    return _default_limit(None) if asked is None else asked
-
-
-def _default_limit(worker: Any) -> int:
-    """What the system can keep in memory. From a slow disk, reading may not beat decoding."""
-    return (worker and worker.memory_manager.memory_limit or memory_limit()) // 2
+    return memory_limit() // 2 if asked is None else asked
 
 
 @contextmanager
@@ -86,15 +81,15 @@ def caching(parent: Path | None = None) -> Iterator[None]:
     name = f"rasterseg-decoded-{uuid.uuid4().hex}"
     for stale in parent.glob("rasterseg-decoded-*") if parent else ():
         shutil.rmtree(stale, ignore_errors=True)  # from a run that was killed
-    cache = Cache(name, parent or Path(tempfile.gettempdir()), settings().cache)
+    cache = Cache(Path(parent or tempfile.gettempdir(), name), settings().cache)
     try:
         with local_settings(decoded=cache):
             yield
     finally:
-        _clear(cache)
+        shutil.rmtree(cache.folder, ignore_errors=True)
         if cache.homes and (client := active_client()) and client.status == "running":
             client.run(_clear, cache, on_error="ignore")
 
 
-def _clear(cache: Cache, dask_worker: object = None) -> None:
-    shutil.rmtree(cache.folder(dask_worker), ignore_errors=True)
+def _clear(cache: Cache, dask_worker: Any) -> None:
+    shutil.rmtree(cache.on(dask_worker).folder, ignore_errors=True)

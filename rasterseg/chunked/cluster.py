@@ -1,6 +1,7 @@
 """A dask.distributed cluster: reaching it, checking its workers, and feeding them evenly."""
 
 import asyncio
+import json
 import logging
 import os
 import pickle
@@ -18,7 +19,6 @@ from weakref import WeakKeyDictionary
 
 import cloudpickle
 import dask
-import msgspec
 from distributed import Client, Future, KilledWorker, as_completed
 from distributed.comm import get_address_host
 
@@ -36,10 +36,6 @@ _AGAIN = "run the same command again to continue"
 Check = Callable[[], object]
 
 
-class _SchedulerFile(msgspec.Struct):
-    address: str
-
-
 @dataclass
 class _Checks:
     checks: dict[str, Check] = field(default_factory=dict)
@@ -55,8 +51,8 @@ def connect(scheduler: str) -> Iterator[None]:
     address, remedy = scheduler.strip(), "give a running scheduler's address, or its scheduler file"
     if os.path.exists(scheduler) or ":" not in address:
         try:
-            address = msgspec.json.decode(Path(scheduler).read_bytes(), type=_SchedulerFile).address
-        except OSError, msgspec.DecodeError:
+            address = str(json.loads(Path(scheduler).read_bytes())["address"])
+        except OSError, ValueError, LookupError, TypeError:
             address = ""
     if ":" not in address:  # Without an address, Dask would start a cluster of its own.
         raise InputError(option("scheduler", scheduler), "is no address or scheduler file", remedy)
@@ -86,7 +82,11 @@ def checked_workers(client: Client, checks: Mapping[str, Check] | None = None) -
     The checks are remembered, for workers that join later. None runs twice on a worker.
     """
     if client not in _known:
-        _check_version("the scheduler", _scheduler_version(client))
+        try:
+            found = client.run_on_scheduler(resolve_name, "rasterseg:__version__")
+        except ImportError:
+            found = None
+        _check_version("the scheduler", found)
     known = _known.setdefault(client, _Checks())
     known.checks = dict(checks or known.checks)
     if not (workers := client.nthreads()):
@@ -113,19 +113,10 @@ def checked_workers(client: Client, checks: Mapping[str, Check] | None = None) -
     return workers
 
 
-def _scheduler_version(client: Client) -> object:
-    try:
-        return client.run_on_scheduler(resolve_name, "rasterseg:__version__")
-    except ImportError as error:
-        return error
-
-
 def _check_version(who: str, found: object) -> None:
     if found != __version__:
         has = f"rasterseg {found}" if isinstance(found, str) else "no rasterseg"
-        raise InputError(
-            None, f"{who} has {has}, but this is {__version__}", "install the same on all"
-        )
+        raise InputError(None, f"{who} has {has}, not {__version__}", "install the same on all")
 
 
 def _failure(check: Check) -> InputError | None:
@@ -206,10 +197,7 @@ def outcome(future: Future) -> Any:
     try:
         return future.result()
     except KilledWorker:
-        raise Unfinished(
-            None,
-            "several workers died on one task, perhaps out of memory",
-            f"lower `memory` and {_AGAIN}",
-        ) from None
+        problem = "several workers died on one task, perhaps out of memory"
+        raise Unfinished(None, problem, f"lower `memory` and {_AGAIN}") from None
     except CancelledError:
         raise Unfinished(None, "the cluster was lost", f"start it and {_AGAIN}") from None

@@ -2,11 +2,12 @@
 
 import sys
 import threading
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from itertools import product
 from math import prod
+from types import SimpleNamespace
 from typing import Any
 
 import dask.array as da
@@ -14,7 +15,7 @@ from dask.task_spec import Task, TaskRef
 from tqdm import tqdm
 
 from rasterseg.chunked.cache import Cache
-from rasterseg.chunked.halo import PassSource, Tiled, TilePass
+from rasterseg.chunked.halo import PassSource, Tiled
 from rasterseg.chunked.internals import culled, source_of, tasks_of
 from rasterseg.chunked.plan import ChunkCost, Chunks, batches, plan_batches
 from rasterseg.chunked.resources import (
@@ -54,7 +55,7 @@ def plan_pass(
     sources = [source_of(array) for array in arrays]
     found = [each for source in sources for each in source.walk()] if all(sources) else []
     read = {s.token: _pixel_bytes(s) for s in found if isinstance(s, ReaderSource)}
-    if earlier := [s.tiles.working_bytes for s in found if isinstance(s, PassSource)]:
+    if earlier := [s.tiled.working_bytes for s in found if isinstance(s, PassSource)]:
         made, working = max(made, given), max(working, *earlier)
     cost = ChunkCost(prod(map(max, chunks)), sum(read.values()) or given, made, returned, working)
     counts, cluster_threads = tuple(map(len, chunks)), check_workers(*arrays)
@@ -86,30 +87,29 @@ def stream(
     `returned` is their size in bytes per pixel, if they are large. `repeats` says that more
     passes over the same pixels will follow, so that they are worth caching once decoded.
     """
-    client, tiles = active_client(), tiled.tiles
-    plan = plan_pass(tiled.arrays, tiled.chunks, returned=returned, working=tiles.working_bytes)
-    wanted = {
-        batch: indexes
-        for batch in plan.batches
-        if (indexes := [index for index in _indexes(batch) if index not in skip])
-    }
-    work = _BatchGraphs(tiles, settings().decoded, repeats)
+    plan = plan_pass(tiled.arrays, tiled.chunks, returned=returned, working=tiled.working_bytes)
+    wanted = {}
+    for batch in plan.batches:
+        indexes = product(range(batch.top, batch.bottom), range(batch.left, batch.right))
+        if unfinished := [index for index in indexes if index not in skip]:
+            wanted[batch] = unfinished
     with progress_bar(title, sum(map(len, wanted.values()))) as bar:
 
         def deliver(index: Index, result: Any) -> None:
             receive(index, result)
             bar.update()
 
-        if not tiles.sources:
+        if tiled.sources:
+            cache = settings().decoded
+            graphs = (_batch_graph(tiled, cache, repeats, *item) for item in wanted.items())
+        else:
             graphs = _parts_of_whole_graph(tiled, list(wanted.values()))
-        else:
-            graphs = (work.graph(batch, indexes) for batch, indexes in wanted.items())
-        if client is None:
+        if (client := active_client()) is None:
             _run_locally(graphs, deliver, plan.threads)
-        elif not tiles.sources:
-            _submit_graphs(client, graphs, deliver)
+        elif tiled.sources:
+            _submit_batches(client, tiled, repeats, wanted, deliver)
         else:
-            _submit_batches(client, work, wanted, deliver)
+            _submit_graphs(client, graphs, deliver)
 
 
 class _Bar(tqdm):
@@ -130,29 +130,19 @@ def progress_bar(title: str, total: int, unit: str = "chunk") -> tqdm:
     )
 
 
-@dataclass(frozen=True)
-class _BatchGraphs:
-    """All that a process needs to compute any batch."""
-
-    tiles: TilePass
-    cache: Cache | None
-    fills_cache: bool
-
-    def graph(self, batch: Window, indexes: list[Index], worker: object = None) -> Graph:
-        substitute = self.cache and self.cache.substitute(worker, self.fills_cache)
-        results, edges = self.tiles.of_batch(batch, substitute or (lambda source: source))
-        # The first block is a rim, unless the batch starts at the raster's edge or has no halo.
-        top = batch.top - edges[0].index(self.tiles.edges[0][batch.top])
-        left = batch.left - edges[1].index(self.tiles.edges[1][batch.left])
-        graph, keys = tasks_of(results, [(0, row - top, column - left) for row, column in indexes])
-        return graph, dict(zip(keys, indexes, strict=True))
+def _batch_graph(
+    tiled: Tiled, cache: Cache | None, fills_cache: bool, batch: Window, indexes: list[Index]
+) -> Graph:
+    substitute = cache.substitute(fills_cache) if cache else None
+    results, edges = tiled.of_batch(batch, substitute or (lambda source: source))
+    # The first block is a rim, unless the batch starts at the raster's edge or has no halo.
+    top = batch.top - edges[0].index(tiled.edges[0][batch.top])
+    left = batch.left - edges[1].index(tiled.edges[1][batch.left])
+    graph, keys = tasks_of(results, [(0, row - top, column - left) for row, column in indexes])
+    return graph, dict(zip(keys, indexes, strict=True))
 
 
-def _indexes(batch: Window) -> Iterable[Index]:
-    return product(range(batch.top, batch.bottom), range(batch.left, batch.right))
-
-
-def _parts_of_whole_graph(tiled: Tiled, wanted: list[list[Index]]) -> Iterator[Graph]:
+def _parts_of_whole_graph(tiled: Tiled, wanted: list[list[Index]]) -> Generator[Graph]:
     indexes = [index for batch in wanted for index in batch]
     graph, keys = tasks_of(tiled.results, [(0, *index) for index in indexes])
     key_of = dict(zip(indexes, keys, strict=True))
@@ -183,35 +173,28 @@ def _run_locally(graphs: Iterable[Graph], deliver: Receiver, threads: int) -> No
 
 
 def _submit_batches(
-    client: Any, work: _BatchGraphs, wanted: Mapping[Window, list[Index]], deliver: Receiver
+    client: Any, tiled: Tiled, repeats: bool, wanted: Mapping[Window, list], deliver: Receiver
 ) -> None:
     """One task per batch. Pixels never pass between workers, nor does the scheduler see chunks."""
     from rasterseg.chunked.cluster import outcome, spread
 
-    cache = work.cache
-    homes = cache.homes if cache and (work.fills_cache or cache.homes) else {}
-    work = replace(work, cache=cache and replace(cache, homes={}, used={}))
-    with closing(
-        spread(client, _run_batch, work, wanted, name=work.tiles.name, homes=homes)
-    ) as ran:
-        for _, future in ran:
+    cache = settings().decoded
+    homes = cache.homes if cache and (repeats or cache.homes) else {}
+    shared = replace(tiled, arrays=()), cache and replace(cache, homes={}, used={}), repeats
+    with closing(spread(client, _run_batch, shared, wanted, name=tiled.name, homes=homes)) as ended:
+        for _, future in ended:
             for index, result in outcome(future).results:
                 deliver(index, result)
 
 
-@dataclass(frozen=True)
-class _Finished:
-    """One object, since Dask would serialise each item of a list on its own."""
-
-    results: list[tuple[Index, Any]]
-
-
-def _run_batch(work: _BatchGraphs, batch: Window, indexes: list[Index]) -> _Finished:
+def _run_batch(shared: tuple, batch: Window, indexes: list[Index]) -> SimpleNamespace:
     from distributed import get_worker
 
-    graph, keys = work.graph(batch, indexes, get_worker())
+    tiled, cache, repeats = shared
+    graph, keys = _batch_graph(tiled, cache and cache.on(get_worker()), repeats, batch, indexes)
     with local_settings(on_worker=True), local_scheduler(1) as get:
-        return _Finished(list(zip(indexes, get(graph, list(keys)), strict=True)))
+        # One object, since Dask would serialise each item of a list on its own.
+        return SimpleNamespace(results=list(zip(indexes, get(graph, list(keys)), strict=True)))
 
 
 def _submit_graphs(client: Any, graphs: Iterable[Graph], deliver: Receiver) -> None:

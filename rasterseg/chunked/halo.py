@@ -6,7 +6,7 @@ If its inputs know their sources, any process can build the graph of a few chunk
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from operator import itemgetter
 from typing import Any
@@ -36,16 +36,36 @@ _RIM_STEP = 32
 
 
 @dataclass(frozen=True, eq=False)
-class TilePass:
-    """A pass without its graph. It has no `sources` if an input is a Dask array from elsewhere."""
+class Tiled:
+    """A pass over a raster, with one lazy Python object per chunk."""
 
     function: Callable[..., Any]
     depth: int
     edges: Edges
     name: str
     token: str  # identifies the function and the values that it is given, whatever their chunks
-    sources: Sequence[RasterSource]
     working_bytes: int
+    sources: Sequence[RasterSource]  # empty if an input is a Dask array from elsewhere
+    arrays: Sequence[da.Array]  # empty in a copy that workers are sent
+
+    @property
+    def chunks(self) -> Chunks:
+        return chunks_of(self.edges)
+
+    @cached_property
+    def results(self) -> da.Array:
+        """Those of the whole raster. Dask makes their tasks only if it is asked to compute them."""
+        return self._over([rechunked(array, self.chunks) for array in self.arrays], self.edges)
+
+    def raster(self, key: Any, dtype: DTypeLike, layers: int | None = None) -> da.Array:
+        """The raster made of each `result[key]`: (y, x), or (layers, y, x)."""
+        shape = (*(() if layers is None else (layers,)), *map(sum, self.chunks))
+        header = tokenize(self.token, key), shape, np.dtype(dtype), self.sources
+        source = PassSource(*header, replace(self, arrays=()), key)
+        array = source.assembled(self.results, self.edges)
+        # A thin last chunk had to join its neighbour, but Zarr refuses one larger than the first.
+        even = (split(sum(axis), axis[0]) if axis[-1] > axis[0] else axis for axis in array.chunks)
+        return with_source(in_chunks(array, tuple(even)), source if self.sources else None)
 
     def of_batch(self, batch: Window, substitute: Substitute | None) -> tuple[da.Array, Edges]:
         """The results of a window of chunks and of a rim round it, and the edges of both."""
@@ -56,14 +76,14 @@ class TilePass:
             return tuple(sorted({before, *axis[low : high + 1], after}))
 
         edges = with_rim(self.edges[0], *batch[:2]), with_rim(self.edges[1], *batch[2:])
-        return self.over([source.part(edges, substitute) for source in self.sources], edges), edges
+        return self._over([source.part(edges, substitute) for source in self.sources], edges), edges
 
-    def over(self, arrays: Sequence[da.Array], edges: Edges) -> da.Array:
+    def _over(self, arrays: Sequence[da.Array], edges: Edges) -> da.Array:
         """(1, chunk rows, chunk columns); each block is the function's return value."""
         name = f"{self.name}-{tokenize(self.token, edges)}"
         # As a block of its own, the function travels to each worker once and not with each task.
-        call = partial(_call_on_tile, self.function, edges, self.depth)
-        held = from_reader(partial(_as_block, call), ((1,),) * 3, object, token=name)
+        shared = partial(_as_block, replace(self, edges=edges, sources=(), arrays=()))
+        held = from_reader(shared, ((1,),) * 3, object, token=name)
         # An axis with one chunk needs no halo, and Dask refuses one deeper than the array.
         rows, columns = (self.depth if len(axis) > 2 else 0 for axis in edges)
         return da.map_overlap(
@@ -85,56 +105,24 @@ class TilePass:
 class PassSource(RasterSource):
     """The raster that a pass gives, as each `result[key]`."""
 
-    tiles: TilePass
+    tiled: Tiled
     key: Any
 
     def part(self, edges: Edges, substitute: Substitute | None = None) -> da.Array:
-        window, (rows, columns) = extent(edges), self.tiles.edges
+        window, (rows, columns) = extent(edges), self.tiled.edges
         batch = Window(
             bisect_right(rows, window.top) - 1,
             bisect_left(rows, window.bottom),
             bisect_right(columns, window.left) - 1,
             bisect_left(columns, window.right),
         )
-        results, covered = self.tiles.of_batch(batch, substitute)
+        results, covered = self.tiled.of_batch(batch, substitute)
         array = self.assembled(results, covered)[window.within(extent(covered))]
         return in_chunks(array, chunks_of(edges, self.shape[:-2]))
 
     def assembled(self, results: da.Array, edges: Edges) -> da.Array:
         chunks = chunks_of(edges, self.shape[:-2])
         return map_chunks(itemgetter(self.key), [results], chunks, self.dtype, str(self.key))
-
-
-@dataclass(frozen=True, eq=False)
-class Tiled:
-    """One lazy Python object per chunk of a raster."""
-
-    tiles: TilePass
-    arrays: Sequence[da.Array]
-
-    @property
-    def token(self) -> str:
-        return self.tiles.token
-
-    @property
-    def chunks(self) -> Chunks:
-        return chunks_of(self.tiles.edges)
-
-    @cached_property
-    def results(self) -> da.Array:
-        """Those of the whole raster. Dask makes their tasks only if it is asked to compute them."""
-        arrays = [rechunked(array, self.chunks) for array in self.arrays]
-        return self.tiles.over(arrays, self.tiles.edges)
-
-    def raster(self, key: Any, dtype: DTypeLike, layers: int | None = None) -> da.Array:
-        """The raster made of each `result[key]`: (y, x), or (layers, y, x)."""
-        shape = (*(() if layers is None else (layers,)), *map(sum, self.chunks))
-        header = tokenize(self.token, key), shape, np.dtype(dtype), self.tiles.sources
-        source = PassSource(*header, self.tiles, key)
-        array = source.assembled(self.results, self.tiles.edges)
-        # A thin last chunk had to join its neighbour, but Zarr refuses one larger than the first.
-        even = (split(sum(axis), axis[0]) if axis[-1] > axis[0] else axis for axis in array.chunks)
-        return with_source(in_chunks(array, tuple(even)), source if source.inputs else None)
 
 
 def map_tiles(
@@ -159,8 +147,7 @@ def map_tiles(
     sources = [source_of(array) for array in arrays]
     inputs = [s.token if s else array.name for s, array in zip(sources, arrays, strict=True)]
     token, known = tokenize(function, inputs, depth), sources if all(sources) else ()
-    tiles = TilePass(function, depth, edges_of(chunks), name, token, known, working_bytes)
-    return Tiled(tiles, arrays)
+    return Tiled(function, depth, edges_of(chunks), name, token, working_bytes, known, arrays)
 
 
 def _as_block(value: object, _: Window) -> np.ndarray:
@@ -168,12 +155,7 @@ def _as_block(value: object, _: Window) -> np.ndarray:
 
 
 def _apply(held: np.ndarray, *blocks: np.ndarray, block_id: tuple[int, int, int]) -> Any:
-    return held.item()(*block_id[1:], blocks)
-
-
-def _call_on_tile(
-    function: Callable[..., Any], edges: Edges, depth: int, row: int, column: int, blocks: tuple
-) -> Any:
     """Works out a block's windows, which Dask reports only in the overlapped array."""
-    core = Window(*edges[0][row : row + 2], *edges[1][column : column + 2])
-    return function(core, core.grown(depth) & extent(edges), *blocks)
+    tiled, (_, row, column) = held.item(), block_id
+    core = Window(*tiled.edges[0][row : row + 2], *tiled.edges[1][column : column + 2])
+    return tiled.function(core, core.grown(tiled.depth) & extent(tiled.edges), *blocks)

@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import product
 from numbers import Integral
 from pathlib import Path
 from typing import Any, Unpack
@@ -95,9 +96,7 @@ def _size(value: str | int | None, keyword: str) -> int | None:
     with suppress(ValueError, OverflowError):
         if str(value).strip()[:1].isdecimal() and parse_bytes(str(value)) >= _LEAST_MEMORY:
             return parse_bytes(str(value))
-    raise InputError(
-        option(keyword, value), "", "give a size of at least 10MB with its unit, such as 2GB"
-    )
+    raise InputError(option(keyword, value), "", "give a size of at least 10MB, such as 2GB")
 
 
 def settings() -> Settings:
@@ -175,9 +174,7 @@ def memory_limit() -> int:
     """The least of the machine's memory, this process's cgroups' and its SLURM job's."""
     megabytes = _slurm("MEM_PER_NODE") or _slurm("MEM_PER_CPU") * (_slurm_cores() or 1)
     granted = [megabytes << 20] if megabytes else []
-    return min(
-        psutil.virtual_memory().total, *_cgroup_limits(_CGROUPS, _OWN_CGROUPS), *granted, 2**62
-    )
+    return min([psutil.virtual_memory().total, *_cgroup_limits(), *granted])
 
 
 def _slurm_cores() -> int:
@@ -189,16 +186,16 @@ def _slurm(name: str) -> int:
     return int(text) if text.isdecimal() else 0
 
 
-def _cgroup_limits(root: Path, own: Path) -> list[int]:
+def _cgroup_limits() -> list[int]:
     """Every ancestor counts: SLURM and systemd set their limits above the process's own group."""
     limits = []
-    for line in own.read_text().splitlines() if own.exists() else ():
+    for line in _OWN_CGROUPS.read_text().splitlines() if _OWN_CGROUPS.exists() else ():
         _, controllers, group = line.split(":", 2)
         names = ["memory.limit_in_bytes"] if controllers else ["memory.max", "memory.high"]
         path = Path(group.lstrip("/"))
-        for file in (root / controllers / up / n for up in (path, *path.parents) for n in names):
+        for ancestor, name in product((path, *path.parents), names):
             with suppress(OSError, ValueError):  # absent, or "max"
-                limits.append(int(file.read_text()))
+                limits.append(int((_CGROUPS / controllers / ancestor / name).read_text()))
     return limits
 
 

@@ -14,7 +14,7 @@ from numpy.testing import assert_array_equal
 from support.labelled_files import patchwork, pixels
 
 import rasterseg
-from rasterseg.chunked import plan
+from rasterseg.chunked import allocator, plan
 from rasterseg.cli.main import run
 from rasterseg.io.write.journal import Journal
 
@@ -150,6 +150,18 @@ def test_a_configured_client_with_a_worker_of_several_threads(case, tmp_path):
         assert cluster.scheduler.n_tasks > 3
     for name in ("map.tif", "model.json"):
         assert (tmp_path / name).read_bytes() == (folder / name).read_bytes()
+
+
+def test_a_worker_gets_its_allocator_back(monkeypatch):
+    calls = []
+    monkeypatch.setattr(allocator, "keep_freed_memory", lambda *sizes: calls.append(sizes))
+    monkeypatch.delenv("MALLOC_MMAP_THRESHOLD_", raising=False)
+    monkeypatch.setenv("MALLOC_TRIM_THRESHOLD_", "65536")
+    with pytest.raises(KeyError), allocator.keeping_freed_memory():
+        raise KeyError
+    monkeypatch.delenv("MALLOC_TRIM_THRESHOLD_")
+    with allocator.keeping_freed_memory():
+        assert calls == [(), (65536, 131072)]
 
 
 def test_a_worker_killed_in_mid_run_changes_nothing(case, client, tmp_path, monkeypatch):

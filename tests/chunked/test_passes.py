@@ -69,7 +69,7 @@ def test_batches_of_chained_passes_equal_the_whole(depths, from_file):
     for depth in depths:
         tiled = widest(array, depth)
         array = tiled.raster("values", np.float32)
-    assert bool(tiled.tiles.sources) == from_file
+    assert bool(tiled.sources) == from_file
     expected = maximum_filter(PIXELS, 2 * sum(depths) + 1, mode="nearest")
     assert_array_equal(gathered(tiled), expected)
     assert_array_equal(array.compute(), expected)
@@ -130,7 +130,7 @@ def test_the_source_of_a_slice_gives_what_numpy_gives(bands, rows, columns, from
     tiled = map_tiles(lambda core, _, block: (core, block), [part], name="copy")
     found = np.zeros_like(expected)
     stream(tiled, lambda _, result: np.copyto(found[result[0].slices], result[1]), title="")
-    assert tiled.tiles.sources
+    assert tiled.sources
     assert_array_equal(found, expected)
 
 

@@ -15,7 +15,7 @@ from support.valley_glaciers import cover, save_ground, save_scene
 
 import rasterseg
 from rasterseg.chunked import execute
-from rasterseg.chunked.halo import TilePass
+from rasterseg.chunked.halo import Tiled
 from rasterseg.chunked.windows import reader_source
 from rasterseg.glaciers import make_inventory, map_glaciers
 from rasterseg.io.read.reader import BandReader
@@ -49,14 +49,14 @@ class Seen:
 @pytest.fixture
 def seen(monkeypatch):
     seen = Seen()
-    of_batch, whole, overlap = TilePass.of_batch, execute._parts_of_whole_graph, da.map_overlap
+    of_batch, whole, overlap = Tiled.of_batch, execute._parts_of_whole_graph, da.map_overlap
 
     def noting_batch(tiles, *arguments):
         seen.in_batches.add(tiles.name)
         return of_batch(tiles, *arguments)
 
     def noting_whole(tiled, wanted):
-        seen.by_whole_graph.add(tiled.tiles.name)
+        seen.by_whole_graph.add(tiled.name)
         return whole(tiled, wanted)
 
     def noting_halo(*arguments, name, depth, **options):
@@ -64,7 +64,7 @@ def seen(monkeypatch):
             seen.with_halo.add(name.partition("-")[0])
         return overlap(*arguments, name=name, depth=depth, **options)
 
-    monkeypatch.setattr(TilePass, "of_batch", noting_batch)
+    monkeypatch.setattr(Tiled, "of_batch", noting_batch)
     monkeypatch.setattr(execute, "_parts_of_whole_graph", noting_whole)
     monkeypatch.setattr(da, "map_overlap", noting_halo)
     # Or a scene this small would be learned as one tile in memory.
