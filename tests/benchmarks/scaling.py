@@ -19,6 +19,7 @@ import tempfile
 import time
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 from unittest.mock import patch
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -29,8 +30,8 @@ from distributed import Client
 
 import rasterseg
 from rasterseg.chunked import execute
+from rasterseg.chunked.allocator import keep_freed_memory
 from rasterseg.chunked.plan import ChunkCost, batches, duration, plan_batches
-from rasterseg.cli.main import keep_freed_memory
 from rasterseg.raster.window import Window
 
 LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
@@ -131,13 +132,14 @@ def speed(stack, scratch, side=16384):
         cluster.measure(title, job, folder, output)
 
 
-def replay(work, batch, done):
+def replay(shared, batch, indexes):
     """In place of a batch's work: the result of the scene's first chunk, for each of its chunks."""
     kept = vars(execute).setdefault("replayed", {})
-    if work.recipe.name not in kept:
-        kept[work.recipe.name] = execute._run_batch(work, Window(0, 1, 0, 1), ()).results[0][1]
-    result = pickle.dumps(kept[work.recipe.name])  # Copies, or they would travel only once.
-    return execute._Finished([(index, pickle.loads(result)) for index in execute._indexes(batch)])
+    name = shared[0].name
+    if name not in kept:
+        kept[name] = execute._run_batch(shared, Window(0, 1, 0, 1), [(0, 0)]).results[0][1]
+    result = pickle.dumps(kept[name])  # Copies, or they would travel only once.
+    return SimpleNamespace(results=[(index, pickle.loads(result)) for index in indexes])
 
 
 def coordination(cluster, model, output, workers):
@@ -146,7 +148,7 @@ def coordination(cluster, model, output, workers):
     with (
         patch.object(execute, "_run_batch", replay),
         patch.object(
-            execute, "plan_pace", lambda load, counts, _: plan_batches(load, counts, workers)
+            execute, "plan_batches", lambda cost, counts, _: plan_batches(cost, counts, workers)
         ),
     ):
         title = f"  32768² replayed, as for {workers} workers"
