@@ -206,14 +206,10 @@ def _untrained(
     counts = np.ones(len(legend), int)
     for name, count in (segments or {}).items():
         if not isinstance(count, int | np.integer) or not 1 <= count <= MAX_SEGMENTS:
-            raise InputError(
-                option("segments"), f"gives {name} {count}", f"give 1 to {MAX_SEGMENTS}"
-            )
+            raise InputError("`segments`", f"gives {name} {count}", f"give 1 to {MAX_SEGMENTS}")
         counts[class_index(legend, name, "`segments`")] = count
     if counts.sum() > MAX_SEGMENTS:
-        raise InputError(
-            option("segments"), f"{counts.sum()} in all, but the limit is {MAX_SEGMENTS}"
-        )
+        raise InputError("`segments`", f"{counts.sum()} in all, but the limit is {MAX_SEGMENTS}")
     return Model.untrained(bands, legend, counts)
 
 
@@ -228,16 +224,15 @@ def _open_all(
 ) -> list[Labels | None]:
     sources = labels if isinstance(labels, list | tuple) else [labels] * len(arrays)
     if len(sources) != len(arrays) or all(source is None for source in sources):
-        raise InputError(
-            None, f"there are {len(arrays)} scenes", "give one source of labels, or one each"
-        )
-    pairs = zip(sources, arrays, strict=True)
-    opened = [None if one is None else open_labels(one, array, **options) for one, array in pairs]
-    for one, array in zip(opened, arrays, strict=True):
+        raise InputError(None, f"there are {len(arrays)} scenes", "give `labels` for all or each")
+    opened = []
+    for source, array in zip(sources, arrays, strict=True):
+        one = None if source is None else open_labels(source, array, **options)
         inputs = map(os.path.abspath, array.attrs.get("sources", []))
         if one is not None and os.path.abspath(one.source) in inputs:
             # As by *.tif. The model would learn to read the answer.
             raise InputError(one.source, "holds the labels", "leave it out of the scene's files")
+        opened.append(one)
     return opened
 
 
@@ -249,11 +244,7 @@ def _check_varies(sample: Sample, source: str) -> None:
         high = np.fmax(high, np.fmax.reduce(values, axis=(1, 2)))
         if (low < high).any():
             return
-    raise InputError(
-        source,
-        "every pixel sampled has the same value, so no classes can be told apart",
-        "check the file and `bands`",
-    )
+    raise InputError(source, "every pixel sampled has the same value", "check the file and `bands`")
 
 
 def _label_source(scenes: Sequence[MatchedScene]) -> str:
@@ -262,30 +253,21 @@ def _label_source(scenes: Sequence[MatchedScene]) -> str:
 
 def _check_classes(legend: Legend, scenes: Sequence[MatchedScene]) -> None:
     if len(legend) < 2:
-        raise InputError(
-            _label_source(scenes),
-            f"has only the class {legend[0].name}",
-            "label another, or make the rest a class with `background=NAME`",
-        )
+        remedy = "label another, or make the rest a class with `background=NAME`"
+        raise InputError(_label_source(scenes), f"has only the class {legend[0].name}", remedy)
     labelled = [scene.labels for scene in scenes if scene.labels is not None]
     used = [row for one in labelled for row in one.permits[1:][one.counts.sum((0, 1))[1:] > 0]]
     for (first, a), (second, b) in combinations(zip(legend, np.array(used).T, strict=False), 2):
         if a.any() and (a == b).all():
-            raise InputError(
-                _label_source(scenes),
-                f"no label tells {first.name} from {second.name}",
-                "label some pixels as one of them alone, or make them one class",
-            )
+            problem = f"no label tells {first.name} from {second.name}"
+            raise InputError(_label_source(scenes), problem, "label one alone, or merge them")
 
 
 def _without_unseen(legend: Legend, usable: np.ndarray, scenes: Sequence[MatchedScene]) -> Legend:
     source = _label_source(scenes)
     unseen = ", ".join(entry.name for entry, n in zip(legend, usable, strict=True) if not n)
     if np.count_nonzero(usable) < 2:
-        raise InputError(
-            source,
-            f"the labels of {unseen} lie only on nodata or masked pixels",
-            "label at least two classes where the image has data",
-        )
+        problem = f"the labels of {unseen} lie only on nodata or masked pixels"
+        raise InputError(source, problem, "label two classes where the image has data")
     log.warning("%s: leaving out %s, which has no label on observed pixels", source, unseen)
     return tuple(entry for entry, count in zip(legend, usable, strict=True) if count)

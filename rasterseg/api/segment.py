@@ -38,7 +38,7 @@ from rasterseg.options import (
     parse_inference_options,
     warn_of_idle_options,
 )
-from rasterseg.raster.legend import MapClass, label_dtype, name_key
+from rasterseg.raster.legend import MapClass, name_key
 from rasterseg.scenes.arrays import as_scene, flipped, legend_attributes, name_of, on_grid
 from rasterseg.shading.lattice import Lattice
 
@@ -169,7 +169,7 @@ def as_dataset(arrays: dict[str, da.Array], model: Model, scene: xr.DataArray) -
             layers = {"class": legend["class_names"]}
         elif name == "shading":
             layers = {"field": _field_names(model)}
-        nodata = np.iinfo(label_dtype(model.classes)).max if name == "labels" else np.nan
+        nodata = np.iinfo(data.dtype).max if name == "labels" else np.nan
         raster = on_grid(flipped(data, grid.flips), grid, nodata=nodata, **layers)
         variables[name] = raster.assign_attrs(known)
         if name in ("labels", "probabilities"):
@@ -197,25 +197,18 @@ def settings(model: Model) -> dict[str, Any]:
 def around_probabilities(q: Any, scene: xr.DataArray, legend: Sequence[MapClass]) -> Model:
     """A model with one segment per class, whose q gives probabilities."""
     if not 2 <= len(legend) <= MAX_SEGMENTS:
-        raise InputError(
-            None, f"there are {len(legend)} classes", f"2 to {MAX_SEGMENTS} can be mapped"
-        )
+        raise InputError(None, f"there are {len(legend)} classes", f"give 2 to {MAX_SEGMENTS}")
     model = Model.untrained(bands_of_scene(scene), tuple(legend), np.ones(len(legend), int))
     return model.replace(q=q, inference=FOREIGN)
 
 
 def _around_estimator(estimator: Any, scene: xr.DataArray) -> Model:
     if not (hasattr(estimator, "predict_proba") and hasattr(estimator, "classes_")):
-        raise InputError(
-            None,
-            f"{type(estimator).__name__} is not a model",
-            "give the result of fit or load_model, or a fitted estimator with predict_proba",
-        )
-    if getattr(estimator, "n_features_in_", len(scene)) != len(scene):
-        raise InputError(
-            name_of(scene),
-            f"has {len(scene)} bands, but the estimator was fitted on {estimator.n_features_in_}",
-        )
+        remedy = "give one from fit or load_model, or a fitted estimator with predict_proba"
+        raise InputError(None, f"{type(estimator).__name__} is not a model", remedy)
+    needed = getattr(estimator, "n_features_in_", len(scene))
+    if needed != len(scene):
+        raise InputError(name_of(scene), f"has {len(scene)} bands, not the estimator's {needed}")
     found = np.asarray(estimator.classes_)
     if found.dtype.kind in "biuf" and (found == found.astype(int)).all():
         legend = [MapClass(int(value), str(int(value))) for value in found]

@@ -85,9 +85,6 @@ def _on_grid_of(guide: Any, stack: xr.DataArray) -> xr.DataArray:
     image = as_scene(guide)
     own = grid_of(image)
     if own.shape != grid.shape or (own.crs and not own.transform.almost_equals(grid.transform)):
-        raise InputError(
-            None,
-            f"the guide is not on the grid of {name_of(stack)}",
-            "give its file, which is then warped",
-        )
+        problem = f"the guide is not on the grid of {name_of(stack)}"
+        raise InputError(None, problem, "give its file, which is then warped")
     return image

@@ -8,7 +8,6 @@ from itertools import accumulate, pairwise
 from math import prod
 from pathlib import Path
 
-import dask.array as da
 import msgspec
 import numpy as np
 import xarray as xr
@@ -110,11 +109,8 @@ def _standard(raster: xr.DataArray, path: Path) -> xr.DataArray:
     if is_zarr(path):
         require_zarr(path)
     if raster.ndim not in (2, 3) or not raster.size or raster.dtype.kind not in "biuf":
-        raise InputError(
-            path,
-            f"cannot hold {raster.dtype} of shape {dict(raster.sizes)}",
-            "give numbers as (y, x) or (layer, y, x)",
-        )
+        problem = f"cannot hold {raster.dtype} of shape {dict(raster.sizes)}"
+        raise InputError(path, problem, "give numbers as (y, x) or (layer, y, x)")
     try:
         spatial = {raster.rio.y_dim: "y", raster.rio.x_dim: "x"}
     except MissingSpatialDimensionError:
@@ -125,7 +121,7 @@ def _standard(raster: xr.DataArray, path: Path) -> xr.DataArray:
     for entry in legend:
         rgb(entry.color or "")
     nodata = raster.rio.nodata
-    data = raster.data if raster.chunks else _chunked(raster)
+    data = (raster if raster.chunks else raster.chunk(y=_USUAL_SIDE, x=_USUAL_SIDE)).data
     if data.dtype.kind == "f":
         if nodata is not None and not np.isnan(nodata):
             count = len(data) if data.ndim == 3 else None
@@ -145,11 +141,6 @@ def _standard(raster: xr.DataArray, path: Path) -> xr.DataArray:
     name = raster.name if raster.name != getattr(raster.data, "name", None) else None
     usable = isinstance(name, str) and name.isidentifier() and name not in standard.coords
     return standard.rename(name if usable else "data")
-
-
-def _chunked(raster: xr.DataArray) -> da.Array:
-    sides = (split(length, _USUAL_SIDE) for length in raster.shape[-2:])
-    return raster.chunk(dict(zip(raster.dims[-2:], sides, strict=True))).data
 
 
 def _profile(raster: xr.DataArray) -> Profile:

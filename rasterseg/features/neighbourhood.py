@@ -42,16 +42,10 @@ class Scale:
     @classmethod
     def of(cls, metres: float, grid: Grid) -> Scale:
         if not grid.georeferenced:
-            raise InputError(
-                None, "the scene has no georeferencing, and features need metres", "give it a CRS"
-            )
+            raise InputError(None, "features need a scene with georeferencing", "give it a CRS")
         if metres > MAX_RADIUS_PIXELS * grid.pixel_metres:
-            raise InputError(
-                None,
-                f"a scale of {metres:g} m is over {MAX_RADIUS_PIXELS} of the scene's pixels of "
-                f"{grid.pixel_metres:.3g} m",
-                "use a coarser `grid`, or smaller scales",
-            )
+            problem = f"a scale of {metres:g} m is over {MAX_RADIUS_PIXELS} of the scene's pixels"
+            raise InputError(None, problem, "use a coarser `grid`, or smaller scales")
         radii = [max(metres / side, _SMALLEST) for side in pixel_sides(grid)]
         # Pixel sizes that differ by rounding alone must give the same cells.
         factor = int(np.sqrt(min(radii)) + 1e-3)

@@ -78,10 +78,8 @@ class Features(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
 
     def __post_init__(self) -> None:
         if unknown := [group for group in self.groups if group not in GROUPS]:
-            known = ", ".join(GROUPS)
-            raise InputError(
-                None, f"there is no group of features {unknown[0]!r}", f"choose from {known}"
-            )
+            remedy = f"choose from {', '.join(GROUPS)}"
+            raise InputError(None, f"there is no group of features {unknown[0]!r}", remedy)
         for scales in (self.terrain_scales, self.texture_scales):
             if len(set(scales)) < len(scales) or not all(scale > 0 for scale in scales):
                 raise InputError(f"scales {list(scales)}", "", "give distinct radii above 0 metres")

@@ -13,7 +13,7 @@ from rasterio.crs import CRS
 from rasterseg.chunked.halo import map_tiles
 from rasterseg.chunked.plan import plan_chunks
 from rasterseg.chunked.sources import Reader
-from rasterseg.chunked.windows import from_reader, reader_source, rechunked
+from rasterseg.chunked.windows import from_reader, map_pixels, reader_source, rechunked
 from rasterseg.errors import InputError, option
 from rasterseg.features.neighbourhood import Scale
 from rasterseg.features.table import TABLE, FeatureMaker, Features
@@ -73,7 +73,11 @@ def add_features(scene: xr.DataArray, *, features: Features | None = None) -> xr
     """
     scene = as_scene(scene)
     names, features = scene.band.values.tolist(), available_features(scene, features)
-    data = _lazily(feature_maker(features, scene, names), nodata_of(scene), scene.data)
+    floats = scene.data
+    if floats.dtype != np.float32:
+        decode = partial(as_floats, nodata=nodata_of(scene))
+        floats = map_pixels(decode, floats, np.float32, len(names))
+    data = _lazily(feature_maker(features, scene, names), floats)
     bands = bands_of_scene(scene, features)
     named, derived = [band.named for band in bands], [band.derived for band in bands]
     result = scene_array(data, grid_of(scene), None, [b.name for b in bands], named, derived)
@@ -105,9 +109,7 @@ def feature_maker(features: Features, scene: xr.DataArray, names: Sequence[str])
         raise InputError(name_of(scene), f"lacks {lacking[0]}, which the model needs", remedy)
     grid, bands = grid_of(scene), features.bands
     if taken := {band.name for band in bands} & set(names):
-        raise InputError(
-            None, f"the scene already has the band {min(taken)}", "rename it or leave it out"
-        )
+        raise InputError(None, f"the scene already has the band {min(taken)}", "rename it")
     check_size("the scene with its features", len(names) + len(bands), grid.shape)
     scales = {band.radius: Scale.of(band.radius, grid) for band in bands if band.radius}
     smoothing = None
@@ -133,24 +135,17 @@ def _sun_vector(scene: xr.DataArray) -> SunVector | None:
     )
 
 
-def _lazily(maker: FeatureMaker, nodata: float, data: da.Array) -> da.Array:
+def _lazily(maker: FeatureMaker, data: da.Array) -> da.Array:
     if source := reader_source(data):  # Then a sample of the result can read small windows.
         # No chunk waits for its neighbours, which saves about three quarters of the memory.
-        chunks = plan_chunks(data.shape[1:], maker.count)
-        reader = partial(_read, maker, nodata, source.reader)
-        token = tokenize(source.token, maker, nodata)
-        return from_reader(reader, ((maker.count,), *chunks), np.float32, token=token)
-    task, chunks = partial(_stacked, maker, nodata), plan_chunks(data.shape[1:], 4 * maker.count)
-    tiles = map_tiles(task, [rechunked(data, chunks)], maker.reach, name="features")
-    return tiles.raster("features", np.float32, maker.count)
+        chunks = ((maker.count,), *plan_chunks(data.shape[1:], maker.count))
+        reader = partial(_read, maker, source.reader)
+        return from_reader(reader, chunks, np.float32, token=tokenize(source.token, maker))
+    data = rechunked(data, plan_chunks(data.shape[1:], 4 * maker.count))
+    tiles = map_tiles(maker, [data], maker.reach, name="features")
+    return tiles.raster(..., np.float32, maker.count)  # Each result is the block itself.
 
 
-def _read(maker: FeatureMaker, nodata: float, reader: Reader, window: Window) -> np.ndarray:
+def _read(maker: FeatureMaker, reader: Reader, window: Window) -> np.ndarray:
     tile = window.grown(maker.reach) & Window.of(maker.grid.shape)
-    return maker(window, tile, as_floats(reader(tile), nodata))
-
-
-def _stacked(
-    maker: FeatureMaker, nodata: float, core: Window, tile: Window, block: np.ndarray
-) -> dict[str, np.ndarray]:
-    return {"features": maker(core, tile, as_floats(block, nodata))}
+    return maker(window, tile, reader(tile))

@@ -126,15 +126,15 @@ def fingerprint(matched: MatchedScene, scene: xr.DataArray) -> Fingerprint:
 def check_units(bands: Sequence[ModelBand], seen: Fingerprint, source: str) -> None:
     """Refuse reflectance in 0 to 1 where the model learned counts, and the like."""
     for band, magnitude in zip(bands, seen.magnitudes, strict=True):
-        expected = np.hypot(band.centre, band.scale)
-        ratio = magnitude / expected
+        ratio = magnitude / np.hypot(band.centre, band.scale)
         if not band.derived and (ratio > _OTHER_UNITS or 0 < ratio < 1 / _OTHER_UNITS):
-            raise InputError(
-                source,
-                f"band {band.name} has values around {magnitude:.3g}, but the model learned it "
-                f"around {expected:.3g}",
-                "convert it to the model's units",
-            )
+            problem = _other_magnitude(band, magnitude)
+            raise InputError(source, problem, "convert it to the model's units")
+
+
+def _other_magnitude(band: ModelBand, found: float) -> str:
+    learned = f"the model learned it around {np.hypot(band.centre, band.scale):.3g}"
+    return f"band {band.name} has values around {found:.3g}, but {learned}"
 
 
 def warn_if_unlike(bands: Sequence[ModelBand], seen: Fingerprint, source: str) -> None:
@@ -153,10 +153,8 @@ def warn_if_unlike(bands: Sequence[ModelBand], seen: Fingerprint, source: str) -
     else:
         return
     worst = misses.argmax()
-    log.warning(
-        "%s: band %s has values around %.3g, but the model learned it around %.3g; check %s",
-        *(source, bands[kept[worst]].name, found[worst], expected[worst], doubt),
-    )
+    problem = _other_magnitude(bands[kept[worst]], found[worst])
+    log.warning("%s: %s; check %s", source, problem, doubt)
 
 
 def _positions(bands: Sequence[ModelBand], scene: xr.DataArray) -> list[int]:
@@ -166,23 +164,18 @@ def _positions(bands: Sequence[ModelBand], scene: xr.DataArray) -> list[int]:
     found = [by_name.get(band.name.casefold()) if band.named else None for band in bands]
     lacking = [band for band, position in zip(bands, found, strict=True) if position is None]
     spare = [i for i, band in enumerate(present) if i not in found and not band.derived]
-    if not lacking:
-        return [position for position in found if position is not None]
     renamed = len(spare) == len(lacking) and any(
         band.named and present[i].named for band, i in zip(lacking, spare, strict=True)
     )
     # Where other image bands do share their names, a different name is a different band.
     names_agree = any(p is not None and not b.derived for b, p in zip(bands, found, strict=True))
     derived = any(band.derived for band in lacking)
-    if len(spare) != len(lacking) or derived or (renamed and names_agree):
+    if lacking and (len(spare) != len(lacking) or derived or (renamed and names_agree)):
         remedy = "add `dem`" if derived else "give the bands that it was fitted on"
         if any(band.radius for band in lacking):
             remedy = "it was fitted on the result of add_features, so give it that"
-        raise InputError(
-            name_of(scene),
-            f"has the bands {_names(present)}, but the model needs {_names(bands)}",
-            remedy,
-        )
+        problem = f"has the bands {_names(present)}, but the model needs {_names(bands)}"
+        raise InputError(name_of(scene), problem, remedy)
     if renamed:
         theirs = _names([present[i] for i in spare])
         log.warning("taking the bands %s as the model's %s, in that order", theirs, _names(lacking))

@@ -108,9 +108,8 @@ def _read_csv(path: Path) -> dict[tuple[str, str], float]:
                 if cell.strip():
                     entries[row[0], column] = float(cell.replace(decimal, "."))
             except ValueError:
-                raise InputError(
-                    path, f"{cell!r}, for {row[0]} and {column}, is not a number such as 0.5"
-                ) from None
+                problem = f"{cell!r}, for {row[0]} and {column}, is not a number such as 0.5"
+                raise InputError(path, problem) from None
     if not entries:
         raise InputError(path, "has no numbers", "name the classes in the first row and column")
     return entries

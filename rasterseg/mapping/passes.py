@@ -14,9 +14,8 @@ from rasterseg.errors import InputError
 from rasterseg.mapping.matching import MatchedScene
 from rasterseg.model.inference import STEPS_PER_ROUND, Inference, spread
 from rasterseg.model.model import Model
-from rasterseg.model.outputs import blank_outputs, decide
+from rasterseg.model.outputs import decide, layout
 from rasterseg.model.tile import Tile, marginals, obey_labels, padded
-from rasterseg.raster.legend import label_dtype
 from rasterseg.raster.window import Window
 from rasterseg.shading.lattice import Lattice
 
@@ -55,12 +54,8 @@ def plan_mapping(scene: MatchedScene, inference: Inference) -> MappingPlan:
 
 def check_reach(inference: Inference, shape: tuple[int, ...]) -> None:
     if min(inference.reach, max(shape[-2:])) > MAX_HALO:
-        raise InputError(
-            None,
-            f"`iterations={inference.iterations}` needs a halo of {inference.reach} pixels, and "
-            f"the limit is {MAX_HALO}",
-            f"use at most {(MAX_HALO - STEPS_PER_ROUND) // 2}",
-        )
+        problem = f"`iterations={inference.iterations}` needs a halo over {MAX_HALO} pixels"
+        raise InputError(None, problem, f"use at most {(MAX_HALO - STEPS_PER_ROUND) // 2}")
 
 
 def map_with_halo(
@@ -102,17 +97,13 @@ def map_scene(
     work = _Round(model, partial(marginals, model, lattice), inference.reach, affinity)
     for done in range(STEPS_PER_ROUND, model.inference.steps, STEPS_PER_ROUND):
         tiled = map_with_halo(work, scene, inference, "segment", guides)
-        state = tiled.raster("marginals", np.float32, model.segments)
+        state = tiled.raster("marginals", *layout(model, "marginals"))
         scene = MatchedScene(state, labels=scene.labels)
         inference = Inference("diffusion", min(model.inference.steps - done, STEPS_PER_ROUND))
         work = _Round(model, partial(_diffused, model, inference.steps), inference.reach, affinity)
-    work = replace(work, names=tuple(names), loss=loss)
+    work = replace(work, names=("labels", *names), loss=loss)
     tiled = map_with_halo(work, scene, inference, "segment", guides)
-    kinds = {
-        "labels": (label_dtype(model.classes), None),
-        "probabilities": (np.dtype(np.float32), len(model.classes)),
-    }
-    return {name: tiled.raster(name, *kinds.get(name, (np.float32, None))) for name in names}
+    return {name: tiled.raster(name, *layout(model, name)) for name in names}
 
 
 def map_shading(model: Model, lattice: Lattice, labels: da.Array) -> da.Array:
@@ -124,26 +115,26 @@ def map_shading(model: Model, lattice: Lattice, labels: da.Array) -> da.Array:
 
 @dataclass(frozen=True)
 class _Round:
-    """The work of one chunk. Without `names` it keeps the marginals, for another round."""
+    """The work of one chunk. By default it keeps the marginals, for another round."""
 
     model: Model
     # From a tile, a window of it and the ties between neighbours there, to padded marginals.
     marginals: Callable[[Tile, Window, np.ndarray | None], np.ndarray]
     depth: int
     affinity: Callable[[np.ndarray], np.ndarray] | None
-    names: tuple[str, ...] | None = None
+    names: tuple[str, ...] = ("marginals",)
     loss: np.ndarray | None = None
 
     def __call__(self, core: Window, tile: Tile, *guide: np.ndarray) -> dict[str, np.ndarray]:
-        if self.names is None:
-            outputs = {"marginals": np.empty((self.model.segments, *core.shape), np.float32)}
-        else:
-            outputs = blank_outputs(self.model, self.names, core)
+        outputs = {}
+        for name in self.names:
+            dtype, layers = layout(self.model, name)
+            outputs[name] = np.empty((layers, *core.shape) if layers else core.shape, dtype)
         for part, grown in tile.pieces(core, self.depth):
             ties = self.affinity(guide[0][grown.within(tile.window)]) if self.affinity else None
             values = self.marginals(tile.prepared(grown), grown, ties)
             targets = {name: array[part.within(core)] for name, array in outputs.items()}
-            if self.names is None:
+            if "marginals" in targets:
                 targets["marginals"][:] = values[part.within(grown)]
             else:
                 decide(self.model, self.loss, values, part.within(grown), targets)

@@ -19,7 +19,7 @@ from rasterseg.classifiers.mixture import Mixture
 from rasterseg.mapping.matching import MatchedScene
 from rasterseg.mapping.passes import map_scene
 from rasterseg.model.model import Model, ModelBand
-from rasterseg.model.statistics import fixed, floating
+from rasterseg.model.statistics import Statistics, StatisticsRequest, add_cell, fixed, floating
 from rasterseg.model.tile import Tile, padded
 from rasterseg.raster.window import CELL, Window
 
@@ -126,17 +126,12 @@ class _WithPrior(msgspec.Struct, frozen=True):
 def _moments(
     model: Model, core: Window, _: Window, block: np.ndarray, labels: np.ndarray
 ) -> np.ndarray:
-    tile = Tile(core, block)
+    tile, wanted = Tile(core, block), StatisticsRequest()
     values = np.array([entry.value for entry in model.classes])[:, None, None]
-    total = fixed(model.q.no_statistics())
+    sums = Statistics.empty(model, None, core, wanted)
     for cell in core.cells(CELL):
-        weights = padded(labels[cell.within(core)] == values).reshape(len(values), -1)
-        if weights.any():
-            pixels, moments = tile.pixels(model, cell), model.q.no_statistics()
-            pixels.zero_padding()
-            model.q.add_statistics(pixels.flat, model.fields[0], weights, pixels.observed, moments)
-            total += fixed(moments)
-    return total
+        add_cell(model, None, wanted, tile, cell, padded(labels[cell.within(core)] == values), sums)
+    return sums.q
 
 
 def _recognisable(new: Mixture, counts: np.ndarray, labelled: Mixture) -> Mixture:

@@ -37,11 +37,8 @@ class Inference(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         parse_options(numbers)  # The same ranges hold for a saved model.
         if self.rate > 0.25 * (1 + 1e-9):
             stable = self.beta / 4 if self.flow in ("tv", "scalar") else 0.25
-            raise InputError(
-                None,
-                f"`time_step={self.time_step:g}` is unstable: the {self.flow} flow with "
-                f"`beta={self.beta:g}` allows at most {stable:g}",
-            )
+            remedy = f"the {self.flow} flow with `beta={self.beta:g}` allows at most {stable:g}"
+            raise InputError(None, f"`time_step={self.time_step:g}` is unstable", remedy)
 
     def overridden(self, options: Options) -> Inference:
         """These settings, except for those that the user gave."""

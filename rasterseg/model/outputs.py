@@ -1,6 +1,6 @@
 """From marginals to what users get: labels, probabilities and measures of doubt."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 
 import numpy as np
 
@@ -9,7 +9,6 @@ from rasterseg.kernels.simd import aligned
 from rasterseg.model.inference import calibrate
 from rasterseg.model.model import Model
 from rasterseg.raster.legend import label_dtype
-from rasterseg.raster.window import Window
 
 
 def _margin(p: np.ndarray) -> np.ndarray:
@@ -40,13 +39,11 @@ def winners(values: np.ndarray) -> np.ndarray:
     return index.astype(np.uint8)
 
 
-def blank_outputs(model: Model, names: Collection[str], core: Window) -> dict[str, np.ndarray]:
-    """Uninitialised arrays for a chunk's outputs."""
-    outputs = {"labels": np.empty(core.shape, label_dtype(model.classes))}
-    for name in MEASURES.keys() & names:
-        layers = (len(model.classes),) if name == "probabilities" else ()
-        outputs[name] = np.empty((*layers, *core.shape), np.float32)
-    return outputs
+def layout(model: Model, name: str) -> tuple[np.dtype, int | None]:
+    """An output's type, and its number of layers if it has layers."""
+    layers = {"probabilities": len(model.classes), "marginals": model.segments}
+    dtype = label_dtype(model.classes) if name == "labels" else np.dtype(np.float32)
+    return dtype, layers.get(name)
 
 
 def decide(

@@ -80,11 +80,11 @@ def expect(
         posterior = marginals(model, lattice, piece, grown)
         for cell in part.cells(CELL):
             weights = padded(posterior[cell.within(grown)])
-            _add_cell(model, lattice, wanted, piece, cell, weights, sums)
+            add_cell(model, lattice, wanted, piece, cell, weights, sums)
     return sums
 
 
-def _add_cell(
+def add_cell(
     model: Model,
     lattice: Lattice | None,
     wanted: StatisticsRequest,
@@ -93,6 +93,7 @@ def _add_cell(
     posterior: np.ndarray,
     sums: Statistics,
 ) -> None:
+    """Add to `sums` those of one cell, whose padded `posterior` is (segment, y, x)."""
     mass = posterior.sum(2).sum(1, np.float64)
     if not mass.any():
         return
