@@ -1,7 +1,7 @@
 """The records in which a family tells the tuner what to try, and what a trial must gain."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from rasterseg.classifiers.mixture import VARIANCE_FLOOR
@@ -62,10 +62,9 @@ class Hyperparameters:
 
 
 class Candidate(NamedTuple):
-    """Hyperparameters to try, and the factor from `Thresholds` that they must meet."""
+    """Changes to the best hyperparameters so far, and the factor that they must meet."""
 
-    name: str
-    hyperparameters: Hyperparameters
+    changes: dict[str, Any]  # The first one names the candidate.
     factor: float
 
 
@@ -82,17 +81,9 @@ class Progress:
     # The mean held-out log-likelihood of "start", and of each candidate so far by its name.
     log_likelihoods: Mapping[str, float] = field(default_factory=dict)
 
-    @property
-    def bands(self) -> int:
-        return len(self.smooth)
-
-    def candidate(self, factor: float, **changes: Any) -> Candidate:
-        """The best so far with some changes, named for the first."""
-        return Candidate(next(iter(changes)), replace(self.best, **changes), factor)
-
     def slack(self, variance: float) -> tuple[float, ...]:
         """That variance in the smooth bands, and none in the others."""
         return tuple(variance if smooth else 0.0 for smooth in self.smooth)
 
 
-type Stage = Callable[[Progress], list[Candidate]]
+type Stage = Callable[[Progress], Iterable[Candidate]]

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple, Union
 import msgspec
 import numpy as np
 
-from rasterseg.classifiers import committee_fitting, histogram, mixture_fitting
+from rasterseg.classifiers import committee, histogram, mixture_fitting
 from rasterseg.classifiers.candidates import Hyperparameters, Progress, Stage
-from rasterseg.classifiers.committee import Committee, StoredCommittee
 from rasterseg.classifiers.mixture import Mixture, StoredMixture
+from rasterseg.classifiers.mixture_fitting import few_components, many_components, simple_changes
 from rasterseg.classifiers.pixels import Examples
 from rasterseg.classifiers.protocols import Classifier
 from rasterseg.errors import InputError, option
@@ -42,7 +42,7 @@ class Family:
     """One kind of q."""
 
     classifier: Any  # the class that `fit` returns
-    stored: Any  # its stored form; see stored.py
+    stored: Any  # its stored form; see protocols.py
     # From each segment's examples, each band's smallest step in value (or 0), and a seed.
     fit: Callable[[Hyperparameters, Sequence[Examples], np.ndarray, int], Classifier]
     start: Callable[[Progress], Hyperparameters] = lambda progress: progress.best
@@ -63,7 +63,7 @@ _MIXTURE = Family(
     Mixture,
     StoredMixture,
     mixture_fitting.fit_mixture,
-    stages=mixture_fitting.STAGES,
+    stages=(simple_changes, few_components, many_components),
     refine=mixture_fitting.refine,
 )
 FAMILIES: dict[Distribution, Family] = {
@@ -76,14 +76,12 @@ FAMILIES: dict[Distribution, Family] = {
         stages=(histogram.blurs,),
         idle=("components", "shrinkage", "ridge", "slack", "refinements"),
     ),
-    "zero-mean": replace(
-        _MIXTURE, stages=mixture_fitting.COVARIANCE_STAGES, refine=None, means_in_shading=True
-    ),
+    "zero-mean": replace(_MIXTURE, stages=(simple_changes,), refine=None, means_in_shading=True),
     "committee": Family(
-        Committee,
-        StoredCommittee,
-        committee_fitting.fit_committee,
-        start=committee_fitting.start,
+        committee.Committee,
+        committee.StoredCommittee,
+        committee.fit_committee,
+        start=committee.start,
         is_density=False,
         fixed={
             "em_rounds": 0,
@@ -104,13 +102,6 @@ StoredClassifier: Any = Union[*_STORED_FORMS.values()]
 
 def family_of(chosen: Options | Hyperparameters) -> Family:
     return FAMILIES[chosen.distribution or "gaussian"]
-
-
-def fit_classifier(
-    chosen: Hyperparameters, examples: Sequence[Examples], value_steps: np.ndarray, seed: int
-) -> Classifier:
-    """Fit q to each segment's examples. `value_steps` is each band's smallest step, or 0."""
-    return family_of(chosen).fit(chosen, examples, value_steps, seed)
 
 
 def refinement_steps(chosen: Hyperparameters, options: Options, after_em: bool) -> int:
@@ -135,14 +126,11 @@ def options_for_family(options: Options, labelled: bool) -> Options:
             log.warning("%s has no effect with %s", option(name), named)
     if not (labelled or family.is_density):
         raise InputError(None, f"{named} learns from labels", "give `labels`")
+    problem = f"does not apply to a {options.distribution}"
     if options.shading == "segment" and not family.is_density:
-        problem = f"does not apply to a {options.distribution}"
         raise InputError(option("shading", "segment"), problem, "use `shading='shared'`")
     for name, value in family.fixed.items():
-        if getattr(options, name) not in (None, value):
-            raise InputError(
-                option(name, getattr(options, name)),
-                f"does not apply to a {options.distribution}",
-                "leave it out, or use `distribution='student'`",
-            )
+        if (given := getattr(options, name)) not in (None, value):
+            remedy = "leave it out, or use `distribution='student'`"
+            raise InputError(option(name, given), problem, remedy)
     return msgspec.structs.replace(options, **family.fixed)

@@ -9,9 +9,8 @@ import numpy as np
 
 from rasterseg.classifiers.candidates import THRESHOLDS, Candidate, Hyperparameters, Progress
 from rasterseg.classifiers.mixture import VARIANCE_FLOOR, Mixture
-from rasterseg.classifiers.pixels import Examples
-from rasterseg.classifiers.protocols import VALUE_LIMIT, ShadedCell, refit
-from rasterseg.classifiers.stored import ModelShape, copy_as, require
+from rasterseg.classifiers.pixels import VALUE_LIMIT, Examples
+from rasterseg.classifiers.protocols import ModelShape, ShadedCell, refit, require
 from rasterseg.kernels.densities import add_histograms, add_level_costs, histogram_terms
 from rasterseg.shading.lattice import Lattice
 
@@ -109,7 +108,7 @@ class StoredHistograms(msgspec.Struct, tag="histogram", forbid_unknown_fields=Tr
         require(per_band and (self.widths > 0).all(), "bins")
         shaped = self.shares.shape[:-1] == (shape.segments, shape.bands)
         require(shaped and (self.shares >= 0).all(), "histograms")
-        return copy_as(Histograms, self)
+        return Histograms(self.lowest, self.widths, self.shares, self.blur)
 
 
 def fit_histograms(
@@ -134,4 +133,4 @@ def fit_histograms(
 def blurs(at: Progress) -> list[Candidate]:
     if at.options.blur is not None:
         return []
-    return [at.candidate(THRESHOLDS.blur, blur=blur) for blur in (0.3, 2.0)]
+    return [Candidate({"blur": blur}, THRESHOLDS.blur) for blur in (0.3, 2.0)]

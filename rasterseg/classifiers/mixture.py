@@ -8,9 +8,8 @@ from typing import ClassVar, NamedTuple
 import msgspec
 import numpy as np
 
-from rasterseg.classifiers.pixels import by_bands_present, gather
-from rasterseg.classifiers.protocols import VALUE_LIMIT, ShadedCell
-from rasterseg.classifiers.stored import ModelShape, copy_as, is_partition, require
+from rasterseg.classifiers.pixels import VALUE_LIMIT, by_bands_present, gather
+from rasterseg.classifiers.protocols import ModelShape, ShadedCell, is_partition, require
 from rasterseg.kernels.densities import RUN, add_moments, add_node_sums, mixture_terms
 from rasterseg.kernels.simd import WIDE, aligned
 from rasterseg.shading.lattice import Lattice
@@ -18,14 +17,6 @@ from rasterseg.shading.lattice import Lattice
 # In squared standard deviations of the scene: keeps saturated and constant bands invertible.
 VARIANCE_FLOOR = 1e-4
 _NO_SHARES = np.empty((0, 0, 0), np.float32)
-
-
-class Marginal(NamedTuple):
-    """The components over some of the bands, as the kernel takes them."""
-
-    whitening: np.ndarray
-    offsets: np.ndarray
-    constants: np.ndarray
 
 
 class PixelGroup(NamedTuple):
@@ -58,11 +49,11 @@ class Mixture(msgspec.Struct, frozen=True, dict=True):
     partner: Mixture | None = None
 
     @cached_property
-    def _marginals(self) -> dict[bytes, Marginal]:
+    def _marginals(self) -> dict[bytes, list[np.ndarray]]:
         return {}
 
-    def marginal(self, bands: np.ndarray) -> Marginal:
-        """Leaving out a missing band integrates it out exactly."""
+    def marginal(self, bands: np.ndarray) -> list[np.ndarray]:
+        """The kernel's whitening, offsets and constants, with all other bands integrated out."""
         key = bands.tobytes()
         if (known := self._marginals.get(key)) is not None:
             return known
@@ -75,7 +66,7 @@ class Mixture(msgspec.Struct, frozen=True, dict=True):
             norm = -half * np.log(2 * np.pi)
         constants = np.log(self.weights) + norm - np.log(np.einsum("cii->ci", lower)).sum(1)
         offsets = -np.einsum("cij,cj->ci", whitening, self.means[:, bands])
-        made = Marginal(*(np.ascontiguousarray(a, "f4") for a in (whitening, offsets, constants)))
+        made = [np.ascontiguousarray(a, "f4") for a in (whitening, offsets, constants)]
         if len(self._marginals) * whitening.size < 1 << 22:
             self._marginals[key] = made
         return made
@@ -236,7 +227,9 @@ class StoredMixture(msgspec.Struct, tag="mixture", forbid_unknown_fields=True):
         require(self.means.shape == (count, bands) and 0 <= self.freedom < 1e6, "means")
         require(self.covariances.shape == (count, bands, bands), "covariances")
         require(np.linalg.eigvalsh(self.covariances).min() > 1e-12, "covariances")
-        return copy_as(Mixture, self, partner=self.partner and self.partner.load(shape))
+        fields = msgspec.structs.asdict(self)
+        fields["partner"] = self.partner and self.partner.load(shape)
+        return Mixture(**fields)
 
 
 def _as_image(group: PixelGroup, values: np.ndarray, cell: ShadedCell) -> np.ndarray:

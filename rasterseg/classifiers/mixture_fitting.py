@@ -1,7 +1,8 @@
 """Fit mixtures to examples: by EM, then discriminatively. Also what the tuner tries for them."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
@@ -36,15 +37,14 @@ def fit_mixture(
 
 def cluster(pixels: np.ndarray, count: int, seed: int, starts: int = 8) -> np.ndarray:
     """Split pixels in `count` groups, darkest first: the best of several Gaussian mixtures."""
-    examples, rng = Examples.of(pixels), np.random.default_rng(seed)
+    examples, rng = Examples(pixels), np.random.default_rng(seed)
     filled = examples.filled
 
     def terms(q: Mixture) -> np.ndarray:
         """Each component as a segment of its own."""
         out = aligned((count, examples.pixels.shape[1]))
-        partial = np.flatnonzero(np.isnan(examples.pixels).any(0))
         apart = replace(q, first=np.arange(count + 1))
-        apart.log_likelihood(examples.pixels, slice(0, count), partial, out)
+        apart.log_likelihood(examples.pixels, slice(0, count), examples.partial, out)
         return out[:, : examples.count]
 
     def log_likelihood(q: Mixture) -> float:
@@ -139,9 +139,7 @@ def _ascend(q: Mixture, examples: Sequence[Examples], bias: np.ndarray, steps: i
         part = examples[segment]
         weights = part.weights * np.float32(shares[segment] / part.count)
         posterior = aligned((len(examples), part.pixels.shape[1]))
-        q.log_likelihood(
-            part.pixels, every, np.flatnonzero(np.isnan(part.pixels).any(0)), posterior
-        )
+        q.log_likelihood(part.pixels, every, part.partial, posterior)
         posterior += bias.astype(np.float32)[:, None]
         posterior = np.exp(_POWER * (posterior - posterior.max(0)).clip(-50))
         posterior *= weights / posterior.sum(0)
@@ -161,56 +159,38 @@ def most_components(segments: int) -> int:
     return int(np.clip(_ALL_COMPONENTS // segments, *MANY_COMPONENTS))
 
 
-def _needs_regularising(at: Progress) -> bool:
-    return at.options.shrinkage is None and bool(np.median(at.sizes) < 50 * at.bands)
+def simple_changes(at: Progress) -> Iterator[Candidate]:
+    """The candidates that keep the number of components."""
+    if at.options.shrinkage is None and np.median(at.sizes) < 50 * len(at.smooth):
+        for share in (0.4, 0.95):
+            yield Candidate({"shrinkage": share}, THRESHOLDS.regularisation)
+        if at.options.ridge is None:
+            for ridge in (0.003, 0.03):
+                yield Candidate({"ridge": ridge}, THRESHOLDS.regularisation)
+    # A smooth band can separate a few polygons by chance, so try trusting it less.
+    if at.options.slack is None and not at.dense and any(at.smooth) and not all(at.smooth):
+        for variance in (1.0, 10.0):
+            yield Candidate({"slack": at.slack(variance)}, THRESHOLDS.slack)
+    if at.options.distribution is None:
+        yield Candidate({"distribution": "student"}, THRESHOLDS.heavy_tails)
 
 
-def _shrinkages(at: Progress) -> list[Candidate]:
-    if not _needs_regularising(at):
-        return []
-    return [at.candidate(THRESHOLDS.regularisation, shrinkage=share) for share in (0.4, 0.95)]
+def few_components(at: Progress) -> Iterator[Candidate]:
+    if not at.options.components and max(at.sizes) >= 40 * len(at.smooth):
+        yield _with_components(at, _FEW_COMPONENTS, THRESHOLDS.few_components)
 
 
-def _ridges(at: Progress) -> list[Candidate]:
-    if at.options.ridge is not None or not _needs_regularising(at):
-        return []
-    return [at.candidate(THRESHOLDS.regularisation, ridge=ridge) for ridge in (0.003, 0.03)]
-
-
-def _slacks(at: Progress) -> list[Candidate]:
-    """A smooth band can separate a few polygons by chance, so try trusting it less."""
-    if at.options.slack is not None or at.dense or all(at.smooth) or not any(at.smooth):
-        return []
-    return [at.candidate(THRESHOLDS.slack, slack=at.slack(variance)) for variance in (1.0, 10.0)]
-
-
-def _heavy_tails(at: Progress) -> list[Candidate]:
-    if at.options.distribution is not None:
-        return []
-    return [at.candidate(THRESHOLDS.heavy_tails, distribution="student")]
-
-
-def _few_components(at: Progress) -> list[Candidate]:
-    if at.options.components or max(at.sizes) < 40 * at.bands:
-        return []
-    return [_with_components(at, _FEW_COMPONENTS, THRESHOLDS.few_components)]
-
-
-def _many_components(at: Progress) -> list[Candidate]:
+def many_components(at: Progress) -> Iterator[Candidate]:
     """Only if a few components fitted the held-out pixels clearly better than one."""
     fits = at.log_likelihoods
     one = max(fits["start"], fits.get("distribution", -np.inf))
-    if not fits.get("components", -np.inf) > one + THRESHOLDS.multimodal:
-        return []
-    return [_with_components(at, most_components(len(at.sizes)), THRESHOLDS.many_components)]
+    if fits.get("components", -np.inf) > one + THRESHOLDS.multimodal:
+        yield _with_components(at, most_components(len(at.sizes)), THRESHOLDS.many_components)
 
 
 def _with_components(at: Progress, count: int, factor: float) -> Candidate:
-    shrinkage, tails = at.best.shrinkage, at.options.distribution or "student"
+    tails = at.options.distribution or "student"
+    changes: dict[str, Any] = {"components": count, "distribution": tails}
     if at.options.shrinkage is None:
-        shrinkage = max(shrinkage, 0.1)
-    return at.candidate(factor, components=count, distribution=tails, shrinkage=shrinkage)
-
-
-COVARIANCE_STAGES = (_shrinkages, _ridges, _slacks)
-STAGES = (*COVARIANCE_STAGES, _heavy_tails, _few_components, _many_components)
+        changes["shrinkage"] = max(at.best.shrinkage, 0.1)
+    return Candidate(changes, factor)

@@ -1,36 +1,31 @@
 """Lists of standardised pixels, (band, n) float32 with NaN for what is missing."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
 from rasterseg.kernels.simd import WIDE, aligned
 
+# In standard deviations. It keeps undeclared fill from overflowing a sum of squares.
+VALUE_LIMIT = 1000.0
 
-@dataclass(frozen=True)
+
 class Examples:
     """Weighted pixels of one segment, padded for the kernels."""
 
-    pixels: np.ndarray
-    weights: np.ndarray
-    count: int
-    index: np.ndarray | None  # None if no band is missing
-
-    @classmethod
-    def of(cls, pixels: np.ndarray, weights: np.ndarray | None = None) -> Examples:
-        everything = np.arange(pixels.shape[1])
-        weights = np.ones(len(everything)) if weights is None else weights
-        index = everything if np.isnan(pixels).any() else None
-        packed = gather(pixels, everything), gather(weights[None], everything)
-        return cls(*packed, len(everything), index)
+    def __init__(self, pixels: np.ndarray, weights: np.ndarray | None = None) -> None:
+        self.count = pixels.shape[1]
+        everything = np.arange(self.count)
+        weights = np.ones(self.count) if weights is None else weights
+        self.pixels = gather(pixels, everything)
+        self.weights = gather(weights[None], everything)
+        self.partial = np.flatnonzero(np.isnan(pixels).any(0))  # the pixels that lack a band
+        self.index = everything if len(self.partial) else None
 
     @property
     def filled(self) -> np.ndarray:
         """The pixels, with their own mean for what is missing or, failing that, the scene's."""
         pixels = self.pixels[:, : self.count].astype(float)
-        if self.index is None:
-            return pixels
         means = np.nansum(pixels, 1) / (self.count * self.present).clip(1)
         return np.where(np.isnan(pixels), means[:, None], pixels)
 

@@ -1,4 +1,8 @@
-"""What the rest of the package may ask of q, the model's classifier."""
+"""What the rest of the package may ask of q, the model's classifier.
+
+Its stored form is a tagged struct whose fields are the file format, so they never change. Kernels
+trust their shapes, so that struct's `load` raises ValueError for anything inconsistent.
+"""
 
 from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple, Protocol, Self, runtime_checkable
@@ -8,9 +12,6 @@ import numpy as np
 from rasterseg.classifiers.pixels import Examples
 from rasterseg.raster.window import Window
 from rasterseg.shading.lattice import Lattice
-
-# In standard deviations. It keeps undeclared fill from overflowing a sum of squares.
-VALUE_LIMIT = 1000.0
 
 
 class Classifier(Protocol):
@@ -86,3 +87,22 @@ def refit[D: Density](q: D, examples: Sequence[Examples], rounds: int) -> D:
             q.add_statistics(part.pixels, own, part.weights, part.index, statistics)
         q = q.maximise(statistics)
     return q
+
+
+class ModelShape(NamedTuple):
+    """What a stored classifier must agree with."""
+
+    segments: int
+    bands: int
+    image_bands: np.ndarray
+
+
+def require(holds: Any, what: str) -> None:
+    if not holds:
+        raise ValueError(f"its {what} do not fit the rest")
+
+
+def is_partition(first: np.ndarray, groups: int, members: int) -> bool:
+    """Whether `first[g]:first[g + 1]` gives each group at least one of the members."""
+    shaped = first.dtype.kind == "i" and first.shape == (groups + 1,)
+    return shaped and first[0] == 0 and first[-1] == members and bool((np.diff(first) > 0).all())

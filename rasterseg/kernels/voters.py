@@ -47,30 +47,24 @@ def _layer(
 
 @kernel
 def add_network(
-    pixels: np.ndarray,
-    bands: np.ndarray,
-    first: np.ndarray,
-    second: np.ndarray,
-    last: np.ndarray,
-    scratch: np.ndarray,
-    out: np.ndarray,
+    pixels: np.ndarray, bands: np.ndarray, layers: tuple, scratch: np.ndarray, out: np.ndarray
 ) -> None:
-    """Add to `out` (segment, n) the result of three layers on the squashed `bands`.
+    """Add to `out` (segment, n) the result of the layers on the squashed `bands`.
 
     A layer is (unit, input + 1), with the offsets last. `scratch` is (bands + all units, 64).
     """
     count, buffer = pixels.shape[1], pointer(scratch)
-    one = len(bands) * WIDE
-    two = one + len(first) * WIDE
-    three = two + len(second) * WIDE
     for i in range(0, count, WIDE):
         for row, band in enumerate(bands):
             store(buffer, row * WIDE, _squashed(load_wide(pointer(pixels), band * count + i)))
-        _layer(first, 0.0, buffer, 0, WIDE, buffer, one)
-        _layer(second, 0.0, buffer, one, WIDE, buffer, two)
-        _layer(last, -1e30, buffer, two, WIDE, buffer, three)
+        start = 0
+        for depth, layer in enumerate(layers):
+            floor = 0.0 if depth + 1 < len(layers) else -1e30
+            end = start + (layer.shape[1] - 1) * WIDE
+            _layer(layer, floor, buffer, start, WIDE, buffer, end)
+            start = end
         for segment in range(len(out)):
-            at, vote = segment * count + i, load_wide(buffer, three + segment * WIDE)
+            at, vote = segment * count + i, load_wide(buffer, start + segment * WIDE)
             store(pointer(out), at, load_wide(pointer(out), at) + vote)
 
 

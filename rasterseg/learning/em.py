@@ -1,14 +1,14 @@
 """Expectation maximisation over whole scenes: reduce the tiles' statistics, then maximise."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from rasterseg.chunked.resources import in_threads
 from rasterseg.learning.expectation import gather_statistics
-from rasterseg.learning.shading.step import ShadingStep, next_shading, ready_for_expectation
+from rasterseg.learning.shading.step import ShadingStep, choose_levels, next_shading
 from rasterseg.mapping.matching import MatchedScene
 from rasterseg.model.model import Model
 from rasterseg.model.statistics import Statistics, StatisticsRequest, floating
@@ -73,18 +73,16 @@ def em_round(
     takes a scene's index and sums. A `damped` step is shorter where a field has no pixels.
     """
     model, lattices = state.model, state.lattices
-    if request.shading:
-        lattices = [lattice and ready_for_expectation(model, lattice) for lattice in lattices]
+    if request.shading and model.q.over_levels:  # The tiles must know which levels to score.
+        lattices = [old and replace(old, levels=choose_levels(model, old)[0]) for old in lattices]
     sums, steps = np.zeros(1, np.int64), []
     parts = expect_all(State(model, lattices), areas, request, title)
     for (_, scene), part in zip(areas, parts, strict=True):
         sums = sums + part.q
         if request.shading and (lattice := lattices[scene]):
             terms = floating(part.lattice)
-            if solve:
-                steps.append((lattice, solve(scene, terms)))
-            else:
-                steps.append((lattice, next_shading(model, lattice, terms, damped)))
+            step = solve(scene, terms) if solve else next_shading(model, lattice, terms, damped)
+            steps.append((lattice, step))
     if request.shading:
         # If q learns its means from the same residuals, their average must go to q alone.
         learns_means = request.q and not model.q.shared_mean

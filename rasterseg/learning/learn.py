@@ -1,50 +1,74 @@
 """The order of learning, with labels or without, and the passes over a scene that it needs."""
 
+import logging
+from dataclasses import replace
+from typing import Any
+
 import msgspec
+import numpy as np
 
 from rasterseg.chunked.plan import PlannedPass
-from rasterseg.classifiers.families import family_of
-from rasterseg.learning import supervised, unsupervised
-from rasterseg.learning.em import EM_TITLE, State, em_rounds
-from rasterseg.learning.inputs import FitInputs, weight_for_share
+from rasterseg.classifiers.candidates import THRESHOLDS, Hyperparameters
+from rasterseg.classifiers.families import family_of, refinement_steps
+from rasterseg.classifiers.mixture import VARIANCE_FLOOR
+from rasterseg.classifiers.pixels import Examples
+from rasterseg.learning.em import EM_TITLE, State, TrainingArea, em_rounds
+from rasterseg.learning.inputs import ONE_GAUSSIAN, FitInputs, weight_for_share
 from rasterseg.learning.shading import settings, start
-from rasterseg.model.model import Report
+from rasterseg.model.inference import Inference
+from rasterseg.model.model import Model, Report
 from rasterseg.model.statistics import StatisticsRequest
 from rasterseg.options import Options, ShadingMode
+from rasterseg.raster.window import Window
+from rasterseg.sampling.sample import Piece, build_mosaic, usable_counts
+from rasterseg.tuning.search import Tuned, Tuner
+from rasterseg.tuning.smoothing import estimate_without_labels
+from rasterseg.tuning.validation import Validation, flat_marginals
+
+log = logging.getLogger(__name__)
+
+# With `fit_on="all"` every pixel counts, however little the held-out labels favour that.
+_LEAST_SHARE = 0.05
+_MAPPED_EXAMPLES = 100_000
 
 
 def learn(inputs: FitInputs) -> State:
     """Find the shading if there is any, fit a first q to the sample, and improve both by EM."""
-    options, state, tuned = inputs.options, inputs.unshaded, None
+    options, tuned = inputs.options, None
+    state = State(inputs.untrained, [None] * len(inputs.scenes))
     mode = _shading_mode(options, inputs.labelled)
     if mode == "auto":
-        tuned = supervised.tune(inputs, state)
-        mode = "shared" if supervised.shading_helps(inputs, tuned) else "none"
+        tuned = _tune(inputs, state)
+        mode = "shared" if _shading_helps(inputs, tuned) else "none"
     shaded = mode != "none"
     if shaded:
-        state, tuned = _find_shading(inputs, per_segment=mode == "segment"), None
+        state, tuned = start.find_shading(inputs, per_segment=mode == "segment"), None
 
     areas = inputs.whole if _visits_all(options, shaded) else inputs.sampled
     if inputs.labelled:
-        tuned = tuned or supervised.tune(inputs, state)
-        model = supervised.first_model(inputs, state.model, tuned)
-        weight = supervised.unlabelled_weight(options, tuned, areas)
-        hidden = weight > 0 or tuned.validation.has_ambiguous_labels
+        tuned = tuned or _tune(inputs, state)
+        best, _, pixel_power, validation = tuned
+        model = inputs.fitted(state.model, best.hyperparameters, validation.training())
+        bias = validation.bias(best.prior_weight)
+        model = model.replace(bias=bias, inference=best.inference, pixel_power=pixel_power)
+        weight = options.unlabelled_weight
+        if weight is None:
+            least = _LEAST_SHARE if options.fit_on == "all" else 0.0
+            weight = weight_for_share(max(best.unlabelled_share, least), areas)
+        hidden = weight > 0 or validation.has_ambiguous_labels
     else:
-        model, weight, hidden = unsupervised.first_model(inputs, state), 1.0, True
+        model, weight, hidden = _clustered(inputs, state), 1.0, True
 
     rounds = _rounds(options, inputs.labelled, shaded, hidden)
     request = StatisticsRequest(shading=shaded, unlabelled_weight=weight)
     state = em_rounds(State(model, state.lattices), areas, request, rounds, damped=True)
 
-    model, report = (
-        state.model,
-        Report(choices={"distribution": options.distribution or "gaussian"}),
-    )
+    model = state.model
     if tuned:
-        model, report = supervised.finish(inputs, model, tuned, weight, after_em=rounds > 0)
-    choices = report.choices | {"shading": mode, "em_rounds": rounds}
-    report = msgspec.structs.replace(report, choices=choices | settings.reported(model.shading))
+        model = _finish(inputs, model, tuned, weight, after_em=rounds > 0)
+    choices = {"distribution": options.distribution or "gaussian"} | model.report.choices
+    choices |= {"shading": mode, "em_rounds": rounds} | settings.reported(model.shading)
+    report = msgspec.structs.replace(model.report, choices=choices)
     return State(model.replace(report=report), state.lattices)
 
 
@@ -90,15 +114,84 @@ def _rounds(options: Options, labelled: bool, shaded: bool, hidden: bool) -> int
     return 1 if shaded else 0
 
 
-def _find_shading(inputs: FitInputs, per_segment: bool) -> State:
-    if inputs.labelled:
-        pieces, fit = inputs.sample.patches, supervised.first_q
-        weight = weight_for_share(1.0, inputs.whole)
-    else:
-        pieces, fit, weight = inputs.sample.areas, unsupervised.first_q, 1.0
-    state = start.first_state(inputs, inputs.whole, pieces, per_segment, fit)
-    request = StatisticsRequest(shading=True, unlabelled_weight=weight)
-    state = start.settle(state, inputs.whole, request, inputs.options.shading_sigma is None)
-    if per_segment and family_of(inputs.options).means_in_shading:
-        return start.with_means_in_fields(state)
-    return state
+def _tune(inputs: FitInputs, state: State) -> Tuned:
+    """Choose the settings on the labelled patches, with the state's shading subtracted."""
+    model, options = state.model, inputs.options
+    mosaic = build_mosaic(model, state.lattices, inputs.sample.patches)
+    budget = family_of(options).sample
+    validation = Validation(model, mosaic, inputs.frequencies, inputs.seed, budget)
+    return Tuner(validation, inputs.value_steps(model), options, inputs.pairwise).tune()
+
+
+def _clustered(inputs: FitInputs, state: State) -> Model:
+    """Without labels: choose the smoothing, and give q the user's form."""
+    model, chosen = state.model, Hyperparameters.simplest(inputs.options)
+    mosaic = build_mosaic(model, state.lattices, inputs.sample.areas)
+    if model.shading is None:  # Otherwise the shading's start has fitted one.
+        model = inputs.first_q(model, mosaic)
+    inference = estimate_without_labels(model, mosaic, inputs.options, inputs.pairwise)
+    model = model.replace(inference=inference)
+    if chosen == ONE_GAUSSIAN:
+        return model
+    # The examples are the sample's pixels, weighted by their marginals under the present q.
+    marginals = flat_marginals(mosaic.log_likelihood(model), model.bias, Inference(iterations=4))
+    index = np.flatnonzero(mosaic.observed)
+    index = index[:: 1 + len(index) // _MAPPED_EXAMPLES]
+    examples = []
+    for segment, weights in enumerate(marginals[:, index]):
+        likely = weights >= min(0.01, weights.max())
+        examples.append(Examples(mosaic.pixels_of(segment)[:, index[likely]], weights[likely]))
+    return inputs.fitted(model, chosen, examples)
+
+
+def _finish(inputs: FitInputs, model: Model, tuned: Tuned, weight: float, after_em: bool) -> Model:
+    """Refine q, and report what was chosen. `weight` is that of an unlabelled pixel in EM."""
+    chosen = tuned.settings.hyperparameters
+    family, steps = family_of(chosen), refinement_steps(chosen, inputs.options, after_em)
+    if family.refine and steps:
+        examples = tuned.validation.training()
+        q = family.refine(model.q, chosen, examples, model.bias, steps, inputs.seed)
+        model = model.replace(q=q)
+    choices: dict[str, Any] = {
+        "distribution": chosen.distribution,
+        "components": chosen.components,
+        "shrinkage": chosen.shrinkage,
+        "refinements": steps,
+        "ridge": None if chosen.ridge == VARIANCE_FLOOR else chosen.ridge,
+        "slack": max(chosen.slack, default=None),
+        "blur": chosen.blur,
+        "prior_weight": tuned.settings.prior_weight,
+        "unlabelled_weight": weight,
+    }
+    choices = {name: v for name, v in choices.items() if v is not None and name not in family.idle}
+    accuracy = None if np.isnan(tuned.score.error) else round(1 - tuned.score.error, 4)
+    return model.replace(report=Report(choices=choices, held_out_accuracy=accuracy))
+
+
+def _shading_helps(inputs: FitInputs, tuned: Tuned) -> bool:
+    """Whether shading, found on the sample's areas without their labels, gains clearly.
+
+    It costs several passes over the scene, so a small gain does not justify it.
+    """
+    plain, tiles = tuned.score, [piece.tile for piece in inputs.sample.areas]
+    bands = inputs.untrained.image_bands
+    seen = sum(usable_counts(tile, bands) for tile in tiles if tile.codes is not None)
+    if not (plain.error > THRESHOLDS.shading_accuracy and np.all(seen)):
+        return False
+    # Each area is a little scene with a coarse lattice of its own.
+    pieces = [Piece(i, replace(t, window=Window.of(t.block.shape))) for i, t in enumerate(tiles)]
+    areas = [TrainingArea(tile.without_labels(), scene) for scene, tile in pieces]
+    state = start.first_state(inputs, areas, pieces, per_segment=False)
+    state = start.follow_trends(state, areas, start.SHADING_ONLY, rounds=3)
+    mosaic = build_mosaic(state.model, state.lattices, pieces)
+    validation = Validation(state.model, mosaic, inputs.frequencies, inputs.seed)
+    cheapest = replace(tuned.settings, hyperparameters=ONE_GAUSSIAN)
+    shaded = Tuner(validation, inputs.value_steps(state.model), Options()).trial(cheapest).score
+    log.debug("held-out error %.3f, and %.3f with shading", plain.error, shaded.error)
+    # The two scores are of different pixels, so their variances add up.
+    deviation = np.sqrt((shaded.by_block**2).sum() + (plain.by_block**2).sum())
+    return plain.error - shaded.error > max(
+        THRESHOLDS.shading_accuracy,
+        THRESHOLDS.shading_share * plain.error,
+        THRESHOLDS.shading_deviations * deviation,
+    )

@@ -13,8 +13,7 @@ from msgspec.structs import asdict, replace
 
 from rasterseg import __version__
 from rasterseg.classifiers.families import StoredClassifier, stored_form
-from rasterseg.classifiers.protocols import Density
-from rasterseg.classifiers.stored import ModelShape, is_partition, require
+from rasterseg.classifiers.protocols import Density, ModelShape, is_partition, require
 from rasterseg.errors import InputError
 from rasterseg.features.terrain import SunVector
 from rasterseg.io.transaction import PathLike, atomic_file

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rasterseg.classifiers.protocols import VALUE_LIMIT
+from rasterseg.classifiers.pixels import VALUE_LIMIT
 from rasterseg.features.table import FeatureMaker
 from rasterseg.kernels.pixelwise import FORBIDDEN, standardise, to_classes
 from rasterseg.kernels.simd import aligned

@@ -10,7 +10,7 @@ from math import prod
 import msgspec
 import numpy as np
 
-from rasterseg.errors import InputError
+from rasterseg.errors import InputError, option
 from rasterseg.kernels.pixelwise import add_between_rows
 from rasterseg.options import ShadingEstimate, ShadingPrior
 from rasterseg.raster.window import Window
@@ -79,12 +79,9 @@ class Shading(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
                 step *= 2
         elif not fits(step):
             smallest = next(s for s in range(step, max(shape) + 1) if fits(s))
-            raise InputError(
-                None,
-                f"`shading_step={step}` needs too many lattice nodes for {shape[1]} x {shape[0]} "
-                "pixels",
-                f"the smallest step that fits is {smallest}",
-            )
+            problem = f"needs too many lattice nodes for {shape[1]} x {shape[0]} pixels"
+            remedy = f"the smallest step that fits is {smallest}"
+            raise InputError(option("shading_step", step), problem, remedy)
         return Lattice(step, np.zeros((fields, channels, *nodes(step)), np.float32))
 
 

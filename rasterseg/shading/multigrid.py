@@ -5,17 +5,52 @@ equations of the MAP shading (equation 29 of Schlesinger and Flach) with Gaussia
 prior. Conjugate gradients are preconditioned by one multigrid V-cycle.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
 _DAMPING = 0.8
 _MOST_ITERATIONS = 200
 
 
-class _Level(NamedTuple):
-    blocks: np.ndarray  # (channel, channel, y, x)
-    relaxation: np.ndarray  # damped inverses of the operator's diagonal blocks
+class _Multigrid:
+    """The operator on one lattice and on ever coarser ones. W is (channel, channel, y, x)."""
+
+    def __init__(self, blocks: np.ndarray, stiffness: np.ndarray) -> None:
+        channels, _, *shape = blocks.shape
+        neighbours = 2 * sum(length > 1 for length in shape)
+        diagonal = blocks.transpose(2, 3, 0, 1) + neighbours * stiffness[:, 0] * np.eye(channels)
+        inverse = 1 / diagonal if channels == 1 else np.linalg.inv(diagonal)
+        damping = _DAMPING if neighbours else 1
+        self.relaxation = np.ascontiguousarray(damping * inverse.transpose(2, 3, 0, 1))
+        self.blocks = blocks
+        self.stiffness = stiffness
+        self.coarser = _Multigrid(_restrict(blocks), stiffness) if neighbours else None
+
+    def apply(self, field: np.ndarray) -> np.ndarray:
+        return _times(self.blocks, field) + self.stiffness * laplacian(field)
+
+    def cycle(self, right: np.ndarray) -> np.ndarray:
+        field = _times(self.relaxation, right)
+        if self.coarser:
+            coarse = self.coarser.cycle(_restrict(right - self.apply(field)))
+            field += _prolong(coarse, field.shape)
+            field += _times(self.relaxation, right - self.apply(field))
+        return field
+
+    def solve(self, right: np.ndarray, tolerance: float) -> tuple[np.ndarray, int]:
+        solution, residual = np.zeros_like(right), right.copy()
+        direction = self.cycle(residual)
+        energy = first_energy = (residual * direction).sum()
+        iterations = 0
+        while energy > tolerance**2 * first_energy and iterations < _MOST_ITERATIONS:
+            image = self.apply(direction)
+            length = energy / (direction * image).sum()
+            solution += length * direction
+            residual -= length * image
+            corrected = self.cycle(residual)
+            energy, previous = (residual * corrected).sum(), energy
+            direction = corrected + energy / previous * direction
+            iterations += 1
+        return solution, iterations
 
 
 def laplacian(field: np.ndarray) -> np.ndarray:
@@ -36,7 +71,7 @@ def solve(
     stiffness = stiffness[:, None, None]
     # A trace of weight everywhere keeps a field without any data solvable.
     blocks = blocks + 1e-12 * stiffness * np.eye(len(right))[:, :, None, None]
-    return _conjugate_gradients(_hierarchy(blocks, stiffness), stiffness, right, tolerance)
+    return _Multigrid(blocks, stiffness).solve(right, tolerance)
 
 
 def covariances(
@@ -54,7 +89,7 @@ def covariances(
     # second term outweighs the rounding of the blocks.
     least = 1 / np.prod(shape) + 1e-8 * np.einsum("iiyx->yx", blocks)
     blocks = blocks + (least + 1e-12 * stiffness) * identity[:, :, None, None]
-    levels, own = _hierarchy(blocks, stiffness), blocks.transpose(2, 3, 0, 1)
+    multigrid, own = _Multigrid(blocks, stiffness), blocks.transpose(2, 3, 0, 1)
     roots = np.linalg.cholesky(own).transpose(2, 3, 0, 1)
     signs = (-1.0) ** np.indices(shape).sum(0)
     neighbours = signs * laplacian(signs) / 2
@@ -65,64 +100,15 @@ def covariances(
         down[:, -1] = across[:, :, -1] = 0
         on_edges = np.diff(down, axis=1, prepend=0) + np.diff(across, axis=2, prepend=0)
         right = _times(roots, at_nodes) + np.sqrt(stiffness) * on_edges
-        draw = _conjugate_gradients(levels, stiffness, right, 0.03)[0]
+        draw = multigrid.solve(right, 0.03)[0]
         from_neighbours = stiffness * (neighbours * draw - laplacian(draw))
         mean = _times(given.transpose(2, 3, 0, 1), from_neighbours)
         total += mean[:, None] * mean
     return given + total.transpose(2, 3, 0, 1) / draws
 
 
-def _conjugate_gradients(
-    levels: list[_Level], stiffness: np.ndarray, right: np.ndarray, tolerance: float
-) -> tuple[np.ndarray, int]:
-    blocks = levels[0].blocks
-    solution, residual = np.zeros_like(right), right.copy()
-    direction = _cycle(levels, stiffness, residual)
-    energy = first_energy = (residual * direction).sum()
-    iterations = 0
-    while energy > tolerance**2 * first_energy and iterations < _MOST_ITERATIONS:
-        image = _apply(blocks, stiffness, direction)
-        length = energy / (direction * image).sum()
-        solution += length * direction
-        residual -= length * image
-        corrected = _cycle(levels, stiffness, residual)
-        energy, previous = (residual * corrected).sum(), energy
-        direction = corrected + energy / previous * direction
-        iterations += 1
-    return solution, iterations
-
-
 def _times(blocks: np.ndarray, field: np.ndarray) -> np.ndarray:
     return np.einsum("ijyx,jyx->iyx", blocks, field)
-
-
-def _apply(blocks: np.ndarray, stiffness: np.ndarray, field: np.ndarray) -> np.ndarray:
-    return _times(blocks, field) + stiffness * laplacian(field)
-
-
-def _hierarchy(blocks: np.ndarray, stiffness: np.ndarray) -> list[_Level]:
-    levels = []
-    while True:
-        channels, _, *shape = blocks.shape
-        coarsest = max(shape) == 1
-        neighbours = 2 * sum(length > 1 for length in shape)
-        diagonal = blocks.transpose(2, 3, 0, 1) + neighbours * stiffness[:, 0] * np.eye(channels)
-        inverse = 1 / diagonal if channels == 1 else np.linalg.inv(diagonal)
-        relaxation = (1 if coarsest else _DAMPING) * inverse.transpose(2, 3, 0, 1)
-        levels.append(_Level(blocks, np.ascontiguousarray(relaxation)))
-        if coarsest:
-            return levels
-        blocks = _restrict(blocks)
-
-
-def _cycle(levels: list[_Level], stiffness: np.ndarray, right: np.ndarray) -> np.ndarray:
-    blocks, relaxation = levels[0]
-    field = _times(relaxation, right)
-    if len(levels) > 1:
-        coarse = _cycle(levels[1:], stiffness, _restrict(right - _apply(blocks, stiffness, field)))
-        field += _prolong(coarse, field.shape)
-        field += _times(relaxation, right - _apply(blocks, stiffness, field))
-    return field
 
 
 def _prolong(field: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:

@@ -15,7 +15,7 @@ import numpy as np
 
 from rasterseg.chunked.resources import in_threads
 from rasterseg.classifiers.candidates import THRESHOLDS, Hyperparameters, Progress
-from rasterseg.classifiers.families import family_of, fit_classifier, refinement_steps
+from rasterseg.classifiers.families import family_of, refinement_steps
 from rasterseg.classifiers.pixels import Examples
 from rasterseg.classifiers.protocols import refit
 from rasterseg.model.inference import Inference
@@ -27,7 +27,7 @@ from rasterseg.tuning.smoothing import (
     plan_smoothing,
     with_enough_iterations,
 )
-from rasterseg.tuning.validation import FOLDS, CrossFit, Score, Validation
+from rasterseg.tuning.validation import FOLDS, CrossFit, Score, Settings, Validation
 
 log = logging.getLogger(__name__)
 
@@ -36,16 +36,6 @@ UNLABELLED_SHARES = (1.0, 10.0)
 _BLOCKS_FOR_A_CURVE = 12  # that hold an error
 _SCARCE = 400  # Examples per segment below which unlabelled pixels are tried.
 _UNLABELLED_PIXELS = 20_000
-
-
-@dataclass(frozen=True)
-class Settings:
-    """One point of the search."""
-
-    hyperparameters: Hyperparameters
-    prior_weight: float
-    inference: Inference
-    unlabelled_share: float = 0.0  # mass of the unlabelled pixels over that of the labelled
 
 
 class Trial(NamedTuple):
@@ -66,15 +56,15 @@ class Tuned(NamedTuple):
 def best_classifier(
     best: Trial, progress: Progress, attempt: Callable[[Hyperparameters], Trial]
 ) -> Trial:
-    """Walk the family's stages. Each lists its candidates from the best so far."""
+    """Walk the family's stages. Each lists its candidates from the results so far."""
     if best.score.brier < THRESHOLDS.good_enough:
         return best
     fits = {"start": best.fitted.mean_log_likelihood}
     for stage in family_of(progress.best).stages:
         progress = replace(progress, best=best.settings.hyperparameters, log_likelihoods={**fits})
-        for name, hyperparameters, factor in stage(progress):
-            trial = attempt(hyperparameters)
-            fits[name] = trial.fitted.mean_log_likelihood
+        for changes, factor in stage(progress):
+            trial = attempt(replace(best.settings.hyperparameters, **changes))
+            fits[next(iter(changes))] = trial.fitted.mean_log_likelihood
             favoured = factor > 1 and progress.dense
             failed = best.score.beats(trial.score, THRESHOLDS.clear_failure)
             if (favoured and not failed) or trial.score.brier < factor * best.score.brier:
@@ -127,11 +117,8 @@ class Tuner:
             unscored = Score(np.nan, np.nan, 1.0, np.empty(0))
             return Tuned(replace(settings, unlabelled_share=1.0), unscored, 1.0, validation)
         plan, first = self._planned(settings, self._cross_fit(settings.hyperparameters))
-        best = best_classifier(
-            first,
-            replace(progress, dense=plan.dense),
-            lambda chosen: self.trial(replace(first.settings, hyperparameters=chosen)),
-        )
+        progress = replace(progress, dense=plan.dense)
+        best = best_classifier(first, progress, self._varying(first, "hyperparameters"))
         if best is not first:
             plan, best = self._planned(best.settings, best.fitted)
         best = self._refined(self._with_unlabelled(best))
@@ -146,7 +133,7 @@ class Tuner:
     def trial(self, settings: Settings, fitted: CrossFit | None = None) -> Trial:
         """Score the settings, with q fitted anew unless it is given."""
         fitted = fitted or self._cross_fit(settings.hyperparameters)
-        score = self.validation.score(fitted.likelihood, settings.prior_weight, settings.inference)
+        score = self.validation.score(fitted.likelihood, settings)
         log.debug("%s: error %.4f, Brier score %.4f", settings, score.error, score.brier)
         return Trial(settings, fitted, score)
 
@@ -165,19 +152,18 @@ class Tuner:
         return replace(progress, best=start)
 
     def _cross_fit(self, chosen: Hyperparameters) -> CrossFit:
-        steps, seed = self.value_steps, self.options.seed or 0
-        qs = in_threads(lambda part: fit_classifier(chosen, part, steps, seed), self._training)
+        fit, seed = family_of(chosen).fit, self.options.seed or 0
+        qs = in_threads(lambda part: fit(chosen, part, self.value_steps, seed), self._training)
         return self.validation.cross_fit(qs)
 
     def _varying(self, trial: Trial, name: str) -> Callable[[Any], Trial]:
-        """A function that scores the same q with other values of one setting."""
-        return lambda value: self.trial(replace(trial.settings, **{name: value}), trial.fitted)
+        """A function that scores other values of one setting, with the same q if it can."""
+        fitted = None if name == "hyperparameters" else trial.fitted
+        return lambda value: self.trial(replace(trial.settings, **{name: value}), fitted)
 
     def _planned(self, settings: Settings, fitted: CrossFit) -> tuple[SmoothingPlan, Trial]:
         """The smoothing that suits this q, and its trial at the expected level."""
-        plan = plan_smoothing(
-            self.validation, fitted.likelihood, settings.prior_weight, self.options, self.pairwise
-        )
+        plan = plan_smoothing(self.validation, fitted.likelihood, settings, self.options)
         inference = plan.levels[plan.expected]
         settings = replace(settings, prior_weight=plan.prior_weight, inference=inference)
         return plan, self.trial(settings, fitted)
@@ -198,9 +184,9 @@ class Tuner:
             weight = min(1, share * sum(part.count for part in labelled) / len(index))
             for _ in range(2):
                 own = validation.held_out([q] * FOLDS)
-                marginals = validation.marginals(own, settings.prior_weight, settings.inference)
+                marginals = validation.marginals(own, settings)
                 examples = [
-                    Examples.of(
+                    Examples(
                         np.hstack([part.pixels, mosaic.pixels_of(segment)[:, index]]),
                         np.hstack([part.weights[0], weight * marginals[segment, index]]),
                     )
@@ -243,7 +229,7 @@ class Tuner:
         curve, blocks = None, int(np.count_nonzero(score.by_block))
         if blocks >= _BLOCKS_FOR_A_CURVE:
             truth, weights = validation.truth, validation.weights
-            p = validation.predict(fitted.likelihood, settings.prior_weight, settings.inference)
+            p = validation.predict(fitted.likelihood, settings)
             curve = fit_curve(p[:, : len(truth)], truth, weights, sharpness, 10 * blocks)
         inference = msgspec.structs.replace(settings.inference, sharpness=sharpness, curve=curve)
         return replace(settings, inference=inference)

@@ -10,13 +10,12 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from rasterseg.model.inference import Inference, default_iterations, infer
+from rasterseg.model.inference import Inference, default_iterations
 from rasterseg.model.model import Model
 from rasterseg.model.outputs import winners
 from rasterseg.options import MAX_WEIGHT_RATIO, Options
-from rasterseg.raster.window import Window
 from rasterseg.sampling.sample import SampleMosaic
-from rasterseg.tuning.validation import Validation
+from rasterseg.tuning.validation import Settings, Validation, flat_marginals
 
 log = logging.getLogger(__name__)
 
@@ -88,13 +87,10 @@ def first_inference(options: Options, pairwise: np.ndarray | None = None) -> Inf
 
 
 def plan_smoothing(
-    validation: Validation,
-    likelihood: np.ndarray,
-    prior_weight: float,
-    options: Options,
-    pairwise: np.ndarray | None,
+    validation: Validation, likelihood: np.ndarray, settings: Settings, options: Options
 ) -> SmoothingPlan:
     """From the noise in held-out likelihoods, and the boundaries in a first map and the labels."""
+    prior_weight, pairwise = settings.prior_weight, settings.inference.pairwise
     without_prior = options.method in ("none", "diffusion")
     power = validation.pixel_power(likelihood, prior_weight) if without_prior else 1.0
     parts = [index[index < likelihood[0].size] for index in validation.examples]
@@ -173,9 +169,7 @@ def first_map(
     likelihood: np.ndarray, bias: np.ndarray, inference: Inference = _MODERATE
 ) -> np.ndarray:
     """The most probable segments, as (y, x)."""
-    values = likelihood.copy()
-    infer(values, bias, inference, Window.of(values.shape))
-    return winners(values.reshape(len(values), -1)).reshape(values.shape[1:])
+    return winners(flat_marginals(likelihood.copy(), bias, inference)).reshape(likelihood.shape[1:])
 
 
 def with_enough_iterations(

@@ -5,12 +5,14 @@ Folds keep neighbouring labels together, since they are strongly correlated.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
 
 from rasterseg.chunked.resources import in_threads
+from rasterseg.classifiers.candidates import Hyperparameters
 from rasterseg.classifiers.families import USUAL_BUDGET, SampleBudget
 from rasterseg.classifiers.mixture_fitting import cluster
 from rasterseg.classifiers.pixels import Examples, gather
@@ -33,6 +35,16 @@ _FOLD_BLOCK = 64
 _LEAST_SHARE = 0.2
 
 Square = tuple[int, int, int]  # scene, row, column
+
+
+@dataclass(frozen=True)
+class Settings:
+    """One point of the search."""
+
+    hyperparameters: Hyperparameters
+    prior_weight: float
+    inference: Inference
+    unlabelled_share: float = 0.0  # mass of the unlabelled pixels over that of the labelled
 
 
 class Score(NamedTuple):
@@ -64,29 +76,49 @@ class CrossFit(NamedTuple):
     mean_log_likelihood: float  # of the judged pixels, under their true class
 
 
-class _Fold(NamedTuple):
-    """The pixels of one fold, packed for the kernels."""
-
-    where: np.ndarray
-    fields: list[tuple[slice, np.ndarray]]
-    partial: np.ndarray
-
-
-@dataclass(frozen=True)
 class Validation:
-    """A mosaic with its examples and folds. Its upper part is inferred, and judged by labels."""
+    """A mosaic with its examples and folds. Its upper part is inferred, and judged by labels.
 
-    model: Model  # for its classes, segments and bands
-    mosaic: SampleMosaic
-    frequencies: np.ndarray  # of the classes, in all the labels
-    examples: list[np.ndarray]  # flat indices per segment
-    folds: np.ndarray  # flat
-    shape: tuple[int, int]  # of the part that is inferred
-    parts: list[_Fold]
-    judged: np.ndarray
-    truth: np.ndarray
-    blocks: np.ndarray
-    weights: np.ndarray  # of the judged pixels: they restore the labels' class frequencies
+    `frequencies` are those of the classes in all the labels. Every class must have an observed
+    pixel that permits it.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        mosaic: SampleMosaic,
+        frequencies: np.ndarray,
+        seed: int,
+        budget: SampleBudget = USUAL_BUDGET,
+    ) -> None:
+        self.model = model
+        self.mosaic = mosaic
+        self.frequencies = frequencies
+        self.examples = choose_examples(model, mosaic, seed, budget)
+        self.folds = assign_folds(mosaic, _members(mosaic))
+        codes, classes = mosaic.codes.ravel(), len(model.classes)
+        single = np.flatnonzero((codes > 0) & (codes <= classes))
+        height, width = mosaic.observed.shape
+        share = min(1, budget.validation_bands / len(model.bands), 8 / model.segments)
+        height = min(height, max(int(_INFERRED_PIXELS * share / width) // 2 * 2, 256))
+        if not (single < height * width).any():
+            height = len(mosaic.observed)
+        self.shape = height, width
+        size = height * width
+        self.judged = _some(single[single < size], _MOST_JUDGED, np.random.default_rng(seed))
+        self.truth = codes[self.judged].astype(np.intp) - 1
+        # Weights restore the labels' class frequencies. A class that the judged part happens to
+        # lack must not pass its weight to a few pixels.
+        counts = np.bincount(self.truth, minlength=classes) + 0.01 * len(self.truth)
+        weights = (frequencies / counts)[self.truth]
+        self.weights = (weights / weights.sum()).astype(np.float32)
+        rows, columns = np.divmod(self.judged, width)
+        self.blocks = rows // _BLOCK * -(-width // _BLOCK) + columns // _BLOCK
+        self._packed = []  # each fold's pixels as the kernels take them
+        for fold in range(FOLDS):
+            index = np.flatnonzero(mosaic.observed.ravel()[:size] & (self.folds[:size] == fold))
+            fields = [(segments, gather(pixels.flat, index)) for segments, pixels in mosaic.fields]
+            self._packed.append((index, fields, np.flatnonzero(np.isnan(fields[0][1]).any(0))))
 
     @property
     def has_ambiguous_labels(self) -> bool:
@@ -126,7 +158,7 @@ class Validation:
         out.fill(np.nan)
 
         def fill(fold: int) -> None:
-            index, fields, partial = self.parts[fold]
+            index, fields, partial = self._packed[fold]
             values = aligned((len(out), fields[0][1].shape[1]))
             for segments, pixels in fields:
                 qs[fold].log_likelihood(pixels, segments, partial, values[segments])
@@ -144,31 +176,31 @@ class Validation:
         best = np.where(own, flat, -np.inf).max(0).clip(-20 * len(self.model.bands))
         return CrossFit(qs, likelihood, float((best * self.weights).sum()))
 
-    def marginals(self, likelihood: np.ndarray, prior: float, inference: Inference) -> np.ndarray:
-        """Flat marginals at a bounded cost. `prior` is the weight of the class priors."""
+    def marginals(self, likelihood: np.ndarray, settings: Settings) -> np.ndarray:
+        """Flat marginals at a bounded cost."""
+        inference = settings.inference
         if inference.method == "gibbs":
             inference = replace(inference, method="bp", iterations=8)
         elif inference.method != "diffusion":
             inference = replace(inference, iterations=min(inference.iterations, 24))
         values = aligned(likelihood.shape)
         values[:] = likelihood
-        infer(values, self.bias(prior), inference, Window.of(self.shape))
-        return values.reshape(len(values), -1)
+        return flat_marginals(values, self.bias(settings.prior_weight), inference)
 
-    def predict(self, likelihood: np.ndarray, prior: float, inference: Inference) -> np.ndarray:
+    def predict(self, likelihood: np.ndarray, settings: Settings) -> np.ndarray:
         """Padded (class, judged pixel) probabilities, before calibration."""
-        values = gather(self.marginals(likelihood, prior, inference), self.judged)
+        values = gather(self.marginals(likelihood, settings), self.judged)
         to_classes(values, self.model.first_segment)
         return values[: len(self.model.classes)]
 
-    def score(self, likelihood: np.ndarray, prior: float, inference: Inference) -> Score:
-        p = self.predict(likelihood, prior, inference)
-        return judge(p, self.truth, self.blocks, self.weights)
+    def score(self, likelihood: np.ndarray, settings: Settings) -> Score:
+        return judge(self.predict(likelihood, settings), self.truth, self.blocks, self.weights)
 
     def pixel_power(self, likelihood: np.ndarray, prior: float) -> float:
         """The power of the likelihood that calibrates it without any smoothing."""
         alone = Inference("none", power=0.25)
-        return round(min(alone.power * self.score(likelihood, prior, alone).sharpness, 1.0), 3)
+        score = self.score(likelihood, Settings(Hyperparameters(), prior, alone))
+        return round(min(alone.power * score.sharpness, 1.0), 3)
 
 
 def judge(raw: np.ndarray, truth: np.ndarray, blocks: np.ndarray, weights: np.ndarray) -> Score:
@@ -176,17 +208,14 @@ def judge(raw: np.ndarray, truth: np.ndarray, blocks: np.ndarray, weights: np.nd
     count = len(truth)
     at_truth = truth * raw.shape[1] + np.arange(count)
 
+    @cache
     def brier(step: int) -> float:
-        if step not in known:
-            p = raw.copy()
-            calibrate(p, _SHARPNESS[step])
-            squares = np.einsum("kn,kn->n", p, p)[:count] - 2 * p.ravel()[at_truth] + 1
-            # A small penalty favours 1. It decides if the pixels cannot, as when all are right.
-            penalty = 1e-5 * np.log2(_SHARPNESS[step]) ** 2
-            known[step] = float((squares * weights).sum()) + penalty
-        return known[step]
+        p = raw.copy()
+        calibrate(p, _SHARPNESS[step])
+        squares = np.einsum("kn,kn->n", p, p)[:count] - 2 * p.ravel()[at_truth] + 1
+        # A small penalty favours 1. It decides if the pixels cannot, as when all are right.
+        return float((squares * weights).sum()) + 1e-5 * np.log2(_SHARPNESS[step]) ** 2
 
-    known: dict[int, float] = {}
     step = len(_SHARPNESS) // 2
     for stride in (4, 1):
         for sign in (-stride, stride):
@@ -208,43 +237,27 @@ def choose_examples(
     for k, index in enumerate(_members(mosaic)):
         first, stop = model.first_segment[k : k + 2]
         index = _some(index, most * (stop - first), rng)
-        examples += _split(mosaic.pixels_of(first), index, stop - first, seed)
+        if stop - first == 1:
+            examples.append(index)
+        else:
+            groups = cluster(mosaic.pixels_of(first)[:, index], stop - first, seed, starts=3)
+            examples += members_of(groups, index, stop - first)
     return examples
 
 
+def members_of(groups: np.ndarray, index: np.ndarray, count: int) -> list[np.ndarray]:
+    """The part of `index` in each group. An empty group gets all of it."""
+    return [index[groups == s] if (groups == s).any() else index for s in range(count)]
+
+
+def flat_marginals(likelihood: np.ndarray, bias: np.ndarray, inference: Inference) -> np.ndarray:
+    """From (segment, y, x) log-likelihoods, which are used up."""
+    infer(likelihood, bias, inference, Window.of(likelihood.shape))
+    return likelihood.reshape(len(likelihood), -1)
+
+
 def examples_on(mosaic: SampleMosaic, indices: Sequence[np.ndarray]) -> list[Examples]:
-    return [Examples.of(mosaic.pixels_of(s)[:, index]) for s, index in enumerate(indices)]
-
-
-def prepare(
-    model: Model,
-    mosaic: SampleMosaic,
-    frequencies: np.ndarray,
-    seed: int,
-    budget: SampleBudget = USUAL_BUDGET,
-) -> Validation:
-    """Choose examples and folds. Every class must have an observed pixel that permits it."""
-    rng, classes = np.random.default_rng(seed), len(model.classes)
-    codes = mosaic.codes.ravel()
-    labelled = np.flatnonzero(codes)
-    examples = choose_examples(model, mosaic, seed, budget)
-    folds = assign_folds(mosaic, _members(mosaic))
-    height, width = mosaic.observed.shape
-    share = min(1, budget.validation_bands / len(model.bands), 8 / model.segments)
-    height = min(height, max(int(_INFERRED_PIXELS * share / width) // 2 * 2, 256))
-    single = labelled[codes[labelled] <= classes]
-    if not (single < height * width).any():
-        height = len(mosaic.observed)
-    judged = _some(single[single < height * width], _MOST_JUDGED, rng)
-    truth = codes[judged].astype(np.intp) - 1
-    # A class that the judged part happens to lack must not pass its weight to a few pixels.
-    weights = (frequencies / (np.bincount(truth, minlength=classes) + 0.01 * len(truth)))[truth]
-    weights = (weights / weights.sum()).astype(np.float32)
-    blocks = judged // width // _BLOCK * -(-width // _BLOCK) + judged % width // _BLOCK
-    shape, parts = (height, width), [_pack(mosaic, folds, f, height * width) for f in range(FOLDS)]
-    return Validation(
-        model, mosaic, frequencies, examples, folds, shape, parts, judged, truth, blocks, weights
-    )
+    return [Examples(mosaic.pixels_of(s)[:, index]) for s, index in enumerate(indices)]
 
 
 def _members(mosaic: SampleMosaic) -> list[np.ndarray]:
@@ -257,20 +270,6 @@ def _members(mosaic: SampleMosaic) -> list[np.ndarray]:
 
 def _some(index: np.ndarray, most: int, rng: np.random.Generator) -> np.ndarray:
     return index if len(index) <= most else np.sort(rng.choice(index, most, replace=False))
-
-
-def _split(pixels: np.ndarray, index: np.ndarray, segments: int, seed: int) -> list[np.ndarray]:
-    """Share a class's examples among its segments."""
-    if segments == 1:
-        return [index]
-    groups = cluster(pixels[:, index], segments, seed, starts=3)
-    return [index[groups == s] if (groups == s).any() else index for s in range(segments)]
-
-
-def _pack(mosaic: SampleMosaic, folds: np.ndarray, fold: int, size: int) -> _Fold:
-    index = np.flatnonzero(mosaic.observed.ravel()[:size] & (folds[:size] == fold))
-    fields = [(segments, gather(pixels.flat, index)) for segments, pixels in mosaic.fields]
-    return _Fold(index, fields, np.flatnonzero(np.isnan(fields[0][1]).any(0)))
 
 
 def assign_folds(mosaic: SampleMosaic, members: Sequence[np.ndarray]) -> np.ndarray:

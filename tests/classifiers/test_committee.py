@@ -8,8 +8,7 @@ from numpy.testing import assert_allclose
 from support.input_files import save
 
 import rasterseg
-from rasterseg.classifiers.committee import Network, Trees
-from rasterseg.classifiers.committee_fitting import backpropagate, fit_network, fit_trees
+from rasterseg.classifiers.committee import Network, Trees, backpropagate, fit_network, fit_trees
 from rasterseg.model.file import encode_model
 
 RNG = np.random.default_rng(0)

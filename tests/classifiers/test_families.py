@@ -11,8 +11,7 @@ from rasterseg import InputError
 from rasterseg.classifiers.candidates import Hyperparameters
 from rasterseg.classifiers.families import FAMILIES, options_for_family, stored_form
 from rasterseg.classifiers.pixels import Examples
-from rasterseg.classifiers.protocols import Density
-from rasterseg.classifiers.stored import ModelShape
+from rasterseg.classifiers.protocols import Density, ModelShape
 from rasterseg.options import Distribution, Options
 
 
@@ -23,7 +22,7 @@ def test_the_table_has_every_distribution_of_the_options():
 @pytest.mark.parametrize("name", FAMILIES)
 def test_a_family_separates_two_segments_and_survives_storing(name):
     rng, family = np.random.default_rng(0), FAMILIES[name]
-    examples = [Examples.of(spread * rng.standard_normal((2, 512))) for spread in (0.1, 2.0)]
+    examples = [Examples(spread * rng.standard_normal((2, 512))) for spread in (0.1, 2.0)]
     q = family.fit(Hyperparameters(name, radii=(0, 0)), examples, np.zeros(2), 0)
     assert type(q) is family.classifier and isinstance(q, Density) == family.is_density
 

@@ -73,7 +73,7 @@ def test_em_recovers_a_covariance_from_pixels_that_each_lack_a_band():
     pixels = rng.multivariate_normal([1, -1, 0], covariance, 30_000).T
     pixels[rng.integers(0, 3, 30_000), np.arange(30_000)] = np.nan
     q = Mixture(np.arange(2), np.ones(1), np.zeros((1, 3)), np.eye(3)[None])
-    q = refit(q, [Examples.of(pixels)], 40)
+    q = refit(q, [Examples(pixels)], 40)
     np.testing.assert_allclose(q.means[0], [1, -1, 0], atol=0.03)  # three standard errors
     np.testing.assert_allclose(q.covariances[0], covariance, atol=0.06)
 

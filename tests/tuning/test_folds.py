@@ -9,7 +9,7 @@ from rasterseg.model.tile import Tile
 from rasterseg.raster.legend import MapClass
 from rasterseg.raster.window import Window
 from rasterseg.sampling.sample import Piece, build_mosaic
-from rasterseg.tuning.validation import FOLDS, prepare
+from rasterseg.tuning.validation import FOLDS, Validation
 
 MODEL = Model(
     bands=(ModelBand("band"),),
@@ -30,7 +30,7 @@ def validation_of(codes, windows=None):
         for w in windows or [Window.of(codes.shape)]
     ]
     mosaic = build_mosaic(MODEL, [None], [Piece(0, tile) for tile in tiles])
-    return prepare(MODEL, mosaic, np.bincount(codes.ravel())[1:], seed=0)
+    return Validation(MODEL, mosaic, np.bincount(codes.ravel())[1:], seed=0)
 
 
 def folds_of(codes, windows=None):

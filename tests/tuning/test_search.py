@@ -12,9 +12,9 @@ from rasterseg.classifiers.candidates import Hyperparameters, Progress
 from rasterseg.classifiers.families import family_of
 from rasterseg.model.inference import Inference
 from rasterseg.options import Options
-from rasterseg.tuning.search import Settings, Trial, best_classifier, best_level, best_prior
+from rasterseg.tuning.search import Trial, best_classifier, best_level, best_prior
 from rasterseg.tuning.smoothing import SmoothingPlan
-from rasterseg.tuning.validation import CrossFit, Score
+from rasterseg.tuning.validation import CrossFit, Score, Settings
 
 SIMPLEST = Hyperparameters.simplest(Options())
 SCARCE, PLENTY = (130,) * 4, (5000,) * 4
@@ -34,9 +34,9 @@ def listed(at, **fits):
     """Each candidate's first change and factor, if none is ever accepted."""
     at = replace(at, log_likelihoods={"start": 0.0} | fits)
     return [
-        (name, getattr(chosen, name), factor)
+        (*next(iter(changes.items())), factor)
         for stage in family_of(at.options).stages
-        for name, chosen, factor in stage(at)
+        for changes, factor in stage(at)
     ]
 
 

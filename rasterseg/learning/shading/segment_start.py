@@ -5,18 +5,23 @@ and refits planes and regions in turn. The best few may then bend. Planes come f
 flexible surfaces that cross could swap their halves at the crossing, and fit just as well.
 """
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
 
 from rasterseg.kernels.pixelwise import FORBIDDEN
 from rasterseg.model.inference import Inference, infer
+from rasterseg.model.model import Model
 from rasterseg.model.tile import padded
 from rasterseg.raster.window import Window
-from rasterseg.shading.trend import trend
+from rasterseg.sampling.sample import Piece
+from rasterseg.shading.trend import resampled, trend
 
+_THUMBNAIL_NODES = 64
 _ATTEMPTS, _FINALISTS = 24, 3
+_BY_COST = attrgetter("cost")
 _PRIOR = Inference(iterations=4, potts=4.0)
 _FREEDOM = 3.0  # Heavy tails, since nodes on a boundary mix two surfaces.
 
@@ -27,25 +32,25 @@ class SurfaceFit(NamedTuple):
     marginals: np.ndarray
 
 
-@dataclass(frozen=True)
 class Thumbnail:
-    """Block means of a scene, with the share of each block that was observed."""
+    """Block means (channel, y, x) of a scene, with the share of each block that was observed.
 
-    values: np.ndarray  # (channel, y, x)
-    weights: np.ndarray
-    permitted: np.ndarray  # (segment, y, x); False where a label rules the segment out
+    `permitted` is (segment, y, x), and False where a label rules the segment out.
+    """
 
-    @property
-    def noise(self) -> np.ndarray:
-        """Per channel, from differences that any plane cancels."""
-        both = np.diff(np.diff(np.where(self.weights > 0, self.values, np.nan), axis=1), axis=2)
+    def __init__(self, values: np.ndarray, weights: np.ndarray, permitted: np.ndarray) -> None:
+        self.values = values
+        self.weights = weights
+        self.permitted = permitted
+        # The noise per channel comes from differences that any plane cancels.
+        both = np.diff(np.diff(np.where(weights > 0, values, np.nan), axis=1), axis=2)
         both = abs(both[:, np.isfinite(both[0])])
         typical = 0.74 * np.median(both, axis=1) if both.size else np.ones(len(both))
-        return np.maximum(typical, 0.01)[:, None, None]
+        self.noise = np.maximum(typical, 0.01)[:, None, None]
 
-    def evaluate(self, fields: np.ndarray, noise: np.ndarray) -> SurfaceFit:
-        squares = (((self.values - fields) / noise) ** 2).sum(1)
-        misfit = (_FREEDOM + len(noise)) / 2 * np.log1p(squares / _FREEDOM) * self.weights
+    def evaluate(self, fields: np.ndarray) -> SurfaceFit:
+        squares = (((self.values - fields) / self.noise) ** 2).sum(1)
+        misfit = (_FREEDOM + len(self.noise)) / 2 * np.log1p(squares / _FREEDOM) * self.weights
         scores = np.where(self.permitted, -misfit, FORBIDDEN)
         values = padded(np.where(self.weights > 0, scores, np.nan), np.nan)
         infer(values, np.zeros(len(fields)), _PRIOR, Window.of(values.shape))
@@ -57,56 +62,76 @@ class Thumbnail:
         # Outliers count less in the next fit, as in Student's t.
         return SurfaceFit(float(cost), fields, marginals * self.weights / (_FREEDOM + squares))
 
-
-def best_surfaces(
-    thumbnail: Thumbnail, shared: np.ndarray, rng: np.random.Generator
-) -> np.ndarray | None:
-    """Each segment's field, or None if one `shared` field plus an offset each does as well."""
-    noise, side = thumbnail.noise, max(thumbnail.weights.shape)
-
-    def improve(fields: np.ndarray, scales: list[float]) -> SurfaceFit:
-        found = thumbnail.evaluate(fields, noise)
+    def improve(self, fields: np.ndarray, scales: list[float]) -> SurfaceFit:
+        """Refit the fields as trends at each scale in turn."""
+        found = self.evaluate(fields)
         for scale in scales:
-            fields = np.stack([trend(thumbnail.values, own, scale) for own in found.marginals])
-            found = thumbnail.evaluate(fields, noise)
+            fields = np.stack([trend(self.values, own, scale) for own in found.marginals])
+            found = self.evaluate(fields)
         return found
 
-    seeds = [_seed_windows(thumbnail, rng) for _ in range(_ATTEMPTS)]
-    planes = [np.stack([trend(thumbnail.values, w) for w in windows]) for windows in seeds]
-    attempts = sorted((improve(fields, [np.inf] * 4) for fields in planes), key=_cost)
+    def with_offsets(self, shared: np.ndarray, weights: np.ndarray) -> SurfaceFit:
+        for _ in range(6):
+            sums = np.einsum("syx,cyx->sc", weights, self.values - shared)
+            offsets = sums / (weights.sum((1, 2))[:, None] + 1e-12)
+            found = self.evaluate(shared + offsets[:, :, None, None])
+            weights = found.marginals
+        return found
+
+    def seed_windows(self, rng: np.random.Generator) -> np.ndarray:
+        """For each segment, weights around one node: a labelled one, if it has any."""
+        y, x = np.indices(self.weights.shape)
+        seen, radius = self.weights > 0, max(1.5, max(y.shape) / 20)
+        labelled = seen & ~self.permitted.all(0)
+        windows = []
+        for permitted in self.permitted:
+            own = labelled & permitted
+            centre = rng.choice(np.flatnonzero(own if own.any() else seen))
+            near = np.hypot(y - y.flat[centre], x - x.flat[centre]) <= radius
+            weights = np.where(near & permitted, self.weights, 0)
+            windows.append(weights + np.where(own, 0.1 / max(own.sum(), 1), 0))
+        return np.stack(windows)
+
+
+def best_surfaces(
+    model: Model,
+    step: int,
+    values: np.ndarray,
+    weights: np.ndarray,
+    shared: np.ndarray,
+    labelled: Sequence[Piece],
+    seed: int,
+) -> np.ndarray | None:
+    """Each segment's field, or None if one `shared` field plus an offset each does as well."""
+    factor = -(-max(weights.shape) // _THUMBNAIL_NODES)
+
+    def pooled(array: np.ndarray) -> np.ndarray:
+        for axis in (-2, -1):
+            array = np.add.reduceat(array, np.arange(0, array.shape[axis], factor), axis)
+        return array
+
+    mass = pooled(weights)
+    permitted = _permitted(model, labelled, step * factor, mass.shape)
+    values, shared = (pooled(weights * array) / (mass + 1e-12) for array in (values, shared))
+    thumbnail = Thumbnail(values, mass / (mass.max() + 1e-12), permitted)
+    rng, side = np.random.default_rng(seed), max(mass.shape)
+    seeds = [thumbnail.seed_windows(rng) for _ in range(_ATTEMPTS)]
+    planes = [np.stack([trend(values, w) for w in windows]) for windows in seeds]
+    attempts = sorted((thumbnail.improve(fields, [np.inf] * 4) for fields in planes), key=_BY_COST)
     bending = [np.inf, side / 2, side / 3, side / 4, side / 4]
-    best = min((improve(found.fields, bending) for found in attempts[:_FINALISTS]), key=_cost)
-    single = min(
-        (_with_offsets(thumbnail, shared, w, noise) for w in seeds[: 2 * _FINALISTS]), key=_cost
-    )
-    return best.fields if best.cost < single.cost else None
+    finalists = [thumbnail.improve(found.fields, bending) for found in attempts[:_FINALISTS]]
+    best = min(finalists, key=_BY_COST)
+    single = min(thumbnail.with_offsets(shared, w).cost for w in seeds[: 2 * _FINALISTS])
+    return resampled(best.fields, factor, weights.shape) if best.cost < single else None
 
 
-def _cost(found: SurfaceFit) -> float:
-    return found.cost
-
-
-def _seed_windows(thumbnail: Thumbnail, rng: np.random.Generator) -> np.ndarray:
-    """For each segment, weights around one node: a labelled one, if it has any."""
-    y, x = np.indices(thumbnail.weights.shape)
-    seen, radius = thumbnail.weights > 0, max(1.5, max(y.shape) / 20)
-    labelled = seen & ~thumbnail.permitted.all(0)
-    windows = []
-    for permitted in thumbnail.permitted:
-        own = labelled & permitted
-        centre = rng.choice(np.flatnonzero(own if own.any() else seen))
-        near = np.hypot(y - y.flat[centre], x - x.flat[centre]) <= radius
-        weights = np.where(near & permitted, thumbnail.weights, 0)
-        windows.append(weights + np.where(own, 0.1 / max(own.sum(), 1), 0))
-    return np.stack(windows)
-
-
-def _with_offsets(
-    thumbnail: Thumbnail, shared: np.ndarray, weights: np.ndarray, noise: np.ndarray
-) -> SurfaceFit:
-    for _ in range(6):
-        sums = np.einsum("syx,cyx->sc", weights, thumbnail.values - shared)
-        offsets = sums / (weights.sum((1, 2))[:, None] + 1e-12)
-        found = thumbnail.evaluate(shared + offsets[:, :, None, None], noise)
-        weights = found.marginals
-    return found
+def _permitted(model: Model, labelled: Sequence[Piece], step: int, shape: tuple) -> np.ndarray:
+    labelled_as = np.zeros((model.segments, *shape), bool)
+    for _, tile in labelled:
+        assert tile.codes is not None and tile.permits is not None
+        y, x = np.nonzero(tile.codes)
+        rows, columns = (y + tile.window.top) // step, (x + tile.window.left) // step
+        for plane, k in zip(labelled_as, model.class_of_segment, strict=True):
+            allows = tile.permits[tile.codes[y, x], k]
+            plane[rows[allows], columns[allows]] = True
+    return labelled_as | ~labelled_as.any(0)

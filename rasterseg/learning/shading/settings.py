@@ -22,12 +22,8 @@ def shading_for(model: Model, options: Options, per_segment: bool) -> Shading:
     shaded = model.image_bands
     form = options.shading_form or ("vector" if len(shaded) <= MAX_VECTOR_BANDS else "scalar")
     if form == "vector" and len(shaded) > MAX_VECTOR_BANDS:
-        raise InputError(
-            None,
-            f"`shading_form='vector'` takes at most {MAX_VECTOR_BANDS} image bands, not "
-            f"{len(shaded)}",
-            "use scalar, or choose `bands`",
-        )
+        problem = f"takes at most {MAX_VECTOR_BANDS} image bands, not {len(shaded)}"
+        raise InputError(option("shading_form", form), problem, "use scalar, or choose `bands`")
     basis = np.eye(len(model.bands))[:, shaded]
     scales = np.array([model.bands[band].scale for band in shaded])
     if form == "scalar":
@@ -44,30 +40,20 @@ def check_shading(model: Model, options: Options, shapes: Sequence[tuple[int, in
     if options.shading not in ("shared", "segment"):
         for name in ("shading_prior", "shading_estimate", "shading_delta", "shading_levels"):
             if getattr(options, name) is not None:
-                raise InputError(
-                    None, f"{option(name)} needs `shading='shared'` or `shading='segment'`"
-                )
+                raise InputError(None, f"{option(name)} needs `shading='shared'` or 'segment'")
         return
     bounded = options.shading_prior == "bounded"
     if bounded and options.shading_sigma is not None:
-        raise InputError(
-            None, "`shading_sigma` is not for `shading_prior='bounded'`", "use `shading_delta`"
-        )
+        raise InputError("`shading_sigma`", "is not for the bounded prior", "use `shading_delta`")
     if not bounded and options.shading_delta is not None:
         raise InputError(None, "`shading_delta` needs `shading_prior='bounded'`")
     if options.shading_levels is not None and not _over_levels(options):
-        raise InputError(
-            None,
-            "`shading_levels` needs `shading_prior='bounded'` or `distribution='histogram'`",
-            "other shading is continuous",
-        )
+        problem = "`shading_levels` needs `shading_prior='bounded'` or `distribution='histogram'`"
+        raise InputError(None, problem, "other shading is continuous")
     shading = shading_for(model, options, options.shading == "segment")
     if options.em_rounds == 0 and not starts_with_final_solver(options):
-        raise InputError(
-            None,
-            "`em_rounds=0` stops at the start, which has smooth MAP shading and Gaussian q",
-            "give at least 1",
-        )
+        problem = "stops at the start, which has smooth MAP shading and Gaussian q"
+        raise InputError(option("em_rounds", 0), problem, "give at least 1")
     for shape in shapes:
         shading.flat_lattice(shape, model.segments)
 

@@ -5,16 +5,17 @@ stiffest local-linear trend that follows the data, which is too stiff to absorb 
 region. The paper's own estimates take over from there.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 from msgspec.structs import replace
 
 from rasterseg.chunked.plan import PlannedPass
+from rasterseg.classifiers.families import family_of
 from rasterseg.classifiers.mixture import Mixture
 from rasterseg.learning.em import EM_TITLE, State, TrainingArea, em_round, em_rounds, expect_all
-from rasterseg.learning.inputs import FitInputs
-from rasterseg.learning.shading.segment_start import Thumbnail, best_surfaces
+from rasterseg.learning.inputs import FitInputs, weight_for_share
+from rasterseg.learning.shading.segment_start import best_surfaces
 from rasterseg.learning.shading.settings import FINAL_SOLVER_ROUNDS, shading_for
 from rasterseg.learning.shading.step import ShadingStep, channel_noise
 from rasterseg.mapping.matching import MatchedScene
@@ -23,11 +24,11 @@ from rasterseg.model.model import Model
 from rasterseg.model.statistics import StatisticsRequest, floating
 from rasterseg.sampling.sample import Piece, SampleMosaic, build_mosaic, draw_sample
 from rasterseg.shading.lattice import Lattice, Shading
-from rasterseg.shading.trend import trend
+from rasterseg.shading.trend import resampled, trend
 
 # In pixels. The first scale averages over several regions; no trend is looser than the second.
 _FIRST_SCALE, _LEAST_SCALE = 80.0, 16.0
-_COARSE_NODES, _COARSEST_STEP, _THUMBNAIL_NODES = 64, 32, 64
+_COARSE_NODES, _COARSEST_STEP = 64, 32
 # In units of the noise: how far a trend may typically miss, and a change too small to matter.
 _MISFIT, _SETTLED = 0.1, 0.15
 # The smooth prior averages over noise / σ pixels. That length is kept within these.
@@ -37,10 +38,11 @@ _SETTLING = Inference(iterations=3, potts=3.0, power=0.4)
 _MOST_ROUNDS = 10
 _FLAT_START_MARGIN = 0.25  # nats per pixel and channel
 _START, _TRENDS, _MAP = "shading: start", "shading: round", "shading: MAP"
+SHADING_ONLY = StatisticsRequest(q=False, shading=True)
 
 
 def plan_start(optional: bool = False) -> list[PlannedPass]:
-    """The passes of `first_state` and `settle`."""
+    """The passes of `find_shading`."""
     least, most = 0 if optional else 1, {_START: 1, _TRENDS: _MOST_ROUNDS, _MAP: 1}
     return [PlannedPass(title, least, count) for title, count in most.items()]
 
@@ -52,19 +54,32 @@ def plan_new_scene(shading: Shading) -> list[PlannedPass]:
     return [*plan_start(), PlannedPass(EM_TITLE, FINAL_SOLVER_ROUNDS, FINAL_SOLVER_ROUNDS)]
 
 
+def find_shading(inputs: FitInputs, per_segment: bool) -> State:
+    """The smooth MAP shading of each scene, with one Gaussian per segment."""
+    areas = inputs.whole
+    pieces = inputs.sample.patches if inputs.labelled else inputs.sample.areas
+    weight = weight_for_share(1.0, areas) if inputs.labelled else 1.0
+    state = first_state(inputs, areas, pieces, per_segment)
+    request = StatisticsRequest(shading=True, unlabelled_weight=weight)
+    state = _settle(state, areas, request, inputs.options.shading_sigma is None)
+    model, lattices = state.model, state.lattices
+    if model.shading and per_segment and family_of(inputs.options).means_in_shading:
+        offsets = model.q.means @ np.linalg.pinv(model.shading.basis).T
+        shift = offsets[:, :, None, None].astype(np.float32)
+        lattices = [old and Lattice(old.step, old.values + shift) for old in lattices]
+        means = model.q.means - offsets @ model.shading.basis.T
+        model = model.replace(q=replace(model.q, means=means))
+    return State(model, lattices)
+
+
 def first_state(
-    inputs: FitInputs,
-    areas: Sequence[TrainingArea],
-    pieces: Sequence[Piece],
-    per_segment: bool,
-    fit: Callable[[FitInputs, Model, SampleMosaic, bool], Model],
+    inputs: FitInputs, areas: Sequence[TrainingArea], pieces: Sequence[Piece], per_segment: bool
 ) -> State:
-    """First fields for the areas, and the q that `fit` finds on the pieces under them."""
+    """First fields for the areas, and a first q from the pieces under them."""
     shading = shading_for(inputs.untrained, inputs.options, per_segment)
     model = inputs.untrained.replace(shading=shading)
     lattices, apart = _first_fields(model, areas, pieces if inputs.labelled else (), inputs.seed)
-    state = State(model, lattices)
-    return _likelier_start(state, apart, pieces, lambda mosaic: fit(inputs, model, mosaic, apart))
+    return _likelier_start(State(model, lattices), apart, pieces, inputs)
 
 
 def shading_of_new_scene(model: Model, scene: MatchedScene) -> Lattice | None:
@@ -81,11 +96,10 @@ def shading_of_new_scene(model: Model, scene: MatchedScene) -> Lattice | None:
     offsets = (means @ np.linalg.pinv(model.shading.basis).T)[:, :, None, None]
     state = State(gaussian, [Lattice(lattice.step, (lattice.values - offsets).astype("f4"))])
     pieces = draw_sample([scene.without_labels()], model.image_bands, 0).areas
-    state = _likelier_start(state, apart, pieces, lambda _: gaussian)
-    request = StatisticsRequest(q=False, shading=True)
-    state = settle(state, areas, request, adapt_sigma=False)
+    state = _likelier_start(state, apart, pieces)
+    state = _settle(state, areas, SHADING_ONLY, adapt_sigma=False)
     rounds = 0 if model.shading.is_linear_map else FINAL_SOLVER_ROUNDS
-    return em_rounds(State(model, state.lattices), areas, request, rounds).lattices[0]
+    return em_rounds(State(model, state.lattices), areas, SHADING_ONLY, rounds).lattices[0]
 
 
 def _first_fields(
@@ -104,8 +118,7 @@ def _first_fields(
     )
     flat = [_coarse_lattice(model, area.pixels.window.shape) for area in areas]
     unlabelled = [TrainingArea(area.pixels.without_labels(), area.scene) for area in areas]
-    request = StatisticsRequest(q=False, shading=True)
-    sums = expect_all(State(one_segment, list(flat)), unlabelled, request, _START)
+    sums = expect_all(State(one_segment, list(flat)), unlabelled, SHADING_ONLY, _START)
     lattices: list[Lattice | None] = []
     apart = False
     for scene, (lattice, part) in enumerate(zip(flat, sums, strict=True)):
@@ -115,7 +128,7 @@ def _first_fields(
         # Without labels, nothing would tell which surface of one scene is which of another.
         if len(fields) > 1 and (labelled or len(areas) == 1):
             own = [piece for piece in labelled if piece.scene == scene]
-            surfaces = _surfaces(model, lattice.step, values, weights, fields[0], own, seed)
+            surfaces = best_surfaces(model, lattice.step, values, weights, fields[0], own, seed)
             if surfaces is not None:
                 fields, apart = surfaces, True
         lattices.append(Lattice(lattice.step, fields.astype(np.float32)))
@@ -123,19 +136,20 @@ def _first_fields(
 
 
 def _likelier_start(
-    state: State, apart: bool, pieces: Sequence[Piece], fit: Callable[[SampleMosaic], Model]
+    state: State, apart: bool, pieces: Sequence[Piece], inputs: FitInputs | None = None
 ) -> State:
     """Start from the smoothed image or from no shading, whichever makes the pieces more likely.
 
     Where regions are large and their contrast is above the shading's, the smoothed image is
     mostly classes, and a bad start. Fields that lie `apart` were already chosen by their fit.
+    With `inputs`, q is fitted anew under each start.
     """
 
     def attempt(lattices: list[Lattice | None]) -> tuple[State, float]:
         if not pieces:  # A new scene may have no observed pixel.
             return State(state.model, lattices), 0.0
         mosaic = build_mosaic(state.model, lattices, pieces)
-        model = fit(mosaic)
+        model = inputs.first_q(state.model, mosaic, apart) if inputs else state.model
         return State(model, lattices), _mean_log_likelihood(model, mosaic)
 
     smoothed, smoothed_fit = attempt(state.lattices)
@@ -158,15 +172,11 @@ def _mean_log_likelihood(model: Model, mosaic: SampleMosaic) -> float:
 
 
 def follow_trends(
-    state: State,
-    areas: Sequence[TrainingArea],
-    request: StatisticsRequest,
-    rounds: int = _MOST_ROUNDS,
+    state: State, areas: Sequence[TrainingArea], request: StatisticsRequest, rounds: int
 ) -> State:
-    """EM in which each field is refitted as a trend, until the fields stop moving."""
-    given = state.model
-    assert given.shading is not None
-    quick = given.replace(inference=_SETTLING, shading=given.shading.for_start())
+    """EM with the start's quick settings and a trend per field, until the fields stop moving."""
+    assert state.model.shading is not None
+    quick = state.model.replace(inference=_SETTLING, shading=state.model.shading.for_start())
     state, scales = State(quick, state.lattices), [_FIRST_SCALE] * len(areas)
     well_known: dict[int, np.ndarray] = {}  # per scene, the nodes with enough pixels to judge by
 
@@ -185,36 +195,27 @@ def follow_trends(
         )
         if all((distance < _SETTLED * noise).all() for distance in moved):
             break
-    return State(given.replace(q=state.model.q), state.lattices)
+    return state
 
 
-def settle(
+def _settle(
     state: State, areas: Sequence[TrainingArea], request: StatisticsRequest, adapt_sigma: bool
 ) -> State:
     """From first fields to the MAP ones under the smooth prior, on the model's own lattice."""
-    state = follow_trends(state, areas, request)
-    model = _with_fitting_sigma(state) if adapt_sigma else state.model
-    assert model.shading is not None
+    model, shading = state.model, state.model.shading
+    assert shading is not None
+    state = follow_trends(state, areas, request, _MOST_ROUNDS)
+    coarse = list(filter(None, state.lattices))
+    if adapt_sigma:
+        shading = replace(shading, sigma=_fitting_sigma(coarse, channel_noise(state.model)))
     lattices: list[Lattice | None] = []
-    for coarse, area in zip(state.lattices, areas, strict=True):
-        assert coarse is not None
-        fine = model.shading.flat_lattice(area.pixels.window.shape, model.segments)
-        values = _resampled(coarse.values, coarse.step / fine.step, fine.values.shape[2:])
+    for old, area in zip(coarse, areas, strict=True):
+        fine = shading.flat_lattice(area.pixels.window.shape, model.segments)
+        values = resampled(old.values, old.step / fine.step, fine.values.shape[2:])
         lattices.append(Lattice(fine.step, values.astype(np.float32)))
-    quick = model.replace(inference=_SETTLING, shading=model.shading.for_start())
+    quick = state.model.replace(shading=shading.for_start())
     state = em_round(State(quick, lattices), areas, request, _MAP, damped=True)
-    return State(model.replace(q=state.model.q), state.lattices)
-
-
-def with_means_in_fields(state: State) -> State:
-    """The same model, in which each segment's own field carries the mean of its one Gaussian."""
-    model = state.model
-    assert model.shading is not None
-    basis, means = model.shading.basis, model.q.means
-    offsets = means @ np.linalg.pinv(basis).T
-    shift = offsets[:, :, None, None].astype(np.float32)
-    lattices = [old and Lattice(old.step, old.values + shift) for old in state.lattices]
-    return State(model.replace(q=replace(model.q, means=means - offsets @ basis.T)), lattices)
+    return State(model.replace(q=state.model.q, shading=shading), state.lattices)
 
 
 def _coarse_lattice(model: Model, shape: tuple[int, int]) -> Lattice:
@@ -250,67 +251,16 @@ def _stiffest(
     return fields, candidate
 
 
-def _surfaces(
-    model: Model,
-    step: int,
-    values: np.ndarray,
-    weights: np.ndarray,
-    shared: np.ndarray,
-    labelled: Sequence[Piece],
-    seed: int,
-) -> np.ndarray | None:
-    factor = -(-max(weights.shape) // _THUMBNAIL_NODES)
-
-    def pooled(array: np.ndarray) -> np.ndarray:
-        for axis in (-2, -1):
-            array = np.add.reduceat(array, np.arange(0, array.shape[axis], factor), axis)
-        return array
-
-    mass = pooled(weights)
-    permitted = np.ones((model.segments, *mass.shape), bool)
-    if labelled:
-        labelled_as = np.zeros_like(permitted)
-        for _, tile in labelled:
-            assert tile.codes is not None and tile.permits is not None
-            y, x = np.nonzero(tile.codes)
-            nodes = (
-                (y + tile.window.top) // (step * factor),
-                (x + tile.window.left) // (step * factor),
-            )
-            for plane, k in zip(labelled_as, model.class_of_segment, strict=True):
-                allows = tile.permits[tile.codes[y, x], k]
-                plane[nodes[0][allows], nodes[1][allows]] = True
-        permitted = labelled_as | ~labelled_as.any(0)
-    values, shared = (pooled(weights * array) / (mass + 1e-12) for array in (values, shared))
-    thumbnail = Thumbnail(values, mass / (mass.max() + 1e-12), permitted)
-    fields = best_surfaces(thumbnail, shared, np.random.default_rng(seed))
-    return None if fields is None else _resampled(fields, factor, weights.shape)
-
-
-def _resampled(values: np.ndarray, factor: float, shape: tuple[int, ...]) -> np.ndarray:
-    """The same fields on nodes `factor` times closer together."""
-    for length in shape[::-1]:
-        position = (np.arange(length) + 0.5) / factor - 0.5
-        before = np.clip(position.astype(int), 0, max(values.shape[-1] - 2, 0))
-        low, high = values[..., before], values.take(before + 1, -1, mode="clip")
-        values = (low + (position - before) * (high - low)).swapaxes(-1, -2)
-    return np.ascontiguousarray(values)
-
-
-def _with_fitting_sigma(state: State) -> Model:
+def _fitting_sigma(lattices: Sequence[Lattice], noise: np.ndarray) -> np.ndarray:
     """Loosen the prior where the fields are steep.
 
     At a border the estimate lags by its smoothing length times its slope: keep that to a third
     of the noise.
     """
-    model, lattices = state.model, [lattice for lattice in state.lattices if lattice is not None]
-    assert model.shading is not None
     squares = sum(
         (np.diff(lattice.values.astype(float), axis=axis) ** 2).sum((0, 2, 3)) / lattice.step**2
         for lattice in lattices
         for axis in (2, 3)
     )
     slope = np.sqrt(squares / sum(2 * lattice.values[:, 0].size for lattice in lattices))
-    noise = channel_noise(model)
-    length = np.clip(noise / (3 * slope + 1e-12), _SHORTEST, _LONGEST)
-    return model.replace(shading=replace(model.shading, sigma=noise / length))
+    return noise / np.clip(noise / (3 * slope + 1e-12), _SHORTEST, _LONGEST)

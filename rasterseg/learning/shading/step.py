@@ -7,7 +7,6 @@ For the posterior mean, the joint posterior is approximated by Q(segments) Q(sha
 finds Q(shading) given Q(segments), and keeps each node's mean and covariance for the tiles.
 """
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +20,8 @@ from rasterseg.shading.multigrid import covariances, laplacian, solve
 _LEVELS_PER_NOISE, _LEVELS_PER_SIGMA = 8, 4
 # Small lattices can afford a long chain.
 _PROPOSALS, _FEWEST_SWEEPS, _MOST_SWEEPS = 4_000_000, 400, 40_000
+
+type _ChangeAndSpread = tuple[np.ndarray, np.ndarray | None]
 
 
 class ShadingStep(NamedTuple):
@@ -38,20 +39,12 @@ def channel_noise(model: Model, segments: slice = slice(None)) -> np.ndarray:
     return np.sqrt(len(precisions) / np.einsum("bi,cbd,di->i", basis, precisions, basis))
 
 
-def ready_for_expectation(model: Model, lattice: Lattice) -> Lattice:
-    """If q gives a cost per level, the lattice with the levels that the tiles must score."""
-    if model.q.over_levels:
-        return replace(lattice, levels=choose_levels(model, lattice)[0])
-    return lattice
-
-
 def choose_levels(model: Model, lattice: Lattice) -> tuple[Levels, list[list[LevelPrior]]]:
     """Levels centred on each node's present value, and the prior per field and channel."""
     shading = model.shading
     assert shading is not None and shading.levels is not None
     bounded = shading.prior == "bounded"
-    change = shading.bound * lattice.step if bounded else shading.sigma
-    change = change.clip(*CHANGES)
+    change = np.clip(shading.bound * lattice.step if bounded else shading.sigma, *CHANGES)
     widest = np.array([channel_noise(model, field) for field in model.fields]) / _LEVELS_PER_NOISE
     spans = np.ceil(change / widest)  # levels per σ or δ
     if not bounded and shading.estimate == "map":
@@ -101,9 +94,7 @@ def _damped_where_empty(terms: np.ndarray) -> np.ndarray:
     return damped
 
 
-def _linear(
-    model: Model, lattice: Lattice, terms: np.ndarray
-) -> tuple[np.ndarray, np.ndarray | None]:
+def _linear(model: Model, lattice: Lattice, terms: np.ndarray) -> _ChangeAndSpread:
     """Q(shading) is Gaussian, so its mean and its mode solve the same equations."""
     assert model.shading is not None
     stiffness, changes, spreads = 1 / model.shading.sigma**2, [], []
@@ -117,9 +108,7 @@ def _linear(
     return np.array(changes), np.stack(spreads, 1) if spreads else None
 
 
-def _over_levels(
-    model: Model, lattice: Lattice, terms: np.ndarray
-) -> tuple[np.ndarray, np.ndarray | None]:
+def _over_levels(model: Model, lattice: Lattice, terms: np.ndarray) -> _ChangeAndSpread:
     """Channel by channel, each given the others. With channelwise q they are independent."""
     assert model.shading is not None
     levels, priors = choose_levels(model, lattice)
@@ -130,16 +119,14 @@ def _over_levels(
     def improve(field: int) -> None:
         for channel, own in enumerate(np.moveaxis(terms[field], 2, 0)):
             offsets = levels.offsets(field, channel)
-            costs = own[..., 1:]
+            costs, prior = own[..., 1:], priors[field][channel]
             if not channelwise:
                 gradient = own[..., 0] - np.einsum("yxi,iyx->yx", own[..., 1:], changes[field])
                 costs = offsets * (own[..., 1 + channel, None] * offsets / 2 - gradient[..., None])
             if mean:
-                shares = level_marginals(
-                    costs, priors[field][channel], sweeps, model.inference.seed
-                )
+                shares = level_marginals(costs, prior, sweeps, model.inference.seed)
             else:
-                shares = np.eye(levels.count)[best_levels(costs, priors[field][channel])]
+                shares = np.eye(levels.count)[best_levels(costs, prior)]
             changes[field, channel] = centre = (shares * offsets).sum(2)
             squares = (offsets - centre[..., None]) ** 2
             deviations[field, channel] = np.sqrt((shares * squares).sum(2))
