@@ -1,4 +1,4 @@
-"""Resampling in which each pixel depends on its global position alone."""
+"""Resampling, and halving for overviews. Each pixel depends on its global position alone."""
 
 import numpy as np
 
@@ -168,7 +168,7 @@ def _filter_gaps(
 def halve_by_mode(block: np.ndarray, nodata: int, masked: bool, out: np.ndarray) -> None:
     """The commonest value of each 2 x 2 square, the first among equals.
 
-    If `masked`, `nodata` wins only where it is alone.
+    Height and width are even. If `masked`, `nodata` wins only where it is alone.
     """
     for layer in range(out.shape[0]):
         for y in range(out.shape[1]):

@@ -85,8 +85,11 @@ def em_round(
             steps.append((lattice, step))
     if request.shading:
         # If q learns its means from the same residuals, their average must go to q alone.
-        learns_means = request.q and not model.q.shared_mean
-        offset = _mean_change([step for _, step in steps]) if learns_means else 0.0
+        offset = 0.0
+        if request.q and not model.q.shared_mean:
+            mass = sum(step.weights.sum((2, 3), keepdims=True) for _, step in steps) + 1e-12
+            moves = (step.change * step.weights for _, step in steps)
+            offset = sum(move.sum((2, 3), keepdims=True) for move in moves) / mass
         lattices = [
             Lattice(old.step, (old.values + step.change - offset).astype(np.float32), step.spread)
             for old, step in steps
@@ -94,9 +97,3 @@ def em_round(
     if request.q:
         model = model.replace(q=model.q.maximise(floating(sums)))
     return State(model, lattices)
-
-
-def _mean_change(steps: Sequence[ShadingStep]) -> np.ndarray | float:
-    """Per field and channel, over all the scenes."""
-    mass = sum(step.weights.sum((2, 3), keepdims=True) for step in steps) + 1e-12
-    return sum((step.change * step.weights).sum((2, 3), keepdims=True) for step in steps) / mass

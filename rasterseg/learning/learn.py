@@ -120,7 +120,7 @@ def _tune(inputs: FitInputs, state: State) -> Tuned:
     mosaic = build_mosaic(model, state.lattices, inputs.sample.patches)
     budget = family_of(options).sample
     validation = Validation(model, mosaic, inputs.frequencies, inputs.seed, budget)
-    return Tuner(validation, inputs.value_steps(model), options, inputs.pairwise).tune()
+    return Tuner(validation, inputs.value_steps(model), options).tune(inputs.pairwise)
 
 
 def _clustered(inputs: FitInputs, state: State) -> Model:

@@ -118,15 +118,15 @@ class Lattice:
     def add_to(self, out: np.ndarray, field: int, basis: np.ndarray, top: int, left: int) -> None:
         """Add `basis` times a field to (band, y, x), whose first pixel is at (top, left)."""
         values = self.values[field]
-        rows, down = self._between(top, out.shape[1], values.shape[1])
-        columns, across = self._between(left, out.shape[2], values.shape[2])
+        rows, down = _between(top, out.shape[1], self.step, values.shape[1])
+        columns, across = _between(left, out.shape[2], self.step, values.shape[2])
         needed = np.minimum(np.arange(rows[0], rows[-1] + 2), values.shape[1] - 1)[:, None]
         following = np.minimum(columns + 1, values.shape[2] - 1)
         low, high = values[:, needed, columns], values[:, needed, following]
-        lines = np.ascontiguousarray(low + across * (high - low))
+        lines = np.ascontiguousarray(low + across.astype("f4") * (high - low))
         for band, channel in zip(*np.nonzero(basis), strict=True):
             gain = np.float32(basis[band, channel])
-            add_between_rows(lines[channel], rows - rows[0], down, gain, out[band])
+            add_between_rows(lines[channel], rows - rows[0], down.astype("f4"), gain, out[band])
 
     def owners(self, window: Window) -> tuple[np.ndarray, np.ndarray]:
         """Which of `nodes_of(window)` owns each of the window's rows, and each of its columns."""
@@ -134,7 +134,17 @@ class Lattice:
         rows = np.arange(window.top, window.bottom) // self.step - nodes.top
         return rows, np.arange(window.left, window.right) // self.step - nodes.left
 
-    def _between(self, start: int, count: int, nodes: int) -> tuple[np.ndarray, np.ndarray]:
-        position = (np.arange(start, start + count) + 0.5) / self.step - 0.5
-        before = np.clip(position.astype(np.intp), 0, max(nodes - 2, 0))
-        return before, (position - before).astype(np.float32)
+
+def resampled(values: np.ndarray, factor: float, shape: tuple[int, ...]) -> np.ndarray:
+    """The same fields on nodes `factor` times closer together."""
+    for length in shape[::-1]:
+        before, share = _between(0, length, factor, values.shape[-1])
+        low, high = values[..., before], values.take(before + 1, -1, mode="clip")
+        values = (low + share * (high - low)).swapaxes(-1, -2)
+    return np.ascontiguousarray(values)
+
+
+def _between(start: int, count: int, step: float, nodes: int) -> tuple[np.ndarray, np.ndarray]:
+    position = (np.arange(start, start + count) + 0.5) / step - 0.5
+    before = np.clip(position.astype(np.intp), 0, max(nodes - 2, 0))
+    return before, position - before

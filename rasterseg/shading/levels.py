@@ -65,9 +65,7 @@ def level_marginals(costs: np.ndarray, prior: LevelPrior, sweeps: int, seed: int
     typical = prior.stiffness**-0.5 if prior.stiffness else prior.bound
     stride = int(np.clip(typical, 2 if prior.stiffness else 1, max(costs.shape[2] // 4, 2)))
     costs = np.ascontiguousarray(costs - costs.min(2, keepdims=True), np.float32)
-    base = np.ascontiguousarray(prior.base, float)
-    stiffness, bound = float(prior.stiffness), float(prior.bound)
-    visits = count_visits(costs, base, stiffness, bound, stride, sweeps, seed)
+    visits = count_visits(costs, prior.base, prior.stiffness, prior.bound, stride, sweeps, seed)
     return visits / visits.sum(2, keepdims=True)
 
 

@@ -33,16 +33,6 @@ def trend(values: np.ndarray, weights: np.ndarray, scale: float = np.inf) -> np.
     return first if np.isinf(scale) else first + fit(values - first)
 
 
-def resampled(values: np.ndarray, factor: float, shape: tuple[int, ...]) -> np.ndarray:
-    """The same fields on nodes `factor` times closer together."""
-    for length in shape[::-1]:
-        position = (np.arange(length) + 0.5) / factor - 0.5
-        before = np.clip(position.astype(int), 0, max(values.shape[-1] - 2, 0))
-        low, high = values[..., before], values.take(before + 1, -1, mode="clip")
-        values = (low + (position - before) * (high - low)).swapaxes(-1, -2)
-    return np.ascontiguousarray(values)
-
-
 def _window_means(planes: np.ndarray, scale: float) -> np.ndarray:
     whole = planes.mean((-2, -1), keepdims=True)
     if np.isinf(scale):

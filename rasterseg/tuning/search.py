@@ -107,12 +107,11 @@ class Tuner:
     validation: Validation
     value_steps: np.ndarray
     options: Options
-    pairwise: np.ndarray | None = None
 
-    def tune(self) -> Tuned:
+    def tune(self, pairwise: np.ndarray | None) -> Tuned:
         options, validation, progress = self.options, self.validation, self._start()
         prior_weight = 0.5 if options.prior_weight is None else options.prior_weight
-        settings = Settings(progress.best, prior_weight, first_inference(options, self.pairwise))
+        settings = Settings(progress.best, prior_weight, first_inference(options, pairwise))
         if not len(validation.judged):  # Every label is a set of classes.
             unscored = Score(np.nan, np.nan, 1.0, np.empty(0))
             return Tuned(replace(settings, unlabelled_share=1.0), unscored, 1.0, validation)

@@ -19,21 +19,20 @@ from rasterseg.tuning.validation import Settings, Validation, flat_marginals
 
 log = logging.getLogger(__name__)
 
-# Strength, Potts weight, and the iterations that evidence needs to travel at that strength.
+# Strength, Potts weight, and the iterations that evidence needs to travel by BP and by diffusion.
 _LEVELS = [
-    (0.6, 1.8, 2),
-    (1.2, 3.3, 3),
-    (2.2, 9.0, 3),
-    (3.2, 5.0, 6),
-    (4.6, 5.0, 8),
-    (7.0, 5.0, 12),
-    (10.0, 6.0, 16),
-    (16.0, 7.0, 16),
-    (28.0, 8.0, 16),
-    (50.0, 12.0, 20),
-    (100.0, 20.0, 24),
+    (0.6, 1.8, 2, 8),
+    (1.2, 3.3, 3, 16),
+    (2.2, 9.0, 3, 30),
+    (3.2, 5.0, 6, 38),
+    (4.6, 5.0, 8, 46),
+    (7.0, 5.0, 12, 54),
+    (10.0, 6.0, 16, 62),
+    (16.0, 7.0, 16, 70),
+    (28.0, 8.0, 16, 78),
+    (50.0, 12.0, 20, 86),
+    (100.0, 20.0, 24, 96),
 ]
-_DIFFUSION_STEPS = [8, 16, 30, 38, 46, 54, 62, 70, 78, 86, 96]
 # The level that suits independent noise and regions a few dozen pixels across.
 NEUTRAL = 2
 # Only labels that reach the boundaries can show that heavy smoothing does no harm. Without them,
@@ -66,17 +65,15 @@ def smoothing_levels(
         # The usual pair sets the strength: one that seldom touches must not weaken the others.
         potts = float(np.exp(np.diag(logs).mean() - np.median(logs[apart])))
     levels = []
-    for (strength, weight, iterations), steps in zip(_LEVELS, _DIFFUSION_STEPS, strict=True):
+    for strength, weight, iterations, steps in _LEVELS:
         if method in ("none", "diffusion"):
             level = Inference(method, steps, power=pixel_power)
         else:
             if options.power is not None:
                 weight = min(np.exp(min(strength * options.power, 20)), MAX_WEIGHT_RATIO)
-            power = np.log(potts or weight) / strength
+            power = _rounded(max(np.log(potts or weight) / strength, 0) or 1)
             iterations = default_iterations(method) if method == "gibbs" else iterations
-            level = Inference(
-                method, iterations, _rounded(weight), power=_rounded(max(power, 0) or 1)
-            )
+            level = Inference(method, iterations, _rounded(weight), power=power)
         levels.append(replace(level.overridden(options), pairwise=pairwise))
     return levels
 

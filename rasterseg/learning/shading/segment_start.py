@@ -17,7 +17,8 @@ from rasterseg.model.model import Model
 from rasterseg.model.tile import padded
 from rasterseg.raster.window import Window
 from rasterseg.sampling.sample import Piece
-from rasterseg.shading.trend import resampled, trend
+from rasterseg.shading.lattice import resampled
+from rasterseg.shading.trend import trend
 
 _THUMBNAIL_NODES = 64
 _ATTEMPTS, _FINALISTS = 24, 3

@@ -40,7 +40,8 @@ def check_shading(model: Model, options: Options, shapes: Sequence[tuple[int, in
     if options.shading not in ("shared", "segment"):
         for name in ("shading_prior", "shading_estimate", "shading_delta", "shading_levels"):
             if getattr(options, name) is not None:
-                raise InputError(None, f"{option(name)} needs `shading='shared'` or 'segment'")
+                problem = f"{option(name)} needs `shading='shared'` or `shading='segment'`"
+                raise InputError(None, problem)
         return
     bounded = options.shading_prior == "bounded"
     if bounded and options.shading_sigma is not None:

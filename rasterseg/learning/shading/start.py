@@ -23,8 +23,8 @@ from rasterseg.model.inference import Inference
 from rasterseg.model.model import Model
 from rasterseg.model.statistics import StatisticsRequest, floating
 from rasterseg.sampling.sample import Piece, SampleMosaic, build_mosaic, draw_sample
-from rasterseg.shading.lattice import Lattice, Shading
-from rasterseg.shading.trend import resampled, trend
+from rasterseg.shading.lattice import Lattice, Shading, resampled
+from rasterseg.shading.trend import trend
 
 # In pixels. The first scale averages over several regions; no trend is looser than the second.
 _FIRST_SCALE, _LEAST_SCALE = 80.0, 16.0
