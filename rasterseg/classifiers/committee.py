@@ -35,10 +35,22 @@ MAX_TREES, MAX_DEPTH = 4096, 8
 # In metres. Wide context finds debris, but also lets a voter recognise the places that it learned
 # from; so the mixture and two of the networks see no farther than these.
 _LOCAL, _NEAR = 60, 100
-_HIDDEN, _BATCH, _RATE, _DECAY = (64, 32), 256, 0.01, 0.05
-_EPOCHS, _LEAST_STEPS, _MOST_STEPS = 6, 300, 2500
-_NOISE_NEAR, _NOISE_FAR, _WRONG_LABELS = 0.05, 0.12, 0.02
-_TREES, _DEPTH, _BINS, _TREE_RATE, _TREE_ROWS, _LEAF_RIDGE = 120, 6, 32, 0.15, 8000, 2.0
+_HIDDEN = (64, 32)
+_BATCH = 256
+_RATE = 0.01
+_DECAY = 0.05
+_EPOCHS = 6
+_LEAST_STEPS = 300
+_MOST_STEPS = 2500
+_NOISE_NEAR = 0.05
+_NOISE_FAR = 0.12
+_WRONG_LABELS = 0.02
+_TREES = 120
+_DEPTH = 6
+_BINS = 32
+_TREE_RATE = 0.15
+_TREE_ROWS = 8000
+_LEAF_RIDGE = 2.0
 _SHARE_OF_BANDS = 0.15
 _LEAST_EXAMPLES = 20
 
@@ -167,7 +179,8 @@ def fit_committee(
     chosen: Hyperparameters, examples: Sequence[Examples], value_steps: np.ndarray, seed: int
 ) -> Committee:
     """A mixture of the local bands, trees and networks, with a third of the vote each."""
-    radii, parts = np.array(chosen.radii), [part.pixels[:, : part.count] for part in examples]
+    radii = np.array(chosen.radii)
+    parts = [part.pixels[:, : part.count] for part in examples]
     local = np.flatnonzero(radii <= _LOCAL)
     student = Hyperparameters("student", chosen.components, chosen.shrinkage, chosen.ridge)
     mixture = fit_mixture(student, [Examples(p[local]) for p in parts], value_steps[local], seed)
@@ -176,7 +189,8 @@ def fit_committee(
     counts = [part.shape[1] for part in complete]
     if min(counts) < _LEAST_EXAMPLES or not usual[local].any():
         return Committee(local, mixture, 1.0, ())
-    pixels, truth = np.hstack(complete), np.repeat(np.arange(len(counts)), counts)
+    pixels = np.hstack(complete)
+    truth = np.repeat(np.arange(len(counts)), counts)
     far, near = np.flatnonzero(usual), np.flatnonzero(usual & (radii <= _NEAR))
     views = [(far, _NOISE_FAR), (near, _NOISE_NEAR), (near, _NOISE_NEAR)]
 
@@ -201,7 +215,8 @@ def fit_network(
     """Minimise the cross-entropy by AdamW, with noise on the inputs."""
     inputs = gather(pixels[bands], np.arange(len(truth)))
     squash(inputs)
-    rows, priors = np.ascontiguousarray(inputs.T), np.bincount(truth) / len(truth)
+    rows = np.ascontiguousarray(inputs.T)
+    priors = np.bincount(truth) / len(truth)
     sizes = [len(bands), *_HIDDEN, len(priors)]
     shapes = [(units, count + 1) for count, units in pairwise(sizes)]
     ends = np.cumsum([np.prod(shape) for shape in shapes])
@@ -243,7 +258,8 @@ def backpropagate(
         if depth:
             back = np.zeros((len(values[depth]), len(errors) + 1), np.float32)
             back[:, :-1] = layers[depth][:, :-1].T
-            later, errors = errors, aligned(values[depth].shape)
+            later = errors
+            errors = aligned(values[depth].shape)
             apply_layer(back, -1e30, later, errors)
             errors *= values[depth] > 0
 
@@ -258,9 +274,11 @@ def fit_trees(
         [np.searchsorted(e, pixels[b]) for e, b in zip(edges, bands, strict=True)], "u1"
     )
     priors = np.bincount(truth) / len(truth)
-    segments, tried = len(priors), max(round(_SHARE_OF_BANDS * len(bands)), min(len(bands), 3))
+    segments = len(priors)
+    tried = max(round(_SHARE_OF_BANDS * len(bands)), min(len(bands), 3))
     odds = np.repeat(np.log(priors)[:, None], len(truth), 1).astype(np.float32)
-    questions, leaves = np.zeros((2, _TREES, _DEPTH), int), []
+    questions = np.zeros((2, _TREES, _DEPTH), int)
+    leaves = []
     for tree in range(_TREES):
         rows = np.sort(rng.integers(len(truth), size=min(_TREE_ROWS, len(truth))))
         p = _softmax(odds[:, rows])

@@ -120,7 +120,8 @@ def stored_form(q: Classifier) -> StoredClassifier:
 
 def options_for_family(options: Options, labelled: bool) -> Options:
     """The options with those that the family fixes. Others are refused, or named if idle."""
-    family, named = family_of(options), option("distribution", options.distribution or "auto")
+    family = family_of(options)
+    named = option("distribution", options.distribution or "auto")
     for name in family.idle:
         if getattr(options, name) is not None:
             log.warning("%s has no effect with %s", option(name), named)

@@ -68,7 +68,8 @@ class Histograms(msgspec.Struct, frozen=True, dict=True):
         return msgspec.structs.replace(self, shares=counts / counts.sum(2, keepdims=True))
 
     def shading_terms(self, cell: ShadedCell, lattice: Lattice, basis: np.ndarray) -> np.ndarray:
-        levels, nodes = lattice.levels, lattice.nodes_of(cell.window)
+        levels = lattice.levels
+        nodes = lattice.nodes_of(cell.window)
         assert levels is not None
         costs = np.zeros((basis.shape[1], *nodes.shape, 1 + levels.count))
         for band, channel in zip(*np.nonzero(basis), strict=True):

@@ -59,7 +59,8 @@ class Mixture(msgspec.Struct, frozen=True, dict=True):
             return known
         lower = np.linalg.cholesky(self.covariances[:, bands[:, None], bands])
         whitening = np.linalg.inv(lower)
-        half, nu = len(bands) / 2, self.freedom
+        half = len(bands) / 2
+        nu = self.freedom
         if nu:
             norm = lgamma(nu / 2 + half) - lgamma(nu / 2) - half * np.log(nu * np.pi)
         else:
@@ -133,13 +134,15 @@ class Mixture(msgspec.Struct, frozen=True, dict=True):
 
     def maximise(self, statistics: np.ndarray) -> Mixture:
         """Each component also counts a few pixels drawn from the pooled covariance."""
-        moments, mass = _symmetric(statistics), statistics[:, 0, -1]
+        moments = _symmetric(statistics)
+        mass = statistics[:, 0, -1]
         weight = moments[:, 0, 0] + 1e-9
         observed_shift = moments[:, 1:, 0] / weight[:, None]
         scatter = moments[:, 1:, 1:] - weight[:, None, None] * _outer(observed_shift)
         means = self.means + observed_shift
         if self.shared_mean:
-            scatter, means = scatter + weight[:, None, None] * _outer(means), np.zeros_like(means)
+            scatter = scatter + weight[:, None, None] * _outer(means)
+            means = np.zeros_like(means)
         bands = means.shape[1]
         pooled = scatter.sum(0) / weight.sum()
         # With fewer pixels than bands, even the pooled covariance needs its diagonal's help.
@@ -157,7 +160,8 @@ class Mixture(msgspec.Struct, frozen=True, dict=True):
         )
 
     def shading_terms(self, cell: ShadedCell, lattice: Lattice, basis: np.ndarray) -> np.ndarray:
-        nodes, channels = lattice.nodes_of(cell.window), basis.shape[1]
+        nodes = lattice.nodes_of(cell.window)
+        channels = basis.shape[1]
         terms = np.zeros((*nodes.shape, channels, channels + 1))
         pixels, weights = (image.reshape(len(image), -1) for image in (cell.values, cell.posterior))
         for group in self.pixel_groups(pixels, cell.segments, weights, cell.observed):
@@ -173,7 +177,8 @@ class Mixture(msgspec.Struct, frozen=True, dict=True):
     def _linear_map(self, group: PixelGroup, basis: np.ndarray) -> np.ndarray:
         """What each component's sums of (1, x) add to a node's terms."""
         whitening, offsets, _ = (part[group.components] for part in self.marginal(group.bands))
-        white_basis, channels = whitening @ basis[group.bands], basis.shape[1]
+        white_basis = whitening @ basis[group.bands]
+        channels = basis.shape[1]
         linear = np.zeros((len(whitening), len(group.bands) + 1, channels, channels + 1))
         linear[:, 0, :, 0] = np.einsum("cbi,cb->ci", white_basis, offsets)
         linear[:, 1:, :, 0] = whitening.mT @ white_basis
@@ -221,7 +226,8 @@ class StoredMixture(msgspec.Struct, tag="mixture", forbid_unknown_fields=True):
     partner: StoredMixture | None = None
 
     def load(self, shape: ModelShape) -> Mixture:
-        count, bands = self.weights.size, shape.bands
+        count = self.weights.size
+        bands = shape.bands
         require(is_partition(self.first, shape.segments, count), "components")
         require(self.weights.shape == (count,) and (self.weights > 0).all(), "weights")
         require(self.means.shape == (count, bands) and 0 <= self.freedom < 1e6, "means")

@@ -37,7 +37,8 @@ def fit_mixture(
 
 def cluster(pixels: np.ndarray, count: int, seed: int, starts: int = 8) -> np.ndarray:
     """Split pixels in `count` groups, darkest first: the best of several Gaussian mixtures."""
-    examples, rng = Examples(pixels), np.random.default_rng(seed)
+    examples = Examples(pixels)
+    rng = np.random.default_rng(seed)
     filled = examples.filled
 
     def terms(q: Mixture) -> np.ndarray:
@@ -65,7 +66,8 @@ def cluster(pixels: np.ndarray, count: int, seed: int, starts: int = 8) -> np.nd
 def _spread_seeds(pixels: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
     """k-means++ on a few thousand pixels, each seed the best of three draws."""
     some = pixels[:, :: 1 + pixels.shape[1] // 1500]
-    nearest, seeds = np.full(some.shape[1], 1e30), []
+    nearest = np.full(some.shape[1], 1e30)
+    seeds = []
     for _ in range(count):
         cumulative = np.cumsum(nearest + 1e-12)
         drawn = some[:, np.searchsorted(cumulative, rng.random(3) * cumulative[-1])]

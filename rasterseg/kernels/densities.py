@@ -118,7 +118,8 @@ def add_moments(
     `weights` is (component, n), no pixel is NaN, and `scratch` is (2, bands + 1, RUN).
     """
     bands, count = pixels.shape
-    buffer, weighted = pointer(scratch), (bands + 1) * RUN
+    buffer = pointer(scratch)
+    weighted = (bands + 1) * RUN
     for start in range(0, count, RUN):
         length = min(RUN, count - start)
         for c in range(len(weights)):

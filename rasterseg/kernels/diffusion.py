@@ -78,7 +78,9 @@ def _flow(
 ) -> None:
     classes, height, width = image.shape
     slots, pitch = len(rows) - 1, rows.shape[2]
-    ring, group, row_size = pointer(rows), classes * pitch, rows.shape[1] * pitch
+    ring = pointer(rows)
+    group = classes * pitch
+    row_size = rows.shape[1] * pitch
     sizes = (classes, width, pitch)
     for tick in range(-1, height + steps - 1):
         y = tick + 1

@@ -131,7 +131,8 @@ def enlarge(
                 _stretch(coarse[i], before, share, upper)
             _stretch(coarse[i + 1], before, share, lower)
             current = i
-        seen, row = mask[y + mask_corner[0], mask_corner[1] :], out[y]
+        seen = mask[y + mask_corner[0], mask_corner[1] :]
+        row = out[y]
         for x in range(width):
             value = upper[x] + (lower[x] - upper[x]) * down
             row[x] = np.float32(np.nan) if np.isnan(seen[x]) else value

@@ -68,7 +68,9 @@ def add_between_rows(
 ) -> None:
     """Add to each row y of `out` the blend of `rows[first[y]]` and the next one, times `gain`."""
     for y in range(len(out)):
-        low, high, target = rows[first[y]], rows[first[y] + 1], out[y]
+        low = rows[first[y]]
+        high = rows[first[y] + 1]
+        target = out[y]
         share = fraction[y]
         for x in range(len(target)):
             target[x] += gain * (low[x] + share * (high[x] - low[x]))
@@ -119,7 +121,8 @@ def recalibrate(probabilities: np.ndarray, knots: np.ndarray, bends: np.ndarray)
             best = maximum(load_wide(data, k * count + i), best)
         top = log2(best)
         for k in range(classes):
-            value, fall = load_wide(data, k * count + i), splat_wide(0.0)
+            value = load_wide(data, k * count + i)
+            fall = splat_wide(0.0)
             gap = top - log2(maximum(value, 1e-36))
             for j in range(len(knots)):
                 fall = fma(maximum(gap - knots[j], 0.0), -bends[j], fall)

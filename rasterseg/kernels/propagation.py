@@ -60,7 +60,8 @@ def propagate(
     if segments > MOST_SEGMENTS:
         raise ValueError(f"belief propagation takes at most {MOST_SEGMENTS} segments")
     if isinstance(pairwise, np.ndarray):
-        weight, excess = 1.0, (pairwise / pairwise.min() - 1).astype(np.float32)
+        weight = 1.0
+        excess = (pairwise / pairwise.min() - 1).astype(np.float32)
     else:
         weight, excess = pairwise - 1.0, None
     # An odd number of cache lines per plane keeps the planes out of each other's cache sets.
@@ -86,9 +87,14 @@ def _sweep(
     _, height, width = image.shape
     segments = len(unrolled) or len(image)
     slots, planes, pitch = rows.shape
-    ring, half, group = pointer(rows), width // 2, segments * pitch
+    ring = pointer(rows)
+    half = width // 2
+    group = segments * pitch
     edge, row_size = group + pitch, planes * pitch
-    up, down, left, right = 3 * group, 3 * group + edge, 3 * group + 2 * edge, 3 * group + 3 * edge
+    up = 3 * group
+    down = 3 * group + edge
+    left = 3 * group + 2 * edge
+    right = 3 * group + 3 * edge
     sizes = (segments, half, pitch)
     for step in range(-2, height + sweeps):
         y = step + 1
@@ -105,7 +111,8 @@ def _sweep(
                 own = row + group
                 edges = (above + down, below + up, row + right - odd, row + left + 1 - odd)
             else:
-                own, edges = row, (row + up, row + down, row + left, row + right)
+                own = row
+                edges = (row + up, row + down, row + left, row + right)
             if sweep >= sweeps - 1:
                 _believe(ring, own, edges, row + 2 * group * (sweep & 1), sizes)
             if sweep < sweeps:

@@ -138,7 +138,8 @@ def _filter_gaps(
     """Apply the whole filter where `out` is NaN."""
     height, width = plane.shape
     for x in range(len(out)):
-        row, column = places[0, 0 if parallel else x], places[1, x]
+        row = places[0, 0 if parallel else x]
+        column = places[1, x]
         under_y = np.floor(row + _NUDGE) - origin[0]
         under_x = np.floor(column + _NUDGE) - origin[1]
         if not (np.isnan(out[x]) and 0 <= under_y < height and 0 <= under_x < width):

@@ -50,7 +50,8 @@ def sample_marginals(
                     prior = pairwise[above, k] * pairwise[below, k]
                     odds[k] = evidence[k, y, x] * prior * pairwise[before, k] * pairwise[after, k]
                     mass += odds[k]
-                rest, state = uniform(seed, top + y, left + x, half_sweep) * mass, 0
+                rest = uniform(seed, top + y, left + x, half_sweep) * mass
+                state = 0
                 for k in range(segments - 1):
                     rest -= odds[k]
                     state += rest >= 0
@@ -96,7 +97,8 @@ def count_visits(
                 for v, u in ((y - 1, x), (y + 1, x), (y, x - 1), (y, x + 1)):
                     if 0 <= v < height and 0 <= u < width:
                         gap = here - heights[v, u]
-                        widest, slope = max(widest, abs(gap + move)), slope + gap + move / 2
+                        widest = max(widest, abs(gap + move))
+                        slope = slope + gap + move / 2
                 if widest > bound or not 0 <= old + move < count:
                     continue
                 rise = costs[y, x, old + move] - costs[y, x, old] + stiffness * move * slope

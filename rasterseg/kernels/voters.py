@@ -64,7 +64,8 @@ def add_network(
             _layer(layer, floor, buffer, start, WIDE, buffer, end)
             start = end
         for segment in range(len(out)):
-            at, vote = segment * count + i, load_wide(buffer, start + segment * WIDE)
+            at = segment * count + i
+            vote = load_wide(buffer, start + segment * WIDE)
             store(pointer(out), at, load_wide(pointer(out), at) + vote)
 
 
@@ -113,7 +114,9 @@ def add_trees(
     the answers are the bits of the leaf's number, the first one highest. A leaf is one vector,
     so that a pixel takes one look-up for all segments. `scratch` is (trees + 1, 64).
     """
-    count, trees, table = pixels.shape[1], len(bands), pointer(leaves)
+    count = pixels.shape[1]
+    trees = len(bands)
+    table = pointer(leaves)
     for i in range(0, count, WIDE):
         for tree in range(trees):
             leaf = splat_wide(tree)

@@ -75,7 +75,8 @@ def em_round(
     model, lattices = state.model, state.lattices
     if request.shading and model.q.over_levels:  # The tiles must know which levels to score.
         lattices = [old and replace(old, levels=choose_levels(model, old)[0]) for old in lattices]
-    sums, steps = np.zeros(1, np.int64), []
+    sums = np.zeros(1, np.int64)
+    steps = []
     parts = expect_all(State(model, lattices), areas, request, title)
     for (_, scene), part in zip(areas, parts, strict=True):
         sums = sums + part.q

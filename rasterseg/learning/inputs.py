@@ -88,7 +88,8 @@ class FitInputs:
         if self.labelled:
             examples = examples_on(mosaic, choose_examples(model, mosaic, self.seed))
             return self.fitted(model, Hyperparameters(shrinkage=0.5), examples)
-        rng, index = np.random.default_rng(self.seed), np.flatnonzero(mosaic.observed)
+        rng = np.random.default_rng(self.seed)
+        index = np.flatnonzero(mosaic.observed)
         index = rng.choice(index, min(len(index), _CLUSTERED), replace=False)
         if apart:
             misses = [np.nansum(_medians(mosaic, s, index) ** 2, 0) for s in range(model.segments)]
@@ -104,7 +105,8 @@ def _medians(mosaic: SampleMosaic, segment: int, index: np.ndarray) -> np.ndarra
 
     A mean would make the boundaries a class of their own.
     """
-    pixels, width = mosaic.pixels_of(segment), mosaic.observed.shape[1]
+    pixels = mosaic.pixels_of(segment)
+    width = mosaic.observed.shape[1]
     offsets = (width * np.arange(-1, 2)[:, None] + np.arange(-1, 2)).ravel()
     around = pixels.take(index + offsets[:, None], axis=1, mode="clip")
     return np.sort(np.where(np.isnan(around), pixels[:, None, index], around), axis=1)[:, 4]

@@ -34,7 +34,8 @@ _MAPPED_EXAMPLES = 100_000
 
 def learn(inputs: FitInputs) -> State:
     """Find the shading if there is any, fit a first q to the sample, and improve both by EM."""
-    options, tuned = inputs.options, None
+    options = inputs.options
+    tuned = None
     state = State(inputs.untrained, [None] * len(inputs.scenes))
     mode = _shading_mode(options, inputs.labelled)
     if mode == "auto":
@@ -42,7 +43,8 @@ def learn(inputs: FitInputs) -> State:
         mode = "shared" if _shading_helps(inputs, tuned) else "none"
     shaded = mode != "none"
     if shaded:
-        state, tuned = start.find_shading(inputs, per_segment=mode == "segment"), None
+        state = start.find_shading(inputs, per_segment=mode == "segment")
+        tuned = None
 
     areas = inputs.whole if _visits_all(options, shaded) else inputs.sampled
     if inputs.labelled:
@@ -57,7 +59,9 @@ def learn(inputs: FitInputs) -> State:
             weight = weight_for_share(max(best.unlabelled_share, least), areas)
         hidden = weight > 0 or validation.has_ambiguous_labels
     else:
-        model, weight, hidden = _clustered(inputs, state), 1.0, True
+        model = _clustered(inputs, state)
+        weight = 1.0
+        hidden = True
 
     rounds = _rounds(options, inputs.labelled, shaded, hidden)
     request = StatisticsRequest(shading=shaded, unlabelled_weight=weight)
@@ -116,7 +120,8 @@ def _rounds(options: Options, labelled: bool, shaded: bool, hidden: bool) -> int
 
 def _tune(inputs: FitInputs, state: State) -> Tuned:
     """Choose the settings on the labelled patches, with the state's shading subtracted."""
-    model, options = state.model, inputs.options
+    model = state.model
+    options = inputs.options
     mosaic = build_mosaic(model, state.lattices, inputs.sample.patches)
     budget = family_of(options).sample
     validation = Validation(model, mosaic, inputs.frequencies, inputs.seed, budget)
@@ -125,7 +130,8 @@ def _tune(inputs: FitInputs, state: State) -> Tuned:
 
 def _clustered(inputs: FitInputs, state: State) -> Model:
     """Without labels: choose the smoothing, and give q the user's form."""
-    model, chosen = state.model, Hyperparameters.simplest(inputs.options)
+    model = state.model
+    chosen = Hyperparameters.simplest(inputs.options)
     mosaic = build_mosaic(model, state.lattices, inputs.sample.areas)
     if model.shading is None:  # Otherwise the shading's start has fitted one.
         model = inputs.first_q(model, mosaic)
@@ -147,7 +153,8 @@ def _clustered(inputs: FitInputs, state: State) -> Model:
 def _finish(inputs: FitInputs, model: Model, tuned: Tuned, weight: float, after_em: bool) -> Model:
     """Refine q, and report what was chosen. `weight` is that of an unlabelled pixel in EM."""
     chosen = tuned.settings.hyperparameters
-    family, steps = family_of(chosen), refinement_steps(chosen, inputs.options, after_em)
+    family = family_of(chosen)
+    steps = refinement_steps(chosen, inputs.options, after_em)
     if family.refine and steps:
         examples = tuned.validation.training()
         q = family.refine(model.q, chosen, examples, model.bias, steps, inputs.seed)
@@ -173,7 +180,8 @@ def _shading_helps(inputs: FitInputs, tuned: Tuned) -> bool:
 
     It costs several passes over the scene, so a small gain does not justify it.
     """
-    plain, tiles = tuned.score, [piece.tile for piece in inputs.sample.areas]
+    plain = tuned.score
+    tiles = [piece.tile for piece in inputs.sample.areas]
     bands = inputs.untrained.image_bands
     seen = sum(usable_counts(tile, bands) for tile in tiles if tile.codes is not None)
     if not (plain.error > THRESHOLDS.shading_accuracy and np.all(seen)):

@@ -65,7 +65,8 @@ class Shading(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             return -(-shape[0] // step), -(-shape[1] // step)
 
         def fits(step: int) -> bool:
-            count, levels = prod(nodes(step)), self.levels or 0
+            count = prod(nodes(step))
+            levels = self.levels or 0
             return (
                 count * fields * channels * (channels + 1) <= LATTICE_BUDGET
                 and count * fields * channels * (levels + 1) <= LEVEL_BUDGET
@@ -139,7 +140,8 @@ def resampled(values: np.ndarray, factor: float, shape: tuple[int, ...]) -> np.n
     """The same fields on nodes `factor` times closer together."""
     for length in shape[::-1]:
         before, share = _between(0, length, factor, values.shape[-1])
-        low, high = values[..., before], values.take(before + 1, -1, mode="clip")
+        low = values[..., before]
+        high = values.take(before + 1, -1, mode="clip")
         values = (low + share * (high - low)).swapaxes(-1, -2)
     return np.ascontiguousarray(values)
 

@@ -95,16 +95,19 @@ def _cut(rises: np.ndarray, prior: LevelPrior, hinges: int) -> np.ndarray:
     supply = -(rises + prior.stiffness * laplacian(prior.base)[:, :, None])
     capacity = np.zeros((height, width, depth, 2 + 8 * hinges), np.float32)
     jumps = np.full((height, width, capacity.shape[3], 2), depth, np.int32)
-    capacity[:, :, 1:, 0], jumps[:, :, :2] = np.inf, [(0, -1), (0, 1)]
+    capacity[:, :, 1:, 0] = np.inf
+    jumps[:, :, :2] = [(0, -1), (0, 1)]
     arc = 2
     for earlier, later, apart in ((np.s_[:-1], np.s_[1:], width), (np.s_[:, :-1], np.s_[:, 1:], 1)):
         for tail, head, jump in ((earlier, later, apart), (later, earlier, -apart)):
             for hinge in range(hinges):
                 if prior.stiffness:
-                    drop, weight = np.array(hinge), prior.stiffness * (1 if hinge else 0.5)
+                    drop = np.array(hinge)
+                    weight = prior.stiffness * (1 if hinge else 0.5)
                 else:
                     spare = prior.bound - prior.base[tail] + prior.base[head]
-                    drop, weight = np.minimum(spare, depth).astype(int), np.inf
+                    drop = np.minimum(spare, depth).astype(int)
+                    weight = np.inf
                 capacity[tail][..., arc] = np.where(np.arange(depth) >= drop[..., None], weight, 0)
                 jumps[tail][..., arc, 0], jumps[tail][..., arc, 1] = jump, -drop
                 jumps[head][..., arc + 1, 0], jumps[head][..., arc + 1, 1] = -jump, drop

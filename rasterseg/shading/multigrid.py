@@ -37,7 +37,8 @@ class _Multigrid:
         return field
 
     def solve(self, right: np.ndarray, tolerance: float) -> tuple[np.ndarray, int]:
-        solution, residual = np.zeros_like(right), right.copy()
+        solution = np.zeros_like(right)
+        residual = right.copy()
         direction = self.cycle(residual)
         energy = first_energy = (residual * direction).sum()
         iterations = 0
@@ -83,13 +84,15 @@ def covariances(
     covariance is its known one given its neighbours, plus that of its mean given them.
     """
     channels, _, *shape = blocks.shape
-    rng, identity = np.random.default_rng(seed), np.eye(channels)
+    rng = np.random.default_rng(seed)
+    identity = np.eye(channels)
     stiffness = stiffness[:, None, None]
     # The mean of a field without any data is known to the scene's standard deviation. The
     # second term outweighs the rounding of the blocks.
     least = 1 / np.prod(shape) + 1e-8 * np.einsum("iiyx->yx", blocks)
     blocks = blocks + (least + 1e-12 * stiffness) * identity[:, :, None, None]
-    multigrid, own = _Multigrid(blocks, stiffness), blocks.transpose(2, 3, 0, 1)
+    multigrid = _Multigrid(blocks, stiffness)
+    own = blocks.transpose(2, 3, 0, 1)
     roots = np.linalg.cholesky(own).transpose(2, 3, 0, 1)
     signs = (-1.0) ** np.indices(shape).sum(0)
     neighbours = signs * laplacian(signs) / 2

@@ -18,7 +18,9 @@ def trend(values: np.ndarray, weights: np.ndarray, scale: float = np.inf) -> np.
     at_y, at_x, yy, yx, xx = (moment / mass for moment in moments)
     # A little ridge leaves a slope at 0 where the data lie on one line.
     ridge = 1e-4 * min(scale / max(weights.shape), 0.3) ** 2
-    yy, yx, xx = yy - at_y**2 + ridge, yx - at_y * at_x, xx - at_x**2 + ridge
+    yy = yy - at_y**2 + ridge
+    yx = yx - at_y * at_x
+    xx = xx - at_x**2 + ridge
     determinant = yy * xx - yx**2
 
     def fit(target: np.ndarray) -> np.ndarray:

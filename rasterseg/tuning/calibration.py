@@ -27,7 +27,8 @@ def fit_curve(
     `sharpness`, the less so the more independent `observations` there are.
     """
     every = slice(None, None, 1 + len(truth) // _MOST_PIXELS)
-    truth, weights = truth[every], weights[every] / weights[every].sum()
+    truth = truth[every]
+    weights = weights[every] / weights[every].sum()
     logs = np.log2(np.maximum(probabilities[:, every], 1e-30), dtype=float)
     gaps = logs.max(0) - logs
     knots = np.unique(np.r_[0, np.quantile(np.sort(gaps, 0)[1], _QUANTILES)].round(3))

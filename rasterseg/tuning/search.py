@@ -76,7 +76,8 @@ def best_prior(first: Trial, dense: bool, attempt: Callable[[float], Trial]) -> 
     """Try the other weights of the class priors."""
     others = [weight for weight in PRIOR_WEIGHTS if weight != first.settings.prior_weight]
     trials = in_threads(attempt, others)
-    rival, equal = min(trials, key=lambda trial: trial.score.loss), trials[0]
+    rival = min(trials, key=lambda trial: trial.score.loss)
+    equal = trials[0]
     best = rival if rival.score.beats(first.score, THRESHOLDS.prior) else first
     if first.settings.prior_weight == 1:  # The noise is strongly correlated, so scores are too.
         return best
@@ -109,7 +110,9 @@ class Tuner:
     options: Options
 
     def tune(self, pairwise: np.ndarray | None) -> Tuned:
-        options, validation, progress = self.options, self.validation, self._start()
+        options = self.options
+        validation = self.validation
+        progress = self._start()
         prior_weight = 0.5 if options.prior_weight is None else options.prior_weight
         settings = Settings(progress.best, prior_weight, first_inference(options, pairwise))
         if not len(validation.judged):  # Every label is a set of classes.
@@ -142,8 +145,10 @@ class Tuner:
 
     def _start(self) -> Progress:
         options, validation = self.options, self.validation
-        sizes, bands = tuple(map(len, validation.examples)), validation.model.bands
-        smooth, radii = validation.smooth_bands(), tuple(band.radius for band in bands)
+        sizes = tuple(map(len, validation.examples))
+        bands = validation.model.bands
+        smooth = validation.smooth_bands()
+        radii = tuple(band.radius for band in bands)
         progress = Progress(options, Hyperparameters.simplest(options), sizes, smooth, radii)
         start = family_of(options).start(progress)
         if options.slack:
@@ -151,7 +156,8 @@ class Tuner:
         return replace(progress, best=start)
 
     def _cross_fit(self, chosen: Hyperparameters) -> CrossFit:
-        fit, seed = family_of(chosen).fit, self.options.seed or 0
+        fit = family_of(chosen).fit
+        seed = self.options.seed or 0
         qs = in_threads(lambda part: fit(chosen, part, self.value_steps, seed), self._training)
         return self.validation.cross_fit(qs)
 
@@ -169,7 +175,9 @@ class Tuner:
 
     def _with_unlabelled(self, best: Trial) -> Trial:
         """Try a few rounds of EM in which unlabelled pixels count. It helps only scarce labels."""
-        validation, mosaic, (settings, fitted, _) = self.validation, self.validation.mosaic, best
+        validation = self.validation
+        mosaic = self.validation.mosaic
+        settings, fitted, _ = best
         scarce = np.median([len(index) for index in validation.examples]) < _SCARCE
         if self.options.unlabelled_weight is not None or not scarce:
             return best
@@ -204,9 +212,11 @@ class Tuner:
         return best
 
     def _refined(self, best: Trial) -> Trial:
-        settings, chosen = best.settings, best.settings.hyperparameters
+        settings = best.settings
+        chosen = settings.hyperparameters
         steps = refinement_steps(chosen, self.options, after_em=settings.unlabelled_share > 0)
-        refine, bias = family_of(chosen).refine, self.validation.bias(settings.prior_weight)
+        refine = family_of(chosen).refine
+        bias = self.validation.bias(settings.prior_weight)
         if not (refine and steps):
             return best
         pairs = zip(best.fitted.qs, self._training, strict=True)
@@ -214,18 +224,21 @@ class Tuner:
         return self.trial(settings, self.validation.cross_fit(qs))
 
     def _with_enough_iterations(self, best: Trial) -> Trial:
-        inference, bias = best.settings.inference, self.validation.bias(best.settings.prior_weight)
+        inference = best.settings.inference
+        bias = self.validation.bias(best.settings.prior_weight)
         longer = with_enough_iterations(inference, best.fitted.likelihood, bias, self.options)
         return best if longer is inference else self._varying(best, "inference")(longer)
 
     def _calibrated(self, best: Trial, dense: bool) -> Settings:
-        validation, (settings, fitted, score) = self.validation, best
+        validation = self.validation
+        settings, fitted, score = best
         if self.options.sharpness is not None:
             return settings
         sharpness = round(score.sharpness, 2)
         if not dense:  # Labels inside regions miss the errors at edges, so they overstate it.
             sharpness = min(sharpness, 1.0)
-        curve, blocks = None, int(np.count_nonzero(score.by_block))
+        curve = None
+        blocks = int(np.count_nonzero(score.by_block))
         if blocks >= _BLOCKS_FOR_A_CURVE:
             truth, weights = validation.truth, validation.weights
             p = validation.predict(fitted.likelihood, settings)

@@ -87,7 +87,8 @@ def plan_smoothing(
     validation: Validation, likelihood: np.ndarray, settings: Settings, options: Options
 ) -> SmoothingPlan:
     """From the noise in held-out likelihoods, and the boundaries in a first map and the labels."""
-    prior_weight, pairwise = settings.prior_weight, settings.inference.pairwise
+    prior_weight = settings.prior_weight
+    pairwise = settings.inference.pairwise
     without_prior = options.method in ("none", "diffusion")
     power = validation.pixel_power(likelihood, prior_weight) if without_prior else 1.0
     parts = [index[index < likelihood[0].size] for index in validation.examples]
@@ -102,14 +103,17 @@ def plan_smoothing(
     log.debug("correlation %.2f, boundaries %.3f of %.3f", correlation, in_labels, in_map)
     dense = crossings >= 20 and in_labels >= 0.1 * in_map
     if dense:
-        expected, allowed, penalty = level_for(correlation), range(len(_LEVELS)), 0.0
+        expected = level_for(correlation)
+        allowed = range(len(_LEVELS))
+        penalty = 0.0
         if options.prior_weight is None:
             # Strongly correlated neighbours are one observation, which needs the full prior.
             prior_weight = 1.0 if correlation > 0.8 else 0.5
     else:
         # Labels inside regions always favour more smoothing. The penalty stands for the edges and
         # small objects that each level would cost.
-        expected, penalty = level_for(min(correlation, _MOST_CORRELATION)), 0.001 + 0.4 * in_map
+        expected = level_for(min(correlation, _MOST_CORRELATION))
+        penalty = 0.001 + 0.4 * in_map
         allowed = range(expected, _HEAVIEST_LEVEL + 1)
     if _user_fixed_level(options, pairwise):
         allowed = range(expected, expected + 1)
@@ -143,7 +147,8 @@ def noise_correlation(likelihood: np.ndarray, index: np.ndarray, segments: np.nd
         leads.append(np.arcsinh(own - values.max(0)).astype(float))
     pairs = np.array(leads)
     seen = np.isfinite(pairs).all(0)
-    pairs, segments = pairs[:, seen], segments[seen]
+    pairs = pairs[:, seen]
+    segments = segments[seen]
     for row in pairs:
         row -= (np.bincount(segments, row) / np.bincount(segments).clip(1))[segments]
     return float((pairs[0] * pairs[1]).sum() / (np.sqrt((pairs**2).sum(1).prod()) + 1e-12))

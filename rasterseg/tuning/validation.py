@@ -96,7 +96,8 @@ class Validation:
         self.frequencies = frequencies
         self.examples = choose_examples(model, mosaic, seed, budget)
         self.folds = assign_folds(mosaic, _members(mosaic))
-        codes, classes = mosaic.codes.ravel(), len(model.classes)
+        codes = mosaic.codes.ravel()
+        classes = len(model.classes)
         single = np.flatnonzero((codes > 0) & (codes <= classes))
         height, width = mosaic.observed.shape
         share = min(1, budget.validation_bands / len(model.bands), 8 / model.segments)
@@ -140,8 +141,10 @@ class Validation:
         """
         steps, spreads = np.zeros((2, len(self.model.bands)))
         for segment, index in enumerate(self.examples):
-            pixels, some = self.mosaic.pixels_of(segment), index[:: 1 + len(index) // 500]
-            here, beside = np.nan_to_num(pixels[:, some]), pixels.take(some + 1, 1, mode="clip")
+            pixels = self.mosaic.pixels_of(segment)
+            some = index[:: 1 + len(index) // 500]
+            here = np.nan_to_num(pixels[:, some])
+            beside = pixels.take(some + 1, 1, mode="clip")
             steps += (np.nan_to_num(beside - here) ** 2).mean(1)
             spreads += here.var(1)
         return tuple((steps < 0.02 * spreads).tolist())
@@ -302,7 +305,9 @@ def assign_folds(mosaic: SampleMosaic, members: Sequence[np.ndarray]) -> np.ndar
 
 def _groups(squares: list[Square]) -> tuple[dict[Square, int], dict[Square, int]]:
     """The fold of each labelled square, and of those around them."""
-    waiting, folds, margins = set(squares), {}, {}
+    waiting = set(squares)
+    folds = {}
+    margins = {}
     turn = 0
     for first in squares:
         if first not in waiting:

@@ -82,7 +82,8 @@ class Thumbnail:
     def seed_windows(self, rng: np.random.Generator) -> np.ndarray:
         """For each segment, weights around one node: a labelled one, if it has any."""
         y, x = np.indices(self.weights.shape)
-        seen, radius = self.weights > 0, max(1.5, max(y.shape) / 20)
+        seen = self.weights > 0
+        radius = max(1.5, max(y.shape) / 20)
         labelled = seen & ~self.permitted.all(0)
         windows = []
         for permitted in self.permitted:
@@ -115,7 +116,8 @@ def best_surfaces(
     permitted = _permitted(model, labelled, step * factor, mass.shape)
     values, shared = (pooled(weights * array) / (mass + 1e-12) for array in (values, shared))
     thumbnail = Thumbnail(values, mass / (mass.max() + 1e-12), permitted)
-    rng, side = np.random.default_rng(seed), max(mass.shape)
+    rng = np.random.default_rng(seed)
+    side = max(mass.shape)
     seeds = [thumbnail.seed_windows(rng) for _ in range(_ATTEMPTS)]
     planes = [np.stack([trend(values, w) for w in windows]) for windows in seeds]
     attempts = sorted((thumbnail.improve(fields, [np.inf] * 4) for fields in planes), key=_BY_COST)

@@ -30,7 +30,8 @@ def shading_for(model: Model, options: Options, per_segment: bool) -> Shading:
         basis, scales = basis.sum(1, keepdims=True), scales.mean(keepdims=True)
     sigma = ((options.shading_sigma or scales * _FIRST_SIGMA) / scales).clip(*CHANGES)
     delta = (options.shading_delta / scales).clip(*CHANGES) if options.shading_delta else None
-    prior, estimate = options.shading_prior or "smooth", options.shading_estimate or "map"
+    prior = options.shading_prior or "smooth"
+    estimate = options.shading_estimate or "map"
     levels = (options.shading_levels or _LEVELS) if _over_levels(options) else None
     return Shading(per_segment, basis, sigma, options.shading_step, estimate, prior, delta, levels)
 

@@ -43,7 +43,8 @@ SHADING_ONLY = StatisticsRequest(q=False, shading=True)
 
 def plan_start(optional: bool = False) -> list[PlannedPass]:
     """The passes of `find_shading`."""
-    least, most = 0 if optional else 1, {_START: 1, _TRENDS: _MOST_ROUNDS, _MAP: 1}
+    least = 0 if optional else 1
+    most = {_START: 1, _TRENDS: _MOST_ROUNDS, _MAP: 1}
     return [PlannedPass(title, least, count) for title, count in most.items()]
 
 
@@ -86,7 +87,8 @@ def shading_of_new_scene(model: Model, scene: MatchedScene) -> Lattice | None:
     """Estimate another scene's shading, with q frozen."""
     assert model.shading is not None
     q: Mixture = model.q.as_gaussians()
-    gaussian, areas = model.replace(q=q), [TrainingArea(scene, 0)]
+    gaussian = model.replace(q=q)
+    areas = [TrainingArea(scene, 0)]
     (lattice,), apart = _first_fields(gaussian, areas, (), model.inference.seed)
     assert lattice is not None
     # The first fields include the segments' means, which q already has.
@@ -177,7 +179,8 @@ def follow_trends(
     """EM with the start's quick settings and a trend per field, until the fields stop moving."""
     assert state.model.shading is not None
     quick = state.model.replace(inference=_SETTLING, shading=state.model.shading.for_start())
-    state, scales = State(quick, state.lattices), [_FIRST_SCALE] * len(areas)
+    state = State(quick, state.lattices)
+    scales = [_FIRST_SCALE] * len(areas)
     well_known: dict[int, np.ndarray] = {}  # per scene, the nodes with enough pixels to judge by
 
     def refit(scene: int, terms: np.ndarray) -> ShadingStep:
@@ -187,7 +190,8 @@ def follow_trends(
         return ShadingStep(fields - old[scene].values, weights[:, None])
 
     for number in range(1, rounds + 1):
-        old, noise = list(filter(None, state.lattices)), channel_noise(state.model)[:, None, None]
+        old = list(filter(None, state.lattices))
+        noise = channel_noise(state.model)[:, None, None]
         state = em_round(state, areas, request, f"{_TRENDS} {number}", solve=refit)
         moved = (
             np.where(well_known[scene], abs(new.values - old[scene].values), 0)

@@ -34,7 +34,8 @@ def channel_noise(model: Model, segments: slice = slice(None)) -> np.ndarray:
     """Per channel, the deviation of a pixel about its segment's mean."""
     assert model.shading is not None
     q = model.q.as_gaussians()
-    basis, (start, stop, _) = model.shading.basis, segments.indices(model.segments)
+    basis = model.shading.basis
+    start, stop, _ = segments.indices(model.segments)
     precisions = np.linalg.inv(q.covariances[q.first[start] : q.first[stop]])
     return np.sqrt(len(precisions) / np.einsum("bi,cbd,di->i", basis, precisions, basis))
 
@@ -67,7 +68,8 @@ def choose_levels(model: Model, lattice: Lattice) -> tuple[Levels, list[list[Lev
 
 def next_shading(model: Model, lattice: Lattice, terms: np.ndarray, damped: bool) -> ShadingStep:
     """`terms` is `Statistics.lattice` as floats."""
-    shading, quadratic = model.shading, not model.q.over_levels
+    shading = model.shading
+    quadratic = not model.q.over_levels
     assert shading is not None
     if quadratic:
         weights = np.einsum("fyxii->fiyx", terms[..., 1:])
@@ -97,7 +99,9 @@ def _damped_where_empty(terms: np.ndarray) -> np.ndarray:
 def _linear(model: Model, lattice: Lattice, terms: np.ndarray) -> _ChangeAndSpread:
     """Q(shading) is Gaussian, so its mean and its mode solve the same equations."""
     assert model.shading is not None
-    stiffness, changes, spreads = 1 / model.shading.sigma**2, [], []
+    stiffness = 1 / model.shading.sigma**2
+    changes = []
+    spreads = []
     for field, own in zip(lattice.values, terms.transpose(0, 3, 4, 1, 2), strict=True):
         blocks = np.ascontiguousarray(own[:, 1:])
         right = own[:, 0] - stiffness[:, None, None] * laplacian(field.astype(float))
@@ -112,14 +116,16 @@ def _over_levels(model: Model, lattice: Lattice, terms: np.ndarray) -> _ChangeAn
     """Channel by channel, each given the others. With channelwise q they are independent."""
     assert model.shading is not None
     levels, priors = choose_levels(model, lattice)
-    channelwise, mean = model.q.over_levels, model.shading.estimate == "mean"
+    channelwise = model.q.over_levels
+    mean = model.shading.estimate == "mean"
     changes, deviations = np.zeros((2, *lattice.values.shape))
     sweeps = int(np.clip(_PROPOSALS // changes[0, 0].size, _FEWEST_SWEEPS, _MOST_SWEEPS))
 
     def improve(field: int) -> None:
         for channel, own in enumerate(np.moveaxis(terms[field], 2, 0)):
             offsets = levels.offsets(field, channel)
-            costs, prior = own[..., 1:], priors[field][channel]
+            costs = own[..., 1:]
+            prior = priors[field][channel]
             if not channelwise:
                 gradient = own[..., 0] - np.einsum("yxi,iyx->yx", own[..., 1:], changes[field])
                 costs = offsets * (own[..., 1 + channel, None] * offsets / 2 - gradient[..., None])
