@@ -10,8 +10,7 @@ import msgspec
 import xarray as xr
 
 from rasterseg.api.fit import fit
-from rasterseg.api.segment import FOREIGN, checked_outputs, configured, segment
-from rasterseg.api.smooth import smooth
+from rasterseg.api.segment import FOREIGN, checked_outputs, configured, segment, smooth
 from rasterseg.api.write import stage_rasters
 from rasterseg.chunked.plan import PlannedPass
 from rasterseg.chunked.windows import check_workers

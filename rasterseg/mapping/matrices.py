@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from rasterseg.errors import InputError
-from rasterseg.model.inference import bounded_pairwise
 from rasterseg.model.model import Model
+from rasterseg.options import MAX_WEIGHT_RATIO
 from rasterseg.raster.legend import Legend, name_key
 
 # A square array in class order, {(row class, column class): number}, or a CSV file.
@@ -43,7 +43,8 @@ def pairwise_weights(table: Table, model: Model, potts: float) -> np.ndarray:
         weights[(owner[:, None] == owner) & ~np.eye(len(owner), dtype=bool)] = 1
     if (weights < 0).any() or not weights.any() or not np.allclose(weights, weights.T):
         raise InputError(source, "weights must be symmetric, not negative, and not all 0")
-    return bounded_pairwise(weights)
+    weights = np.maximum(weights, weights.max() / MAX_WEIGHT_RATIO)  # "Never" becomes "seldom".
+    return weights / weights.min()
 
 
 def loss_matrix(table: Table, legend: Legend) -> np.ndarray:

@@ -8,7 +8,7 @@ from rasterseg.kernels.diffusion import diffuse
 from rasterseg.kernels.pixelwise import recalibrate, to_classes, to_evidence
 from rasterseg.kernels.propagation import propagate
 from rasterseg.kernels.samplers import sample_marginals
-from rasterseg.options import MAX_WEIGHT_RATIO, Flow, Method, Options, parse_options
+from rasterseg.options import Flow, Method, Options, parse_options
 from rasterseg.raster.window import Window
 
 # Longer diffusions go in rounds that exchange their state, so that halos stay thin.
@@ -134,12 +134,6 @@ def calibrate(probabilities: np.ndarray, sharpness: float, curve: np.ndarray | N
         knots, slopes = np.array([[0], [sharpness]]) if curve is None else curve
         bends = np.diff(slopes, prepend=0)
         recalibrate(probabilities, knots.astype(np.float32), bends.astype(np.float32))
-
-
-def bounded_pairwise(weights: np.ndarray) -> np.ndarray:
-    """Weights scaled to a smallest value of 1, with "never" turned into "very seldom"."""
-    weights = np.maximum(weights, weights.max() / MAX_WEIGHT_RATIO)
-    return weights / weights.min()
 
 
 def _sample(
