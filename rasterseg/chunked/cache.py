@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from rasterseg.chunked.resources import active_client, local_settings, memory_limit, settings
-from rasterseg.chunked.sources import ReaderSource, Substitute
+from rasterseg.chunked.windows import ReaderSource, Substitute
 from rasterseg.raster.window import Window
 
 

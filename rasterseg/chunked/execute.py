@@ -25,8 +25,7 @@ from rasterseg.chunked.resources import (
     local_settings,
     settings,
 )
-from rasterseg.chunked.sources import ReaderSource
-from rasterseg.chunked.windows import check_workers
+from rasterseg.chunked.windows import ReaderSource, check_workers
 from rasterseg.raster.window import Window
 
 Index = tuple[int, int]

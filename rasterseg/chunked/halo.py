@@ -17,18 +17,15 @@ from dask.base import tokenize
 from numpy.typing import DTypeLike
 
 from rasterseg.chunked.internals import source_of, with_source
-from rasterseg.chunked.plan import Chunks, fit_halo, split
-from rasterseg.chunked.sources import (
-    Edges,
+from rasterseg.chunked.plan import Chunks, Edges, chunks_of, edges_of, extent, fit_halo, split
+from rasterseg.chunked.windows import (
     RasterSource,
     Substitute,
-    chunks_of,
-    edges_of,
-    extent,
+    from_reader,
     in_chunks,
     map_chunks,
+    rechunked,
 )
-from rasterseg.chunked.windows import from_reader, rechunked
 from rasterseg.raster.window import Window
 
 # Passes with slightly different halos then read the same rims, and find them in a cache.

@@ -2,13 +2,16 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import pairwise, product
+from itertools import accumulate, pairwise, product
 from math import isqrt
+
+import numpy as np
 
 from rasterseg.chunked.resources import in_this_process, memory_available, settings
 from rasterseg.raster.window import CELL, Window
 
 Chunks = tuple[tuple[int, ...], ...]
+Edges = tuple[tuple[int, ...], ...]  # of the rows and of the columns of chunks, in pixels
 
 _LARGEST_DEFAULT = 1024
 # In chunks. The rim of a batch is decoded again for the next, so large ones waste less.
@@ -56,6 +59,30 @@ def plan_chunks(shape: tuple[int, int], bytes_per_pixel: int) -> Chunks:
     """Row and column chunks for a raster."""
     side = chunk_side(bytes_per_pixel)
     return tuple(split(length, side) for length in shape)
+
+
+def plan_reading(shape: tuple[int, int], bytes_per_pixel: int, *, striped: bool) -> Chunks:
+    """Chunks for a file. Each column of chunks decodes a strip anew, so strips get wide ones."""
+    side = chunk_side(bytes_per_pixel)
+    if not striped or shape[1] < 2 * side or settings().chunk:
+        return plan_chunks(shape, bytes_per_pixel)
+    # Below two cells, a chunk's halo would cost more than decoding does.
+    height = min(side, max(2 * CELL, side**2 // shape[1] // CELL * CELL))
+    columns = -(-shape[1] * height // (2 * side**2))
+    return split(shape[0], height), split(shape[1], whole_cells(-(-shape[1] // columns)))
+
+
+def edges_of(chunks: Chunks) -> Edges:
+    return tuple(tuple(accumulate(lengths, initial=0)) for lengths in chunks[-2:])
+
+
+def chunks_of(edges: Edges, layers: tuple[int, ...] = ()) -> Chunks:
+    """The chunks between these edges, with all layers in one block."""
+    return (*((count,) for count in layers), *(tuple(np.diff(axis).tolist()) for axis in edges))
+
+
+def extent(edges: Edges) -> Window:
+    return Window(edges[0][0], edges[0][-1], edges[1][0], edges[1][-1])
 
 
 def fit_halo(lengths: tuple[int, ...], depth: int) -> tuple[int, ...]:

@@ -1,6 +1,8 @@
-"""Lazy rasters that know their source, so that a sample need not decode whole chunks."""
+"""Lazy rasters that know their source, so that any window has a small graph of its own."""
 
-from collections.abc import Callable, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -11,21 +13,193 @@ from dask.task_spec import Task, TaskRef
 from numpy.typing import DTypeLike
 
 from rasterseg.chunked.internals import source_of, tasks_of, with_source, wrapped_objects
-from rasterseg.chunked.plan import Chunks, chunk_side, plan_chunks, split, whole_cells
-from rasterseg.chunked.resources import active_client, local_scheduler, settings, thread_count
-from rasterseg.chunked.sources import (
-    Reader,
-    ReaderArray,
-    ReaderSource,
-    edges_of,
-    in_chunks,
-    map_chunks,
-    mapped,
-    take_layers,
-)
-from rasterseg.raster.window import CELL, Window
+from rasterseg.chunked.plan import Chunks, Edges, chunks_of, edges_of, extent
+from rasterseg.chunked.resources import active_client, local_scheduler, thread_count
+from rasterseg.raster.window import Window
 
+Reader = Callable[[Window], np.ndarray]  # returns (y, x) or (band, y, x)
+# Gives the source to read in place of another, such as one with a cache.
+Substitute = Callable[["ReaderSource"], "ReaderSource"]
 _FILE_BLOCK = 512  # the side of the blocks in which files are commonly compressed
+
+
+@dataclass(frozen=True, eq=False)
+class RasterSource(ABC):
+    """A (y, x) or (layer, y, x) raster without a graph."""
+
+    token: str  # identifies the values
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    inputs: Sequence[RasterSource]  # what it is made from
+
+    @abstractmethod
+    def part(self, edges: Edges, substitute: Substitute | None = None) -> da.Array:
+        """The raster between the outer edges, in chunks cut at the others."""
+
+    def walk(self) -> Iterator[RasterSource]:
+        """This source and all that it is made from."""
+        yield self
+        for source in self.inputs:
+            yield from source.walk()
+
+    def cast(self, dtype: np.dtype) -> RasterSource:
+        return _mapped(partial(np.asarray, dtype=dtype), [self], dtype, self.shape[:-2])
+
+    def indexed(self, index: tuple, shape: tuple[int, ...]) -> RasterSource | None:
+        """`raster[index]`, if it takes a window of any layers. The index covers every axis."""
+        layers, spatial = index[:-2], index[-2:]
+        if not all(isinstance(axis, slice) and axis.step in (None, 1, -1) for axis in spatial):
+            return None
+        rows, columns = (range(n)[axis] for n, axis in zip(self.shape[-2:], spatial, strict=True))
+        (top, bottom), (left, right) = (sorted([axis[0], axis[-1]]) for axis in (rows, columns))
+        flips = tuple(axis for axis in (-2, -1) if spatial[axis].step == -1)
+        source = self._viewed(_View(Window(top, bottom + 1, left, right + 1), flips))
+        if all(isinstance(axis, slice) and axis == slice(None) for axis in layers):
+            return source
+        return _mapped(partial(_take_layers, layers), [source], self.dtype, shape[:-2])
+
+    def _viewed(self, view: _View) -> RasterSource:
+        if view == _View(Window.of(self.shape), ()):
+            return self
+        header = tokenize(self.token, view), (*self.shape[:-2], *view.window.shape), self.dtype
+        if isinstance(self, ReaderSource):
+            return ReaderSource(*header, (), partial(view.read, self.reader))
+        return _ViewSource(*header, [self], view)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ReaderSource(RasterSource):
+    """A raster of which any window can be read alone."""
+
+    reader: Reader
+
+    def part(self, edges: Edges, substitute: Substitute | None = None) -> da.Array:
+        source, window = substitute(self) if substitute else self, extent(edges)
+        chunks = chunks_of(edges, self.shape[:-2])
+        # Flat chunks are planned for files in strips, which each column would decode anew.
+        if substitute and max(chunks[-1]) >= 4 * max(chunks[-2]):
+            return in_chunks(source.part((edges[0], window[2:])), chunks)
+        return da.from_array(
+            _ReaderArray(source, window),
+            chunks,
+            name=f"read-{tokenize(source.token, edges)}",
+            getitem=_ReaderArray.read,
+            asarray=True,
+            meta=np.empty((0,) * len(chunks), self.dtype),
+        )
+
+
+class _ReaderArray:
+    """A window of a source, as `from_array` takes it. It is sent to each worker once."""
+
+    def __init__(self, source: ReaderSource, window: Window) -> None:
+        self.source, self.window, self.dtype = source, window, source.dtype
+        self.shape, self.ndim = (*source.shape[:-2], *window.shape), len(source.shape)
+
+    def __dask_tokenize__(self) -> tuple:
+        return self.source.token, self.window
+
+    def read(self, index: tuple[slice, ...]) -> np.ndarray:
+        rows, columns = index[-2:]
+        part = Window(rows.start, rows.stop, columns.start, columns.stop)
+        return self.source.reader(part.moved(self.window.top, self.window.left))
+
+
+@dataclass(frozen=True)
+class _View:
+    """A window of a raster, reversed along the axes `flips`."""
+
+    window: Window
+    flips: tuple[int, ...]
+
+    def locate(self, part: Window) -> Window:
+        """Where a part of the view lies in the raster."""
+        return part.flipped(self.window.shape, self.flips).moved(self.window.top, self.window.left)
+
+    def read(self, reader: Reader, part: Window) -> np.ndarray:
+        return np.ascontiguousarray(reader(self.locate(part))[reversing(self.flips)])
+
+
+@dataclass(frozen=True, eq=False)
+class _ViewSource(RasterSource):
+    view: _View
+
+    def part(self, edges: Edges, substitute: Substitute | None = None) -> da.Array:
+        rows = sorted(self.view.locate(Window(edge, edge, 0, 0)).top for edge in edges[0])
+        columns = sorted(self.view.locate(Window(0, 0, edge, edge)).left for edge in edges[1])
+        array = self.inputs[0].part((tuple(rows), tuple(columns)), substitute)
+        return array[reversing(self.view.flips)]
+
+
+@dataclass(frozen=True, eq=False)
+class _MappedSource(RasterSource):
+    function: Callable[..., np.ndarray]
+
+    def part(self, edges: Edges, substitute: Substitute | None = None) -> da.Array:
+        parts = [source.part(edges, substitute) for source in self.inputs]
+        return map_chunks(self.function, parts, chunks_of(edges, self.shape[:-2]), self.dtype)
+
+
+def _mapped(
+    function: Callable[..., np.ndarray],
+    sources: Sequence[RasterSource],
+    dtype: DTypeLike,
+    layers: tuple[int, ...],
+) -> RasterSource:
+    """The source of `function(*blocks)`, which treats each pixel alone."""
+    token = tokenize(function, [source.token for source in sources])
+    header = token, (*layers, *sources[0].shape[-2:]), np.dtype(dtype)
+    readers = [source.reader for source in sources if isinstance(source, ReaderSource)]
+    if len(readers) == len(sources):
+        return ReaderSource(*header, (), partial(_read_mapped, function, readers))
+    return _MappedSource(*header, sources, function)
+
+
+def _read_mapped(function: Callable, readers: list[Reader], window: Window) -> np.ndarray:
+    return function(*(reader(window) for reader in readers))
+
+
+def map_chunks(
+    function: Callable[..., np.ndarray],
+    arrays: Sequence[da.Array],
+    chunks: Chunks,
+    dtype: DTypeLike,
+    name: str = "pixels",
+) -> da.Array:
+    """As `map_blocks`, for (y, x) and (band, y, x) arrays, whose bands it would copy to drop."""
+    inputs = [item for array in arrays for item in (array, "byx"[-array.ndim :])]
+    return da.blockwise(
+        partial(_call_on_blocks, function),
+        "lyx"[-len(chunks) :],
+        *inputs,
+        token=name,
+        new_axes={"l": chunks[0]} if len(chunks) == 3 else None,
+        adjust_chunks={"y": chunks[-2], "x": chunks[-1]},
+        align_arrays=False,
+        # Unlike None, this keeps Dask from fusing the array into its one user, which loses it
+        # when two Datasets that hold both are computed together.
+        concatenate=False,
+        meta=np.empty((0,) * len(chunks), dtype),
+    )
+
+
+def _call_on_blocks(function: Callable[..., np.ndarray], *blocks: Any) -> np.ndarray:
+    # Dask lists the blocks along the axis of bands, of which there is one.
+    return function(*(block[0] if isinstance(block, list) else block for block in blocks))
+
+
+def in_chunks(array: da.Array, chunks: Chunks) -> da.Array:
+    # Left to choose the method, Dask imports distributed.
+    return array if array.chunks == chunks else array.rechunk(chunks, method="tasks")
+
+
+def _take_layers(index: Any, block: np.ndarray) -> np.ndarray:
+    return np.ascontiguousarray(block[index])
+
+
+def reversing(axes: tuple[int, ...]) -> tuple:
+    """The index that reverses an array along the axes -2 or -1."""
+    return ..., *(slice(None, None, -1 if axis in axes else None) for axis in (-2, -1))
 
 
 def from_reader(reader: Reader, chunks: Chunks, dtype: DTypeLike, *, token: str) -> da.Array:
@@ -93,7 +267,7 @@ def check_workers(*arrays: da.Array) -> int:
         found.source.token: partial(found.source.reader, Window(0, 1, 0, 1))
         for array in arrays
         for found in wrapped_objects(array)
-        if isinstance(found, ReaderArray) and found.dtype != object
+        if isinstance(found, _ReaderArray) and found.dtype != object
     }
     return sum(checked_workers(client, checks).values())
 
@@ -121,7 +295,7 @@ def map_pixels(
     arrays = [arrays] if isinstance(arrays, da.Array) else arrays
     leading, chunks = () if layers is None else (layers,), arrays[0].chunks[-2:]
     sources = [source_of(array) for array in arrays]
-    source = mapped(function, sources, dtype, leading) if all(sources) else None
+    source = _mapped(function, sources, dtype, leading) if all(sources) else None
     if isinstance(source, ReaderSource):
         return with_source(source.part(edges_of(chunks)), source)
     aligned = [rechunked(array, chunks) for array in arrays]
@@ -133,7 +307,7 @@ def select_bands(array: da.Array, positions: Sequence[int]) -> da.Array:
     """`array[positions]` in one block of bands."""
     if list(positions) == list(range(array.shape[0])):
         return array
-    return map_pixels(partial(take_layers, list(positions)), array, array.dtype, len(positions))
+    return map_pixels(partial(_take_layers, list(positions)), array, array.dtype, len(positions))
 
 
 def stack_bands(arrays: Sequence[da.Array]) -> da.Array:
@@ -146,14 +320,3 @@ def stack_bands(arrays: Sequence[da.Array]) -> da.Array:
 
 def _concatenate(*blocks: np.ndarray) -> np.ndarray:
     return np.concatenate(blocks)
-
-
-def plan_reading(shape: tuple[int, int], bytes_per_pixel: int, *, striped: bool) -> Chunks:
-    """Chunks for a file. Each column of chunks decodes a strip anew, so strips get wide ones."""
-    side = chunk_side(bytes_per_pixel)
-    if not striped or shape[1] < 2 * side or settings().chunk:
-        return plan_chunks(shape, bytes_per_pixel)
-    # Below two cells, a chunk's halo would cost more than decoding does.
-    height = min(side, max(2 * CELL, side**2 // shape[1] // CELL * CELL))
-    columns = -(-shape[1] * height // (2 * side**2))
-    return split(shape[0], height), split(shape[1], whole_cells(-(-shape[1] // columns)))

@@ -15,8 +15,14 @@ from dask.base import tokenize
 from rasterio.enums import ColorInterp
 
 from rasterseg.chunked.plan import plan_chunks
-from rasterseg.chunked.sources import Reader, map_chunks
-from rasterseg.chunked.windows import from_reader, map_pixels, reader_source, rechunked
+from rasterseg.chunked.windows import (
+    Reader,
+    from_reader,
+    map_chunks,
+    map_pixels,
+    reader_source,
+    rechunked,
+)
 from rasterseg.errors import InputError
 from rasterseg.io.band import Band
 from rasterseg.io.read.headers import bands_of, holds_zarr, single_band

@@ -12,8 +12,7 @@ from rasterio.crs import CRS
 
 from rasterseg.chunked.halo import map_tiles
 from rasterseg.chunked.plan import plan_chunks
-from rasterseg.chunked.sources import Reader
-from rasterseg.chunked.windows import from_reader, map_pixels, reader_source, rechunked
+from rasterseg.chunked.windows import Reader, from_reader, map_pixels, reader_source, rechunked
 from rasterseg.errors import InputError, option
 from rasterseg.features.neighbourhood import Scale, SunVector
 from rasterseg.features.table import TABLE, FeatureMaker, Features

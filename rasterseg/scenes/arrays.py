@@ -19,8 +19,7 @@ import xarray as xr
 
 from rasterseg.chunked.plan import Chunks, chunk_side, plan_chunks
 from rasterseg.chunked.resources import settings
-from rasterseg.chunked.sources import reversing
-from rasterseg.chunked.windows import map_pixels, reader_source, rechunked, stack_bands
+from rasterseg.chunked.windows import map_pixels, reader_source, rechunked, reversing, stack_bands
 from rasterseg.errors import InputError
 from rasterseg.io.band import check_size, unique_names
 from rasterseg.io.xarrays import PACKING, band_names, date_of, grid_of, packing, raster_variables

@@ -15,7 +15,8 @@ import xarray as xr
 from dask.base import tokenize
 from numpy.typing import DTypeLike
 
-from rasterseg.chunked.windows import from_reader, map_pixels, plan_reading
+from rasterseg.chunked.plan import plan_reading
+from rasterseg.chunked.windows import from_reader, map_pixels
 from rasterseg.declarations import keywords
 from rasterseg.errors import InputError, option
 from rasterseg.io.band import Band, check_size, unique_names

@@ -9,7 +9,8 @@ from numpy.testing import assert_array_equal
 from support.input_files import NORTH, TRANSFORM, WEST, floats, noise, save
 
 from rasterseg import InputError, open_scene, running
-from rasterseg.chunked.windows import plan_reading, read_windows, select_bands
+from rasterseg.chunked.plan import plan_reading
+from rasterseg.chunked.windows import read_windows, select_bands
 from rasterseg.io.read.reader import BandReader
 from rasterseg.io.xarrays import grid_of
 from rasterseg.raster.window import Window
