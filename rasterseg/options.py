@@ -129,8 +129,10 @@ class SeriesOptions(TypedDict, total=False):
         _Date | int,
         Option("The labels' date or frame, or last; by default the first.", "DATE", str),
     ]
-    rounds: Annotated[int, Option("Re-estimations of the classes per date; by default 2.")]
-    persistence: Annotated[float, Option("Earlier dates' share of the priors; by default 0.3.")]
+    rounds: Annotated[int, number("Rounds of EM per date; by default 2.", ge=0, le=20)]
+    persistence: Annotated[
+        float, number("Earlier dates' share of the priors; by default 0.3.", ge=0, le=1)
+    ]
 
 
 class OutlineOptions(TypedDict, total=False):
@@ -245,21 +247,21 @@ class Options(InferenceOptions, frozen=True, kw_only=True):
     ] = None
 
 
-def parse_options(given: dict[str, Any]) -> Options:
+def checked(given: dict[str, Any], *groups: type) -> dict[str, Any]:
     """Check names, types and ranges. NumPy scalars count as plain numbers."""
-    # Tables by class can be checked only against the labels.
-    plain = {
-        name: value.tolist() if hasattr(value, "tolist") else value
-        for name, value in given.items()
-        if name not in ("segments", "pairwise")
-    }
+    plain = {k: value.tolist() if hasattr(value, "tolist") else value for k, value in given.items()}
     try:
-        checked = msgspec.convert(plain, schema(Options, InferenceOptions))
+        return msgspec.structs.asdict(msgspec.convert(plain, schema(*groups)))
     except msgspec.ValidationError as error:
         problem, _, name = str(error).rstrip("`").partition(" - at `$.")
         problem = problem.replace("`", "").replace(" | null", "")
         raise InputError(option(name, plain[name]) if name else None, problem) from None
-    return Options(**msgspec.structs.asdict(checked))
+
+
+def parse_options(given: dict[str, Any]) -> Options:
+    # Tables by class can be checked only against the labels.
+    others = given | {"segments": None, "pairwise": None}
+    return Options(**checked(others, Options, InferenceOptions))
 
 
 def parse_inference_options(given: dict[str, Any]) -> Options:

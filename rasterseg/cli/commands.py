@@ -13,10 +13,14 @@ from rasterseg.cli.options import command, overwrite, perform
 from rasterseg.declarations import declared, take
 from rasterseg.options import (
     OF_ONE_DATE,
+    ChangeOptions,
     DecisionOptions,
     InferenceOptions,
+    InventoryOptions,
     LabelOptions,
     Options,
+    OutlineOptions,
+    RoleOptions,
     RunOptions,
     SaveOptions,
     SceneOptions,
@@ -24,13 +28,17 @@ from rasterseg.options import (
 )
 
 _KINDS = ("probabilities", "confidence", "margin", "entropy")
+_FITTING = (SceneOptions, LabelOptions, Options, InferenceOptions)
+_INVENTORY = (OutlineOptions, RoleOptions, InventoryOptions)
+_OF_A_MODEL = ("pin_labels", "save_shading", "save_model")
 _images = click.argument("images", nargs=-1, required=True, metavar="IMAGE...")
 _labels = click.option("--labels", metavar="FILE", help="Training labels: raster or vectors.")
 _classes = click.option("--classes", type=int, metavar="N", help="Find N classes, without labels.")
 _map = click.option("-o", "--output", required=True, metavar="FILE", help="The map: .tif or .zarr.")
+_folder = click.option("-o", "--output", required=True, metavar="DIR", help="The folder to write.")
 
 
-@command(SceneOptions, LabelOptions, Options, InferenceOptions, DecisionOptions, SaveOptions)
+@command(*_FITTING, DecisionOptions, SaveOptions)
 @_images
 @_labels
 @_classes
@@ -48,7 +56,7 @@ def segment(output: str, **given: Any) -> None:
     perform(Segmentation(Job.of(**given), outputs))
 
 
-@command(SceneOptions, LabelOptions, Options, InferenceOptions)
+@command(*_FITTING)
 @_images
 @_labels
 @_classes
@@ -61,12 +69,7 @@ def fit(output: str, **given: Any) -> None:
     perform(Segmentation(Job.of(**given), {"model": output}))
 
 
-@command(
-    InferenceOptions,
-    DecisionOptions,
-    SaveOptions,
-    without=("pin_labels", "save_shading", "save_model"),
-)
+@command(InferenceOptions, DecisionOptions, SaveOptions, without=_OF_A_MODEL)
 @click.argument("images", nargs=-1, required=True, metavar="PROBABILITIES...")
 @_map
 @click.option("--guide", multiple=True, metavar="IMAGE", help="Smooth less across its edges.")
@@ -186,17 +189,72 @@ def run(workflow: str) -> int:
 @overwrite
 def demo(folder: Path) -> None:
     """Make a synthetic glacier scene, map it, and draw the result."""
-    from rasterseg.jobs.demo import demo_plan, run_demo
+    from rasterseg.jobs.demo import demo_plan, glacier_scene, run_demo
 
     values = click.get_current_context().params
     if values["dry_run"]:
         with TemporaryDirectory() as elsewhere:
-            perform(demo_plan(Path(elsewhere)))
-    result = run_demo(folder, values["overwrite"])
-    click.echo(
-        f"Accuracy on the pixels that did not train: {100 * result.accuracy:.1f} % "
-        f"(pixel by pixel: {100 * result.pixelwise_accuracy:.1f} %)\nPicture: {result.picture}"
-    )
+            perform(demo_plan(glacier_scene(), Path(elsewhere)))
+    click.echo(run_demo(folder, values["overwrite"]))
 
 
-COMMANDS = [demo, segment, fit, smooth, series, evaluate, run]
+@command(*_INVENTORY, *_FITTING, DecisionOptions, SaveOptions)
+@_images
+@click.option("--labels", metavar="FILE", help="Learn from these, not from the outlines.")
+@click.option("--model", metavar="FILE", help="Apply the model.json of an earlier run.")
+@_folder
+@overwrite
+def map_command(output: str, **given: Any) -> None:
+    """Map glaciers with their debris cover, and lakes. Needs --dem.
+
+    Learns from --outlines or --labels, or applies a --model. Writes classes.tif, confidence.tif,
+    model.json and all that `inventory` writes.
+    """
+    if "dem" not in given:
+        raise click.UsageError("Missing option '--dem'.")
+    from rasterseg.glaciers.mapping.map import GlacierMap, Job
+
+    perform(GlacierMap(Job.of(**given), output))
+
+
+@command(*_INVENTORY)
+@click.argument("labels", metavar="LABELS.tif")
+@click.option("--dem", required=True, metavar="FILE", help="Heights, in any CRS.")
+@_folder
+@click.option("--date", metavar="YYYY-MM-DD", help="The date that the map shows.")
+@click.option("--image", multiple=True, metavar="FILE", help="The report's picture; repeatable.")
+@click.option("--confidence", metavar="FILE", help="The map's confidence, for the report.")
+@click.option("--model", metavar="FILE", help="The map's model, for the report.")
+@overwrite
+def inventory(**given: Any) -> None:
+    """Outline and measure the glaciers of a class map.
+
+    Writes outlines.gpkg, hypsometry.csv and report.html, with the classes.tif and inventory.json
+    that `change` reads.
+    """
+    from rasterseg.glaciers.inventory.make import InventoryPlan
+
+    perform(InventoryPlan(**given))
+
+
+@command(OutlineOptions, ChangeOptions)
+@click.argument("folders", nargs=-1, required=True, metavar="DIR...")
+@_folder
+@overwrite
+def change(**given: Any) -> None:
+    """Measure each glacier's change between dates, or against old outlines.
+
+    Each DIR was written by `glaciers map` or `glaciers inventory`. Writes change.gpkg,
+    change.csv, intervals.csv, totals.csv and report.html.
+    """
+    from rasterseg.glaciers.change.measure import ChangePlan
+
+    perform(ChangePlan(**given))
+
+
+@click.group(commands=[map_command, inventory, change])
+def glaciers() -> None:
+    """Glacier maps, their inventories, and their change."""
+
+
+COMMANDS = [demo, segment, fit, smooth, series, evaluate, run, glaciers]

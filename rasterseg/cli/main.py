@@ -1,6 +1,5 @@
 """The `rasterseg` command. It alone may change the state of its process."""
 
-import ctypes
 import gc
 import logging
 import os
@@ -8,20 +7,16 @@ import re
 import signal
 import sys
 from collections.abc import Collection, Sequence
-from typing import Any
 
 import click
 
 from rasterseg import __version__
+from rasterseg.chunked.allocator import keep_freed_memory
 from rasterseg.cli.commands import COMMANDS
-from rasterseg.cli.glaciers import glaciers
 from rasterseg.errors import InputError
 
 
-@click.group(
-    commands=[*COMMANDS, glaciers],
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
+@click.group(commands=COMMANDS, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="rasterseg")
 def rasterseg() -> None:
     """Spatially coherent class maps with probabilities, from satellite rasters of any size."""
@@ -73,26 +68,13 @@ def main() -> None:
     """The console script."""
     # Dask supplies the threads. BLAS's own would only spin beside them.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    signal.signal(signal.SIGTERM, _interrupt)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     # Imports make a million objects that live to the end; collecting among them wastes 0.2 s.
     gc.set_threshold(200_000)
     keep_freed_memory()
     status = run()
     gc.freeze()
     sys.exit(status)
-
-
-def keep_freed_memory() -> None:
-    """Or glibc returns each chunk's arrays to the system, and faulting them in takes a tenth."""
-    if "CS_GNU_LIBC_VERSION" in getattr(os, "confstr_names", ()):
-        trim_threshold, mmap_threshold = -1, -3
-        set_option = ctypes.CDLL(None).mallopt
-        set_option(trim_threshold, 128 << 20)
-        set_option(mmap_threshold, 32 << 20)
-
-
-def _interrupt(*_: Any) -> None:
-    raise KeyboardInterrupt
 
 
 def _fail(message: str, status: int) -> int:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import date, datetime
+from datetime import datetime
 from pathlib import PurePosixPath
 from typing import Literal
 
@@ -94,12 +94,9 @@ def check_size(source: str, bands: int, shape: tuple[int, ...]) -> None:
     if not bands or not min(shape):
         raise InputError(source, "is empty", "give at least one band and one pixel")
     if max(shape) > MAX_SIDE or shape[0] * shape[1] > MAX_PIXELS:
-        raise InputError(
-            source,
-            f"{shape[0]:,} x {shape[1]:,} pixels, above the limit of {MAX_SIDE:,} a side and "
-            f"{MAX_PIXELS:,} in all",
-            "check its pixel size, or cut it into parts",
-        )
+        limit = f"{MAX_SIDE:,} a side and {MAX_PIXELS:,} in all"
+        problem = f"{shape[0]:,} x {shape[1]:,} pixels, above the limit of {limit}"
+        raise InputError(source, problem, "check its pixel size, or cut it into parts")
 
 
 def check_dtype(source: str, dtype: object) -> None:
@@ -150,8 +147,10 @@ def acquisition_date(path: str, tags: Mapping[str, object]) -> str | None:
     for text in (*texts, PurePosixPath(redacted(path)).name):
         for pattern, layout in _DATE_PATTERNS:
             for match in re.finditer(pattern, text):
-                if day := _parsed("".join(match.groups()), layout):
-                    return day.isoformat()
+                with suppress(ValueError):
+                    day = datetime.strptime("".join(match.groups()), layout).date()
+                    if 1950 <= day.year < 2100:
+                        return day.isoformat()
     return None
 
 
@@ -162,11 +161,3 @@ def band_date(description: object, tags: Mapping[str, str], clock: str | None = 
             time = (), float(tags["NETCDF_DIM_time"]), {"units": clock}
             description = xr.decode_cf(xr.Dataset({"time": time})).time.values
     return acquisition_date("", {"DATE": description}) or acquisition_date("", tags)
-
-
-def _parsed(digits: str, layout: str) -> date | None:
-    try:
-        day = datetime.strptime(digits, layout).date()
-    except ValueError:
-        return None
-    return day if 1950 <= day.year < 2100 else None

@@ -29,7 +29,6 @@ _claimed: ContextVar[frozenset[Path]] = ContextVar("claimed", default=frozenset(
 
 
 def is_zarr(path: PathLike) -> bool:
-    """Whether a path asks for a Zarr store."""
     return Path(path).suffix.lower() == ".zarr"
 
 
@@ -104,12 +103,9 @@ def _check_place(path: Path, overwrite: bool) -> None:
         if not overwrite:
             raise InputError(path, "already exists", "use `overwrite=True` to replace it")
     folder = work_folder(path)
-    if exists(folder) and not exists(folder / _NOTE) and not _is_empty(folder):
+    is_foreign = exists(folder) and not exists(folder / _NOTE)
+    if is_foreign and (not folder.is_dir() or any(folder.iterdir())):
         raise InputError(folder, "is in the way and was not made by rasterseg", "move it")
-
-
-def _is_empty(folder: Path) -> bool:
-    return folder.is_dir() and not any(folder.iterdir())
 
 
 def _is_store(folder: Path) -> bool:
@@ -159,28 +155,17 @@ def _holding(path: Path) -> Iterator[None]:
         _claimed.reset(token)
         _restore(path)
         if not keep:
-            _empty(folder)
+            # The note goes last, so that a folder left half emptied is still known to be ours.
+            for entry in _work_in(folder):
+                discard(entry)
         lock.release()
         if not keep:
-            _remove_if_free(folder)
+            with suppress(Timeout), lock:  # The next run may have it already.
+                shutil.rmtree(folder, ignore_errors=True)
 
 
 def _work_in(folder: Path) -> list[Path]:
     return [entry for entry in folder.iterdir() if entry.name not in ("lock", _NOTE)]
-
-
-def _empty(folder: Path) -> None:
-    """The note goes last, so that a folder left half emptied is still known to be ours."""
-    for entry in _work_in(folder):
-        discard(entry)
-
-
-def _remove_if_free(folder: Path) -> None:
-    try:
-        with FileLock(folder / "lock", timeout=0):
-            shutil.rmtree(folder, ignore_errors=True)
-    except Timeout:
-        return  # The next run has it already.
 
 
 def _restore(path: Path) -> None:
@@ -267,7 +252,6 @@ def transaction(
     paths: Mapping[str, PathLike],
     inputs: Sequence[PathLike] = (),
     overwrite: bool = False,
-    *,
     folder: PathLike | None = None,
     claimed: Sequence[PathLike] = (),
 ) -> Iterator[Transaction]:

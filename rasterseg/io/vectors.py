@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import dataclass
+from functools import partial
 from pathlib import PurePosixPath
 
 import numpy as np
@@ -83,11 +84,8 @@ def read_features(
     crs = _settled_crs(crs, boxes, grid, name)
     place = describe_place(np.median(boxes[:, :2], axis=0), crs)
     rows = rows[_meet(boxes, crs, grid)]
-    geometries = shapely.transform(
-        _densified(geometries[rows], crs, grid),
-        lambda x, y: grid.project(x, y, crs),
-        interleaved=False,
-    )
+    geometries = _densified(geometries[rows], crs, grid)
+    geometries = shapely.transform(geometries, partial(grid.project, crs=crs), interleaved=False)
     coordinates, owners = shapely.get_coordinates(geometries, return_index=True)
     geometries[owners[~np.isfinite(coordinates).all(axis=1)]] = shapely.Point()
     broken = ~shapely.is_valid(geometries)
@@ -133,15 +131,11 @@ def _read_layer(path: str, layer: str) -> tuple[np.ndarray, dict[str, np.ndarray
 
 
 def _table_points(name: str, table: dict[str, np.ndarray]) -> tuple[np.ndarray, dict, CRS | None]:
-    """Points from the coordinate columns of a table, such as a CSV file."""
     keys = {key.lower(): key for key in table}
     pairs = [(x, y) for x, y in zip(_X_COLUMNS, _Y_COLUMNS, strict=True) if {x, y} <= keys.keys()]
     if not pairs:
-        raise InputError(
-            name,
-            f"has no coordinates among its columns ({', '.join(table)[:200]!r})",
-            "the first line must name x and y, lon and lat, or WKT",
-        )
+        problem = f"has no coordinates among its columns ({', '.join(table)[:200]!r})"
+        raise InputError(name, problem, "the first line must name x and y, lon and lat, or WKT")
     x, y = pairs[-1]
     cells = np.array([[str(cell or "").strip() for cell in table[keys[key]]] for key in (x, y)]).T
     points = np.full(len(cells), None)
@@ -149,11 +143,8 @@ def _table_points(name: str, table: dict[str, np.ndarray]) -> tuple[np.ndarray, 
         try:
             points[row] = shapely.Point([float(cell.replace(",", ".")) for cell in cells[row]])
         except ValueError:
-            raise InputError(
-                name,
-                f"record {row + 1} has the coordinates {cells[row].tolist()}",
-                "write them as plain numbers",
-            ) from None
+            problem = f"record {row + 1} has the coordinates {cells[row].tolist()}"
+            raise InputError(name, problem, "write them as plain numbers") from None
     used = {keys[key] for pair in pairs for key in pair}
     rest = {key: column for key, column in table.items() if key not in used}
     return points, rest, _LON_LAT if y.startswith("lat") else None

@@ -6,7 +6,6 @@ import numpy as np
 import rioxarray  # noqa: F401  (adds .rio)
 import xarray as xr
 from affine import Affine
-from rasterio.crs import CRS
 
 from rasterseg.errors import InputError
 from rasterseg.io.band import acquisition_date, check_dtype, real_name
@@ -50,9 +49,7 @@ def band_first(array: xr.DataArray, name: str) -> xr.DataArray:
     if len(layers) > 1:
         layers = [dim for dim in layers if array.sizes[dim] != 1]
     if len(layers) > 1:
-        raise InputError(
-            name, f"has the dimensions {array.dims}", f"select one {layers[0]}, as with .isel()"
-        )
+        raise InputError(name, f"has the dimensions {array.dims}", f"select one {layers[0]}")
     array = array.isel({dim: 0 for dim in others if dim not in layers}).transpose(*layers, y, x)
     names = dict(zip(array.dims[::-1], ("x", "y", "band"), strict=False))
     names = {old: new for old, new in names.items() if old != new}
@@ -78,8 +75,7 @@ def grid_of(array: xr.DataArray) -> Grid:
         top, down = _axis(array["y"], stored.f, stored.e)
         left, across = _axis(array["x"], stored.c, stored.a)
         transform = Affine(across, 0, left, 0, down, top)
-    crs: CRS | None = array.rio.crs
-    return Grid(shape, transform, crs or None)
+    return Grid(shape, transform, array.rio.crs or None)
 
 
 def legend_of(array: xr.DataArray) -> Legend | None:
@@ -121,7 +117,7 @@ def packing(array: xr.DataArray) -> list[tuple[float | None, float, float]]:
             numbers = np.ravel(array.coords.get("band", ()))
             if numbers.dtype.kind not in "iu":
                 raise InputError(
-                    None, f"the array has {count} bands but {len(values)} {plural}", "fix them"
+                    "the array", f"has {count} bands but {len(values)} {plural}", "fix them"
                 )
             values = values[numbers - 1]
         return np.broadcast_to(values, count).tolist()
@@ -135,9 +131,8 @@ def date_of(array: xr.DataArray) -> str | None:
     time = array.coords.get("time")
     if time is not None and time.size == 1 and time.dtype.kind == "M":
         return str(np.datetime_as_string(time.values.ravel()[0], "D"))
-    return array.attrs.get("date") or acquisition_date(
-        array.encoding.get("source", ""), array.attrs
-    )
+    source = array.encoding.get("source", "")
+    return array.attrs.get("date") or acquisition_date(source, array.attrs)
 
 
 def _dimension(array: xr.DataArray, axis: str) -> Any:
@@ -164,9 +159,5 @@ def _axis(coordinate: xr.DataArray, edge: float, size: float) -> tuple[float, fl
         size = float(centres[-1] - centres[0]) / (len(centres) - 1)
     first = float(centres[0]) - size / 2
     if not size or np.abs(first + steps * size - centres).max() > 0.05 * abs(size) + rounding:
-        raise InputError(
-            None,
-            f"the array's {coordinate.name} coordinates are not evenly spaced",
-            "resample it to a regular grid",
-        )
+        raise InputError(f"the array's {coordinate.name}", "is not evenly spaced", "resample it")
     return first, size

@@ -8,10 +8,9 @@ import os
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
-from functools import partial
 from logging.handlers import BufferingHandler
 from pathlib import Path
 from typing import Any, Literal
@@ -50,6 +49,24 @@ class Outcome:
 
 
 @dataclass(frozen=True)
+class Step:
+    """Outputs that depend on the same files and options of a job."""
+
+    outputs: Mapping[str, Path]
+    ignores: Collection[str] = ()  # options, and `labels` or `model`
+    follows: Path | None = None  # an earlier step's output, which these must never contradict
+
+
+class RunRecord(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """Files go by name, size and time, so that a project's folder may move."""
+
+    version: int
+    inputs: list[tuple[str, str]]
+    options: list[dict[str, Any]]  # of each job
+    followed: str | None = None  # the size and time of the file that the step follows
+
+
+@dataclass(frozen=True)
 class Work:
     """The outputs of some jobs, such as one scene's. One plan makes all that are due."""
 
@@ -63,8 +80,29 @@ class Work:
     def paths(self) -> list[Path]:
         return [path for step in self.steps for path in step.outputs.values()]
 
-    def due(self) -> dict[str, Path]:
-        return due(self.steps, record_of(self.jobs), self.overwrite)
+    def due(self, record: RunRecord | None = None) -> dict[str, Path]:
+        """The outputs that are missing or out of date.
+
+        Replacing one needs `overwrite`, unless only the file that it follows has changed and
+        nobody has edited it.
+        """
+        record = record or _record_of(self.jobs)
+        wanted: dict[str, Path] = {}
+        for step in self.steps:
+            for name, path in step.outputs.items():
+                if path.exists():
+                    stored = _read(path, step)
+                    reason = _difference(stored, record, step.ignores)
+                    if stored and not reason:
+                        stands = step.follows not in wanted.values()
+                        if not step.follows or (stands and stored.followed == _followed(step)):
+                            continue
+                        if _is_newer(path, _file(path)):
+                            reason = f"was edited, and {step.follows.name} has changed since"
+                    if reason and not self.overwrite:
+                        raise InputError(path, reason, "use `overwrite=True` to replace it")
+                wanted[name] = path
+        return wanted
 
     def plan(self, outputs: Mapping[str, Path]) -> Plan:
         plan = self.planner(outputs)
@@ -73,13 +111,23 @@ class Work:
 
     def make(self) -> bool:
         """Make the outputs that are due, and say whether any was."""
-        record = record_of(self.jobs)
-        if outputs := due(self.steps, record, self.overwrite):
-            # `due` has refused what may not be replaced.
-            replaces = any(path.exists() for path in outputs.values())
-            run_plan(self.plan(outputs), replaces, partial(forget, outputs.values()))
-            remember(self.steps, outputs, record)
-        return bool(outputs)
+        record = _record_of(self.jobs)
+        if not (outputs := self.due(record)):
+            return False
+
+        def forget() -> None:
+            for path in outputs.values():
+                _file(path).unlink(missing_ok=True)
+
+        # `due` has refused what may not be replaced.
+        run_plan(self.plan(outputs), any(path.exists() for path in outputs.values()), forget)
+        for step in self.steps:
+            own = msgspec.structs.replace(record, followed=_followed(step))
+            for file in (_file(path) for name, path in step.outputs.items() if name in outputs):
+                file.parent.mkdir(exist_ok=True)
+                with atomic_file(file, overwrite=True) as temporary:
+                    temporary.write_bytes(msgspec.json.encode(own))
+        return True
 
 
 def check_no_input_is_written(works: Sequence[Work]) -> None:
@@ -93,7 +141,7 @@ def run_batch(works: Mapping[str, Work], dry_run: bool) -> dict[str, Outcome]:
     """Each work's outcome, in their order. One that fails raises nothing."""
     outcomes: dict[str, Outcome] = {}
     if dry_run:
-        return {name: _attempt(name, work, _planned) for name, work in works.items()}
+        return {name: _attempt(name, work, "plan") for name, work in works.items()}
     for outcome in _run_all(works):
         outcomes[outcome.name] = outcome
         for warning in outcome.warnings:
@@ -111,7 +159,7 @@ def _run_all(works: Mapping[str, Work]) -> Iterator[Outcome]:
     make_folders({path.parent for work in works.values() for path in work.paths})
     client, waiting = active_client(), {}
     for name, work in works.items():
-        if (outcome := _attempt(name, work, _checked)).status == "due":
+        if (outcome := _attempt(name, work, "check")).status == "due":
             waiting[name] = work
         else:
             yield outcome
@@ -120,37 +168,23 @@ def _run_all(works: Mapping[str, Work]) -> Iterator[Outcome]:
         return
     for name, work in waiting.items():
         if client and client.status != "running":
-            raise Unfinished(
-                None, "the cluster was lost", "start it and run the same command again"
-            )
-        yield _attempt(name, work, _made)
+            raise Unfinished(None, "the cluster was lost", "start it and run the command again")
+        yield _attempt(name, work, "make")
 
 
-def _checked(name: str, work: Work) -> Outcome:
-    return Outcome(name, "due" if work.due() else "skipped")
-
-
-def _planned(name: str, work: Work) -> Outcome:
-    if outputs := work.due():
-        return Outcome(name, "due", message=describe_plan(work.plan(outputs), overwrite=True))
-    return Outcome(name, "skipped")
-
-
-def _made(name: str, work: Work) -> Outcome:
-    start = time.monotonic()
-    if work.make():
-        return Outcome(name, "mapped", time.monotonic() - start)
-    return Outcome(name, "skipped")
-
-
-def _attempt(name: str, work: Work, action: Callable[[str, Work], Outcome]) -> Outcome:
+def _attempt(name: str, work: Work, action: Literal["check", "plan", "make"]) -> Outcome:
     start = time.monotonic()
     try:
-        return action(name, work)
+        if action == "make" and work.make():
+            return Outcome(name, "mapped", time.monotonic() - start)
+        if action != "make" and (outputs := work.due()):
+            plan = describe_plan(work.plan(outputs), overwrite=True) if action == "plan" else ""
+            return Outcome(name, "due", message=plan)
     except Exception as error:  # Even a bug that one scene meets must not cost the others.
         log.debug("%s failed", name, exc_info=True)
         message = str(error) if isinstance(error, InputError) else redacted(repr(error))
         return Outcome(name, "failed", time.monotonic() - start, message)
+    return Outcome(name, "skipped")
 
 
 def _shares_disk(client: Any, works: Mapping[str, Work]) -> bool:
@@ -184,41 +218,18 @@ def _on_workers(client: Any, works: Mapping[str, Work]) -> Iterator[Outcome]:
 
 
 def _on_worker(shared: Settings, name: str, work: Work) -> Outcome:
-    with local_settings(**vars(shared)), _own_warnings() as records:
-        outcome = _attempt(name, work, _made)
-        return replace(outcome, warnings=tuple(record.getMessage() for record in records))
-
-
-@contextmanager
-def _own_warnings() -> Iterator[list[logging.LogRecord]]:
     handler, thread = BufferingHandler(10_000), threading.get_ident()
     handler.addFilter(lambda record: record.thread == thread and record.levelno >= logging.WARNING)
     logging.getLogger("rasterseg").addHandler(handler)
     try:
-        yield handler.buffer
+        with local_settings(**vars(shared)):
+            outcome = _attempt(name, work, "make")
     finally:
         logging.getLogger("rasterseg").removeHandler(handler)
+    return replace(outcome, warnings=tuple(record.getMessage() for record in handler.buffer))
 
 
-@dataclass(frozen=True)
-class Step:
-    """Outputs that depend on the same files and options of a job."""
-
-    outputs: Mapping[str, Path]
-    ignores: Collection[str] = ()  # options, and `labels` or `model`
-    follows: Path | None = None  # an earlier step's output, which these must never contradict
-
-
-class RunRecord(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """Files go by name, size and time, so that a project's folder may move."""
-
-    version: int
-    inputs: list[tuple[str, str]]
-    options: list[dict[str, Any]]  # of each job
-    followed: str | None = None  # the size and time of the file that the step follows
-
-
-def record_of(jobs: Sequence[Job]) -> RunRecord:
+def _record_of(jobs: Sequence[Job]) -> RunRecord:
     """The record of an output that these jobs would make now."""
     names = {path: Path(redacted(path)).name for job in jobs for path in job.inputs}
 
@@ -233,46 +244,6 @@ def record_of(jobs: Sequence[Job]) -> RunRecord:
         keywords |= {"classes": job.classes, **job.options}
         options.append({k: portable(value) for k, value in keywords.items() if value is not None})
     return RunRecord(FORMAT_VERSION, [(n, _stamp(path)) for path, n in names.items()], options)
-
-
-def due(steps: Sequence[Step], record: RunRecord, overwrite: bool) -> dict[str, Path]:
-    """The outputs that are missing or out of date.
-
-    Replacing one needs `overwrite`, unless only the file that it follows has changed and nobody
-    has edited it.
-    """
-    wanted: dict[str, Path] = {}
-    for step in steps:
-        for name, path in step.outputs.items():
-            if path.exists():
-                stored = _read(path, step)
-                reason = _difference(stored, record, step.ignores)
-                if stored and not reason and step.follows:
-                    if step.follows not in wanted.values() and stored.followed == _followed(step):
-                        continue
-                    if _is_newer(path, _file(path)):
-                        reason = f"was edited, and {step.follows.name} has changed since"
-                elif not reason:
-                    continue
-                if reason and not overwrite:
-                    raise InputError(path, reason, "use `overwrite=True` to replace it")
-            wanted[name] = path
-    return wanted
-
-
-def forget(outputs: Iterable[Path]) -> None:
-    """Drop the records of outputs that are about to change."""
-    for path in outputs:
-        _file(path).unlink(missing_ok=True)
-
-
-def remember(steps: Sequence[Step], made: Collection[str], record: RunRecord) -> None:
-    for step in steps:
-        own = msgspec.structs.replace(record, followed=_followed(step))
-        for file in (_file(path) for name, path in step.outputs.items() if name in made):
-            file.parent.mkdir(exist_ok=True)
-            with atomic_file(file, overwrite=True) as temporary:
-                temporary.write_bytes(msgspec.json.encode(own))
 
 
 def _file(output: Path) -> Path:

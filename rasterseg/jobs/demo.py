@@ -22,6 +22,7 @@ from rasterseg.raster.legend import MapClass, rgb, with_colors
 from rasterseg.scenes.arrays import legend_attributes, on_grid
 
 PIXEL = 15.0  # metres
+_GRID = Grid((768, 768), Affine(PIXEL, 0, 480_000, 0, -PIXEL, 3_100_000), CRS.from_epsg(32645))
 CLASSES = ("rock", "glacier", "debris", "lake")
 BANDS = ("green", "red", "nir", "thermal")
 # Reflectance in per cent, then kelvin. Debris looks like rock, but the ice under it keeps it cool.
@@ -29,7 +30,7 @@ _SIGNATURES = np.array(
     [[21, 22, 26, 283], [66, 63, 52, 269], [20, 20, 22, 277], [24, 16, 8, 277.0]]
 )
 _NOISE = np.array([5.5, 5.5, 6.0, 4.0])
-_INPUTS, _PICTURE = ("image", "dem", "training", "truth"), "demo.png"
+_PICTURE = "demo.png"
 _LEGEND = with_colors(tuple(MapClass(value, name) for value, name in enumerate(CLASSES, 1)))
 _PANEL, _GAP, _TITLE = 480, 10, 30
 
@@ -41,9 +42,9 @@ class Synthetic(NamedTuple):
     strokes: np.ndarray  # the truth along a few short lines, and 0 elsewhere
 
 
-def glacier_scene(side: int = 768, seed: int = 0) -> Synthetic:
+def glacier_scene() -> Synthetic:
     """Snowfields along a ridge feed valley glaciers, whose debris-covered tongues end in lakes."""
-    rng = np.random.default_rng(seed)
+    rng, side = np.random.default_rng(0), _GRID.shape[0]
 
     def bumps(scale: float) -> np.ndarray:
         spectrum = ndimage.fourier_gaussian(np.fft.fft2(rng.standard_normal((side, side))), scale)
@@ -97,11 +98,8 @@ def _valleys(south: np.ndarray, east: np.ndarray, rng: np.random.Generator) -> l
 def _sunlight(elevation: np.ndarray) -> np.ndarray:
     """The cosine of the angle of incidence, under a morning sun in the south-east."""
     southward, eastward = np.gradient(elevation, PIXEL)
-    return np.clip(
-        (0.72 - 0.55 * southward - 0.42 * eastward) / np.hypot(1, np.hypot(southward, eastward)),
-        0,
-        1,
-    )
+    length = np.hypot(1, np.hypot(southward, eastward))
+    return np.clip((0.72 - 0.55 * southward - 0.42 * eastward) / length, 0, 1)
 
 
 def _strokes(truth: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -113,33 +111,27 @@ def _strokes(truth: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return strokes
 
 
-class Demo(NamedTuple):
-    accuracy: float  # on the pixels that did not train
-    pixelwise_accuracy: float
-    picture: Path
-
-
-def demo_plan(folder: Path, overwrite: bool = False) -> Segmentation:
+def demo_plan(made: Synthetic, folder: Path, overwrite: bool = False) -> Segmentation:
     """Write the scene's files to `folder`, and plan to map it as `rasterseg segment` would."""
-    paths = {name: folder / f"{name}.tif" for name in _INPUTS}
     outputs = {name: folder / f"{name}.tif" for name in ("labels", "probabilities", "shading")}
     outputs["model"] = folder / "model.json"
     check_targets([*outputs.values(), folder / _PICTURE], overwrite=overwrite, folder=folder)
-    made = glacier_scene()
     inputs = {
-        "image": on_grid(made.image, _grid(made.truth), band=list(BANDS)),
-        "dem": on_grid(made.elevation, _grid(made.truth)),
+        "image": on_grid(made.image, _GRID, band=list(BANDS)),
+        "dem": on_grid(made.elevation, _GRID),
         "training": _class_raster(made.strokes),
         "truth": _class_raster(made.truth),
     }
+    paths = {name: folder / f"{name}.tif" for name in inputs}
     with transaction(paths, overwrite=overwrite, folder=folder) as staged:
         stage_rasters(inputs, staged)
     return Segmentation(Job.of(paths["image"], labels=paths["training"], dem=paths["dem"]), outputs)
 
 
-def run_demo(folder: Path, overwrite: bool = False) -> Demo:
-    """Map the scene, score the map, and draw it."""
-    plan, made = demo_plan(folder, overwrite), glacier_scene()
+def run_demo(folder: Path, overwrite: bool = False) -> str:
+    """Map the scene, draw the map, and say how good it is."""
+    made = glacier_scene()
+    plan = demo_plan(made, folder, overwrite)
     model = run_plan(plan, overwrite)
     maps = [
         segment(plan.scene, model, outputs=["labels"], method="none").labels,
@@ -151,15 +143,12 @@ def run_demo(folder: Path, overwrite: bool = False) -> Demo:
     drawn = _picture(made, dict(zip(titles, (labels.values for labels in maps), strict=True)))
     with atomic_file(folder / _PICTURE, overwrite=overwrite) as temporary:
         drawn.save(temporary)
-    return Demo(together, alone, folder / _PICTURE)
-
-
-def _grid(values: np.ndarray) -> Grid:
-    return Grid(values.shape, Affine(PIXEL, 0, 480_000, 0, -PIXEL, 3_100_000), CRS.from_epsg(32645))
+    scores = f"{100 * together:.1f} % (pixel by pixel: {100 * alone:.1f} %)"
+    return f"Accuracy on the pixels that did not train: {scores}\nPicture: {folder / _PICTURE}"
 
 
 def _class_raster(values: np.ndarray) -> xr.DataArray:
-    return on_grid(values, _grid(values), nodata=0).assign_attrs(legend_attributes(_LEGEND))
+    return on_grid(values, _GRID, nodata=0).assign_attrs(legend_attributes(_LEGEND))
 
 
 def _picture(made: Synthetic, maps: dict[str, np.ndarray]) -> Image.Image:
@@ -167,16 +156,13 @@ def _picture(made: Synthetic, maps: dict[str, np.ndarray]) -> Image.Image:
 
     def stretched(bands: np.ndarray) -> np.ndarray:
         low, high = np.quantile(bands, [0.003, 0.997])
-        return (
-            255 * np.clip((np.moveaxis(bands, 0, -1) - low) / (high - low), 0, 1) ** 0.8
-        ).astype("u1")
+        shares = np.clip((np.moveaxis(bands, 0, -1) - low) / (high - low), 0, 1)
+        return (255 * shares**0.8).astype("u1")
 
-    visible = stretched(made.image[[2, 1, 0]])
-    strokes = np.where(
-        made.strokes[..., None], colours[made.strokes], stretched(made.elevation[None]) // 2
-    )
+    heights = stretched(made.elevation[None]) // 2
+    strokes = np.where(made.strokes[..., None], colours[made.strokes], heights)
     panels = {
-        "Near infrared, red, green": visible,
+        "Near infrared, red, green": stretched(made.image[[2, 1, 0]]),
         "Thermal": stretched(made.image[[3, 3, 3]]),
         "Training strokes on the DEM": strokes,
         **{title: colours[labels] for title, labels in maps.items()},

@@ -4,7 +4,6 @@ import logging
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from math import prod
 from typing import Any, Self
@@ -101,10 +100,10 @@ class Job:
     def with_model(self, model: str | os.PathLike) -> Self:
         """The job that applies the model which this one fitted. That holds the options."""
         pins = self.labels is not None and "pin_labels" in self.options
-        spent = [*declared(*MODEL_GROUPS)]
+        applied = [*declared(*MODEL_GROUPS)]
         if not pins:
-            spent += ["pin_labels", *declared(LabelOptions)]
-        options = {name: value for name, value in self.options.items() if name not in spent}
+            applied += ["pin_labels", *declared(LabelOptions)]
+        options = {name: value for name, value in self.options.items() if name not in applied}
         return type(self)(self.images, self.labels if pins else None, None, str(model), options)
 
 
@@ -175,10 +174,14 @@ def run_plan[T](
     plan: Plan[T], overwrite: bool = False, finishing: Callable[[], None] = lambda: None
 ) -> T:
     """No output appears until all are complete. `finishing` is called just before they do."""
-    where = transaction(
-        plan.outputs, plan.inputs, overwrite, folder=plan.folder, claimed=plan.claimed
-    )
-    with where as outputs, _keeping_work([*plan.claimed, *plan.outputs.values()]):
+    first = [*plan.claimed, *plan.outputs.values()]
+    # EM's finished rounds and decoded pixels are kept beside the first output.
+    work = work_folder(first[0]) if first else None
+    with (
+        transaction(plan.outputs, plan.inputs, overwrite, plan.folder, plan.claimed) as outputs,
+        local_settings(checkpoints=work and work / "rounds"),
+        caching(work),
+    ):
         result = plan.run(outputs)
         finishing()
     if len(plan.outputs) > _MOST_NAMES_SHOWN:
@@ -186,14 +189,6 @@ def run_plan[T](
     elif plan.outputs:
         log.info("Wrote %s", ", ".join(map(str, plan.outputs.values())))
     return result
-
-
-@contextmanager
-def _keeping_work(claimed: Sequence[PathLike]) -> Iterator[None]:
-    """Keep EM's finished rounds and decoded pixels in the first output's work folder."""
-    folder = work_folder(claimed[0]) if claimed else None
-    with local_settings(checkpoints=folder and folder / "rounds"), caching(folder):
-        yield
 
 
 def describe_plan(plan: Plan, overwrite: bool = False) -> str:

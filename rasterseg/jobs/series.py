@@ -3,7 +3,7 @@
 import datetime
 import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -23,13 +23,7 @@ from rasterseg.chunked.windows import rechunked
 from rasterseg.declarations import keywords
 from rasterseg.errors import InputError, option
 from rasterseg.io.read.headers import bands_of
-from rasterseg.io.transaction import (
-    PathLike,
-    Transaction,
-    atomic_file,
-    discard,
-    work_folder,
-)
+from rasterseg.io.transaction import PathLike, Transaction, atomic_file, discard, work_folder
 from rasterseg.io.xarrays import grid_of
 from rasterseg.jobs.job import Job, Plan, Workload, describe, files_among, run_plan
 from rasterseg.jobs.segmentation import bytes_per_pixel, tiling_before_tuning
@@ -48,10 +42,11 @@ from rasterseg.options import (
     LabelOptions,
     SceneOptions,
     SeriesOptions,
+    checked,
     parse_options,
 )
 from rasterseg.scenes.arrays import name_of, on_grid
-from rasterseg.scenes.dates import Dates, as_pairs, dates_of_arrays, dates_of_files
+from rasterseg.scenes.dates import open_dates
 from rasterseg.scenes.open import read_lazily
 
 log = logging.getLogger(__name__)
@@ -64,7 +59,6 @@ _LEARNING: dict[str, Any] = {
     "prior_weight": 0,
     "method": "diffusion",
 }
-MAX_ROUNDS = 20
 
 
 @keywords(SeriesOptions, DecisionOptions, SceneOptions, LabelOptions, InferenceOptions)
@@ -108,9 +102,8 @@ def series(
     >>> series([scene, scene + 1], "training.tif", "maps")["0002"].as_posix()
     'maps/0002.tif'
     """
-    return run_plan(
-        Series(frames, Job.of([], labels=labels, **options), output, outputs), overwrite
-    )
+    job = Job.of([], labels=labels, **options)
+    return run_plan(Series(frames, job, output, outputs), overwrite)
 
 
 class Series(Plan[dict[str, Path]]):
@@ -124,18 +117,23 @@ class Series(Plan[dict[str, Path]]):
             raise InputError(None, f"{option(idle[0])} does not apply to a series")
         self.job, self.rounds = job, job.options.get("rounds", 2)
         self.persistence = float(job.options.get("persistence", 0.3))
-        self.kinds = _checked(outputs, self.rounds, self.persistence)
+        checked({"rounds": self.rounds, "persistence": self.persistence}, SeriesOptions)
+        asked = [outputs] if isinstance(outputs, str) else list(outputs)
+        self.kinds = list(dict.fromkeys(["labels", *asked]))
+        if set(self.kinds[1:]) - MEASURES.keys():
+            raise InputError(f"outputs {asked}", "", f"choose among {', '.join(MEASURES)}")
         self.options = {**_LEARNING, **job.group(InferenceOptions)}
         parse_options(self.options)
-        self.dates = _open_dates(frames, job.group(SceneOptions))
+        self.dates = open_dates(frames, job.group(SceneOptions))
         self.start = _labelled_date(list(self.dates), job.options.get("label_date"))
         sources = [open_date().attrs["sources"] for open_date in self.dates.values()]
         self.inputs = job.inputs + files_among(sources)
         self.folder, self.claimed = output, [Path(output, "series")]
+        subfolders = {kind: kind for kind in self.kinds} | {"labels": ""}
         self.outputs = {
-            f"{date}-{kind}.tif": os.path.join(output, _subfolder(kind), f"{date}.tif")
+            f"{date}-{kind}.tif": os.path.join(output, subfolder, f"{date}.tif")
             for date in self.dates
-            for kind in self.kinds
+            for kind, subfolder in subfolders.items()
         }
 
     def workload(self) -> Workload:
@@ -209,7 +207,7 @@ class Series(Plan[dict[str, Path]]):
         # Two passes are in flight at once, each with its bands, priors and posteriors.
         chunks = plan_chunks(grid.shape, 8 * (len(model.bands) + 2 * len(model.classes)))
         bands, tiled = matched.bands, folder / f"{date}-bands.tif"
-        if bands.numblocks[1] > 1 and bands.chunksize[2] > bands.chunksize[1]:
+        if bands.numblocks[1] > 1 and max(bands.chunks[2]) > max(bands.chunks[1]):
             # Flat chunks mean a file in strips, which every column of every pass would decode.
             write(on_grid(bands, grid, band=[b.name for b in model.bands]), tiled, overwrite=True)
             bands = read_lazily(bands_of(tiled, alpha=False), grid)[0]
@@ -242,61 +240,21 @@ class Series(Plan[dict[str, Path]]):
             np.savez(temporary, means=q.means, covariances=q.covariances)
 
 
-def _checked(outputs: Sequence[str], rounds: int, persistence: float) -> list[str]:
-    """The names of the outputs, labels first."""
-    if not isinstance(rounds, int | np.integer) or not 0 <= rounds <= MAX_ROUNDS:
-        raise InputError(option("rounds", rounds), "", f"give a number from 0 to {MAX_ROUNDS}")
-    if not 0 <= persistence <= 1:
-        raise InputError(option("persistence", persistence), "", "give a number from 0 to 1")
-    names = list(dict.fromkeys(["labels", *([outputs] if isinstance(outputs, str) else outputs)]))
-    if set(names[1:]) - MEASURES.keys():
-        raise InputError(f"outputs {names[1:]}", "", f"choose among {', '.join(MEASURES)}")
-    return names
-
-
-def _subfolder(kind: str) -> str:
-    return "" if kind == "labels" else kind
-
-
-def _open_dates(frames: Any, options: Any) -> Dates:
-    """What opens each date's scene. `options` are those of `open_scene`."""
-    if isinstance(frames, str | os.PathLike):
-        frames = [frames]
-    if not isinstance(frames, xr.DataArray | xr.Dataset):
-        variables = as_pairs(frames) if isinstance(frames, Mapping) else []
-        frames = [] if isinstance(frames, Mapping) else list(frames)
-        if not (frames or variables):
-            raise InputError(
-                None, "no frame was given", "name a file per date, or one per variable"
-            )
-        if variables or isinstance(frames[0], str | os.PathLike):
-            return dates_of_files(frames, variables, options)
-    if options:
-        raise InputError(None, f"{next(iter(options))} applies to files, not to arrays")
-    return dates_of_arrays(frames)
-
-
 def _labelled_date(dates: list[str], given: str | datetime.date | int | None) -> str:
     text = "first" if given is None else str(given).strip()
     if text in ("first", "last"):
         return dates[0] if text == "first" else dates[-1]
+    source = option("label_date", text)
     if dates[0].isdecimal():
         if text.zfill(len(dates[0])) in dates:
             return text.zfill(len(dates[0]))
-        raise InputError(
-            option("label_date", text), "the frames have no dates", f"give 1 to {len(dates)}"
-        )
+        raise InputError(source, "the frames have no dates", f"give 1 to {len(dates)}")
     try:
         day = datetime.datetime.fromisoformat(text).date()
     except ValueError:
-        raise InputError(
-            option("label_date", text), "", "write it as YYYY-MM-DD, first or last"
-        ) from None
+        raise InputError(source, "", "write it as YYYY-MM-DD, first or last") from None
     if day.isoformat() not in dates:
         near = sorted(dates, key=lambda date: abs(datetime.date.fromisoformat(date) - day))
-        raise InputError(
-            option("label_date", text),
-            "no frame is from that day",
-            f"the nearest are {near[0]} and {near[1]}",
-        )
+        remedy = f"the nearest are {near[0]} and {near[1]}"
+        raise InputError(source, "no frame is from that day", remedy)
     return day.isoformat()

@@ -63,13 +63,17 @@ def run_workflow(
             return list(run_batch(works, dry_run).values())
 
         failures: dict[str, Outcome] = {}
-        teachers, model = _teachers(workflow, jobs), folder / "model.json"
-        planner = partial(_SharedFit, teachers, failures)
+        chosen = {name: jobs[name] for name in workflow.model.learn_from or jobs}
+        training = {n: job for n, job in chosen.items() if job.labels or job.classes is not None}
+        if not training:
+            raise InputError("model.learn_from", "none of these scenes has labels")
+        model = folder / "model.json"
+        planner = partial(_SharedFit, training, failures)
         steps = [Step({"model": model}, ignores=("loss", "pin_labels"))]
-        fitting = Work(list(teachers.values()), steps, planner, folder, overwrite)
+        fitting = Work(list(training.values()), steps, planner, folder, overwrite)
         if dry_run and fitting.due():
-            # Each scene is planned with a teacher's labels. No record can match, as none has a job.
-            labels = next(iter(teachers.values())).labels
+            # Each scene is planned with the first labels. Without jobs, no record can match.
+            labels = next(iter(training.values())).labels
             for name, job in jobs.items():
                 works[name] = replace(mapping(name, replace(job, labels=labels)), jobs=[])
         else:
@@ -84,19 +88,15 @@ def _check(workflow: Workflow, jobs: Mapping[str, Job]) -> None:
     """Refuse what would fail for every scene alike."""
     model = workflow.model
     if workflow.glaciers is not None:
-        raise InputError(
-            None, "has a [glaciers] table", "run it with rasterseg.glaciers.run_monitoring"
-        )
+        raise InputError(None, "has a [glaciers] table", "use rasterseg.glaciers.run_monitoring")
     labelled = [job for job in jobs.values() if job.labels]
     if not (labelled or model.classes is not None or model.file):
         raise InputError(None, "[model] needs one of labels, classes and file")
     if sum(map(bool, (model.file, model.per_scene, model.learn_from))) > 1:
         raise InputError(None, "[model] takes only one of file, per_scene and learn_from")
     if unknown := [name for name in model.learn_from or () if name not in jobs]:
-        known = ", ".join(list(jobs)[:10])
-        raise InputError(
-            "model.learn_from", f"no scene is named {unknown[0]}", f"choose from {known}"
-        )
+        remedy = f"choose from {', '.join(list(jobs)[:10])}"
+        raise InputError("model.learn_from", f"no scene is named {unknown[0]}", remedy)
     first = (labelled or list(jobs.values()))[0]
     first.check()
     if model.file and "{name}" not in model.file:
@@ -110,15 +110,6 @@ def _outputs(workflow: Workflow, folder: Path, name: str) -> dict[str, Path]:
     if workflow.model.per_scene:
         outputs["model"] = folder / "models" / f"{name}.json"
     return outputs
-
-
-def _teachers(workflow: Workflow, jobs: Mapping[str, Job]) -> dict[str, Job]:
-    """The scenes that the shared model learns from."""
-    chosen = {name: jobs[name] for name in workflow.model.learn_from or jobs}
-    teachers = {name: job for name, job in chosen.items() if job.labels or job.classes is not None}
-    if not teachers:
-        raise InputError("model.learn_from", "none of these scenes has labels")
-    return teachers
 
 
 class _SharedFit(Plan[None]):
@@ -154,9 +145,9 @@ class _SharedFit(Plan[None]):
             counts = Counter(len(plan.scene) for plan in self.scenes.values())
             names = sorted(self.scenes, key=lambda name: -counts[len(self.scenes[name].scene)])
             first, scenes = self.scenes[names[0]], [self.scenes[name].scene for name in names]
-            taught = [labels[name] for name in names] if first.job.labels else None
+            used = [labels[name] for name in names] if first.job.labels else None
             try:
-                model = fit(scenes, taught, classes=first.job.classes, **first.options)
+                model = fit(scenes, used, classes=first.job.classes, **first.options)
             except InputError as error:
                 blamed = [name for name in names if _is_about(error, self.scenes[name].job)]
                 if len(blamed) != 1 or len(names) == 1:

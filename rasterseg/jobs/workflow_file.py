@@ -26,10 +26,6 @@ _NOT_SCENES = (".aux.xml", ".ovr", ".msk", ".tfw", ".prj", ".hdr", ".partial")
 _WILDCARD = re.compile(r"[*?[]")
 
 
-class _Table(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    pass
-
-
 Reading: Any = schema(options.SceneOptions)
 Running: Any = schema(options.RunOptions)
 _ModelOptions: Any = schema(*MODEL_GROUPS, options.LabelOptions, options.DecisionOptions)
@@ -63,13 +59,13 @@ class Glaciers(_GlacierOptions):
     against_outlines: bool = False
 
 
-class Output(_Table, frozen=True, kw_only=True):
+class Output(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     folder: str = "maps"
     format: Literal["tif", "zarr"] = "tif"
     save: list[options.SavedRaster] = []
 
 
-class Workflow(_Table, frozen=True, kw_only=True):
+class Workflow(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     version: int
     scenes: list[str | Entry]
     reading: Reading = Reading()
@@ -83,7 +79,7 @@ class Workflow(_Table, frozen=True, kw_only=True):
 def opened_workflow(
     path: PathLike, check: Callable[[Workflow, dict[str, Job]], None], resources: dict[str, Any]
 ) -> Iterator[tuple[Workflow, dict[str, Job], Path]]:
-    """A file's tables, its scenes' jobs and its output folder, for a block that runs as it says."""
+    """Yield the file's tables, jobs and output folder, with its running options in force."""
     workflow, home = load_workflow(path), Path(path).absolute().parent
     try:
         jobs = jobs_of(workflow, home)
@@ -124,9 +120,8 @@ def _explained(message: str) -> str:
         problem = problem.replace("Object missing required field", "needs the key")
         return ": ".join(filter(None, [place, problem.replace(" | null", "")]))
     key = problem.removeprefix("Object contains unknown field ")
-    parts = {f.name: f.type for f in msgspec.structs.fields(Workflow)} | {"scenes": Entry}
-    tables = {"": Workflow} | {name: kind for name, kind in parts.items() if name != "version"}
-    tables["glaciers"] = Glaciers
+    tables = {f.name: f.type for f in msgspec.structs.fields(Workflow) if f.name != "version"}
+    tables = {"": Workflow} | tables | {"scenes": Entry, "glaciers": Glaciers}
     keys = {name: kind.__struct_fields__ for name, kind in tables.items()}
     own = keys[place.partition("[")[0]]
     if homes := [name for name in reversed(keys) if key in keys[name]]:
@@ -146,22 +141,16 @@ def _given(table: Struct) -> dict[str, Any]:
 def jobs_of(workflow: Workflow, folder: Path) -> dict[str, Job]:
     """Each scene's inputs and options by its name, with paths taken from the file's folder."""
     if is_remote(workflow.output.folder):
-        raise InputError(
-            None, "output.folder cannot be a URL", "write to a local folder and upload it"
-        )
+        raise InputError(None, "output.folder cannot be a URL", "give a local folder")
     jobs: dict[str, Job] = {}
     taken = set()
     output = Path(beside(folder, workflow.output.folder))
     for entry in _entries(workflow, folder, output):
         name = entry.name or ""
         if not re.fullmatch(r"[^./\\:\0][^/\\:\0]*", name):
-            raise InputError(
-                None, f"the scene name {name!r} cannot name a file", "give the scene another"
-            )
+            raise InputError(None, f"the scene name {name!r} cannot name a file", "change it")
         if name.casefold() in taken:
-            raise InputError(
-                None, f"two scenes are named {name}", "list each once, with a name of its own"
-            )
+            raise InputError(None, f"two scenes are named {name}", "give each a name of its own")
         taken.add(name.casefold())
         jobs[name] = _job(workflow, entry, folder)
     if not jobs:

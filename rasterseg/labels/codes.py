@@ -11,9 +11,7 @@ import numpy as np
 from rasterseg.chunked.execute import stream
 from rasterseg.chunked.halo import map_tiles
 from rasterseg.chunked.windows import map_pixels
-from rasterseg.declarations import declared
 from rasterseg.errors import InputError
-from rasterseg.options import LabelOptions
 from rasterseg.raster.legend import Legend, MapClass, name_key
 from rasterseg.raster.window import Window
 
@@ -21,7 +19,6 @@ BLOCK = 256
 MAX_CLASSES = 64
 # Classes, sets of classes, and the values that mean no label.
 MAX_VALUES = 250
-LABEL_OPTIONS = tuple(declared(LabelOptions))
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,11 +51,8 @@ class Labels:
 
 
 def too_many_classes(source: str) -> InputError:
-    return InputError(
-        source,
-        f"has more than {MAX_CLASSES} classes, the limit",
-        "check that it holds classes and not measurements or ids",
-    )
+    problem = f"has more than {MAX_CLASSES} classes, the limit"
+    return InputError(source, problem, "check that it holds no measurements or ids")
 
 
 def count_values(values: da.Array, source: str) -> dict[float, np.ndarray]:
@@ -113,14 +107,6 @@ def merged_legend(opened: Sequence[Labels]) -> Legend:
     return tuple(sorted(entries, key=lambda entry: entry.value))
 
 
-@dataclass(frozen=True)
-class _Lookup:
-    table: np.ndarray
-
-    def __call__(self, codes: np.ndarray) -> np.ndarray:
-        return self.table.take(codes)
-
-
 def recoded(labels: Labels, legend: Legend) -> Labels:
     """The same labels under another legend. Classes that it lacks become unlabelled."""
     if labels.legend == legend:
@@ -134,6 +120,6 @@ def recoded(labels: Labels, legend: Legend) -> Labels:
         labels,
         legend=legend,
         permits=np.array([[True] * len(legend), *sets]),
-        codes=map_pixels(_Lookup(table), labels.codes, table.dtype),
+        codes=map_pixels(partial(np.take, table), labels.codes, table.dtype),
         counts=labels.counts @ np.eye(len(sets) + 1, dtype=int)[table],
     )

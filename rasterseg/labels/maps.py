@@ -1,7 +1,6 @@
 """Class maps and class probabilities that rasterseg or another classifier has made."""
 
 import logging
-import os
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -14,6 +13,7 @@ from rasterseg.chunked.execute import stream
 from rasterseg.chunked.halo import map_tiles
 from rasterseg.chunked.windows import map_pixels, read_windows
 from rasterseg.errors import InputError
+from rasterseg.io.band import unique_names
 from rasterseg.io.read.headers import bands_of
 from rasterseg.io.sources import Source, redacted
 from rasterseg.io.xarrays import PACKING, grid_of, legend_of
@@ -23,7 +23,7 @@ from rasterseg.raster.grid import sample_windows
 from rasterseg.raster.legend import Legend, MapClass, name_key, tidy
 from rasterseg.raster.window import Window
 from rasterseg.scenes.arrays import as_scene, legend_attributes, on_grid, scene_array
-from rasterseg.scenes.open import scene_from_bands
+from rasterseg.scenes.open import read_lazily
 
 log = logging.getLogger(__name__)
 
@@ -81,7 +81,7 @@ def open_probabilities(
         scene, stated = as_scene(source), None
         legend = legend_of(scene)
     else:
-        paths = [source] if isinstance(source, str | os.PathLike) else list(source)
+        paths = [source] if isinstance(source, Source) else list(source)
         name = ", ".join(map(redacted, paths))
         scene, legend, stated = _of_files(paths)
     if scene.sizes["band"] > MAX_CLASSES:
@@ -126,19 +126,19 @@ def _of_files(paths: list[Source]) -> tuple[xr.DataArray, Legend | None, int | N
     if first.scale > 0 and all((band.scale, band.offset) == (first.scale, 0) for band in bands):
         bands = [replace(band, scale=1.0) for band in bands]
         stated = round(1 / first.scale) if first.scale < 1 else None
-    scene = scene_from_bands(bands, first.grid)
-    scene.attrs.update(
-        {"sources": list(map(redacted, paths))} | ({"date": first.date} if first.date else {})
-    )
+    data, nodata = read_lazily(bands, first.grid)
+    names, named = unique_names([band.name for band in bands])
+    scene = scene_array(data, first.grid, nodata, names, named, [False] * len(bands))
+    scene.attrs["sources"] = list(map(redacted, paths))
+    if first.date:
+        scene.attrs["date"] = first.date
     return scene, tagged_legend(first), stated
 
 
 def _sample(data: da.Array, per_axis: int = 3) -> np.ndarray:
     """A few windows' pixels, as (band, pixel)."""
     parts = read_windows(data, sample_windows(data.shape, 128, per_axis))
-    return np.concatenate(
-        [part.reshape(-1, part.shape[-2] * part.shape[-1]) for part in parts], axis=1
-    )
+    return np.hstack([part.reshape(-1, part.shape[-2] * part.shape[-1]) for part in parts])
 
 
 def _valid_sample(data: da.Array, nodata: float | None, name: str, per_axis: int = 3) -> np.ndarray:
@@ -146,11 +146,8 @@ def _valid_sample(data: da.Array, nodata: float | None, name: str, per_axis: int
     sample = sample[:, (np.isfinite(sample) & (sample != nodata)).all(axis=0)]
     # Resampling and rounding leave values a little below zero.
     if sample.size and sample.min() < -1e-3 * np.abs(sample).max():
-        raise InputError(
-            name,
-            f"holds negative values such as {sample.min():g}, so not probabilities",
-            "apply softmax to logits, or declare the nodata value",
-        )
+        remedy = "apply softmax to logits, or declare the nodata value"
+        raise InputError(name, f"holds negative values such as {sample.min():g}", remedy)
     return sample
 
 
@@ -163,12 +160,8 @@ def _check_sums(data: da.Array, nodata: float | None, name: str) -> None:
     # One-against-the-rest classifiers give values within 0 to 1 whose sums are only near 1.
     independent = sample.max() <= 1 and 0.8 < middle < 1.25
     if high - low > 0.1 * middle and not independent:
-        raise InputError(
-            name,
-            f"its bands add up to anything from {low:g} to {high:g}, so they are not class "
-            "probabilities",
-            "classify an image with `rasterseg segment`",
-        )
+        problem = f"its bands add up to {low:g} to {high:g}, so they are not class probabilities"
+        raise InputError(name, problem, "classify an image with `rasterseg segment`")
 
 
 def _two_classes(data: da.Array, nodata: float | None, stated: int | None, name: str) -> da.Array:
@@ -187,11 +180,8 @@ def _two_classes(data: da.Array, nodata: float | None, stated: int | None, name:
         if scale is None or (not whole and scale > 255):
             raise InputError(name, f"holds {largest:g}, not a probability", "scale it from 0 to 1")
         if scale > 1 and largest < 50:
-            raise InputError(
-                name,
-                f"holds numbers up to {largest:g}, like a class map",
-                "give the probability of each class, or one from 0 to 1",
-            )
+            problem = f"holds numbers up to {largest:g}, like a class map"
+            raise InputError(name, problem, "give probabilities")
         log.info("%s: taking %d as probability 1", name, scale)
     dtype = data.dtype
     if dtype.kind != "f" and np.iinfo(dtype).max < scale:
@@ -232,9 +222,6 @@ def _legend(
         return stored
     names = [tidy(name) for name in (given.split(",") if isinstance(given, str) else given)]
     if len(names) != len(stored) or len({name_key(name) for name in names} - {""}) < len(names):
-        raise InputError(
-            source,
-            f"has {len(stored)} classes, but `class_names` gives {names}",
-            "give each class a name of its own",
-        )
+        problem = f"has {len(stored)} classes, but `class_names` gives {names}"
+        raise InputError(source, problem, "give each class a name of its own")
     return tuple(MapClass(c.value, name, c.color) for c, name in zip(stored, names, strict=True))

@@ -1,8 +1,6 @@
 """Labels and references, from rasters or vectors, on a scene's grid."""
 
 import logging
-import os
-from dataclasses import dataclass
 from functools import partial
 from typing import Unpack
 
@@ -19,7 +17,7 @@ from rasterseg.io.read.headers import holds_raster
 from rasterseg.io.sources import Source, redacted
 from rasterseg.io.xarrays import band_first, grid_of
 from rasterseg.labels.codes import BLOCK, MAX_CLASSES, Labels, count_values, too_many_classes
-from rasterseg.labels.rasters import Values, values_on_grid
+from rasterseg.labels.rasters import LabelSource, Values, values_on_grid
 from rasterseg.options import LabelOptions
 from rasterseg.raster.grid import Grid
 from rasterseg.raster.legend import MapClass, classes_by_name, members, name_key, tidy
@@ -27,7 +25,6 @@ from rasterseg.scenes.open import number_or_none
 
 log = logging.getLogger(__name__)
 
-LabelSource = Source | xr.DataArray | np.ndarray
 Meanings = dict[float, tuple[MapClass, ...]]
 _USUAL_FILL = (-99999, -32768, -32767, -9999, -999, 255, 65535)
 
@@ -52,7 +49,7 @@ def open_labels(
     Examples
     --------
     >>> [entry.name for entry in open_labels("training.tif", scene).legend]
-    ['rock', 'clean ice', 'debris', 'lake']
+    ['rock', 'glacier', 'debris', 'lake']
     """
     like = band_first(like, "the scene")
     grid = grid_of(like)
@@ -60,16 +57,17 @@ def open_labels(
         if source.codes.shape != grid.shape:
             raise InputError(source.source, "was opened for another scene", "open it for this one")
         return source
-    name = redacted(source) if isinstance(source, str | os.PathLike) else "the labels"
+    name = redacted(source) if isinstance(source, Source) else "the labels"
     background, foreground = options.get("background"), options.get("foreground")
-    field, layer = options.get("label_field"), options.get("label_layer")
     unlabelled, extent = options.get("unlabelled"), options.get("label_extent")
-    _check_names(background, foreground)
+    keys = [name_key(given) for given in (background, foreground) if given is not None]
+    if "" in keys or len(set(keys)) < len(keys) or "|" in "".join(keys):
+        raise InputError(None, "`background` and `foreground` need different names, without |")
     if holds_raster(source):
-        if field or layer:
+        if options.get("label_field") or options.get("label_layer"):
             raise InputError(name, "is a raster", "`label_field` and `label_layer` are for vectors")
         raster = values_on_grid(source, grid, name, keep_zero=background is not None)
-        values = _within(raster.data, raster.blank, extent, grid)
+        values = _within(raster.data, raster.nodata, extent, grid)
         counts = count_values(values, name)
         pixels = {v: int(count.sum()) for v, count in counts.items() if v != raster.nodata}
         if unlabelled is None:
@@ -81,15 +79,7 @@ def open_labels(
     else:
         from rasterseg.labels.vectors import burn_labels
 
-        values, meanings = burn_labels(
-            source,  # type: ignore[arg-type]
-            grid,
-            field=field,
-            layer=layer,
-            background=background,
-            foreground=foreground,
-            unlabelled=None if unlabelled is None else str(unlabelled),
-        )
+        values, meanings = burn_labels(source, grid, options)  # type: ignore[arg-type]
         values = _within(values, 0, extent, grid)
         counts = count_values(values, name)
         meanings = _without_absent(meanings, counts, name, background is not None)
@@ -97,16 +87,10 @@ def open_labels(
     return _coded(rechunked(values, chunks), counts, meanings, name)
 
 
-def _check_names(background: str | None, foreground: str | None) -> None:
-    keys = [name_key(name) for name in (background, foreground) if name is not None]
-    if "" in keys or len(set(keys)) < len(keys) or "|" in "".join(keys):
-        raise InputError(
-            None, "`background` and `foreground` each need a name of its own, without |"
-        )
-
-
-def _within(values: da.Array, blank: float, extent: LabelSource | None, grid: Grid) -> da.Array:
-    """The values, but `blank` outside the extent."""
+def _within(
+    values: da.Array, blank: float | None, extent: LabelSource | None, grid: Grid
+) -> da.Array:
+    """The values, but `blank` or else NaN outside the extent."""
     if extent is None:
         return values
     if holds_raster(extent):
@@ -116,15 +100,15 @@ def _within(values: da.Array, blank: float, extent: LabelSource | None, grid: Gr
         from rasterseg.scenes.vectors import burn_area
 
         area, nodata = burn_area(extent, grid), None  # type: ignore[arg-type]
-    dtype = np.dtype(np.float64) if np.isnan(blank) else values.dtype
-    return map_pixels(partial(_blanked, dtype.type(blank), nodata), [values, area], dtype)
+    fill = np.float64(np.nan) if blank is None else values.dtype.type(blank)
+    return map_pixels(partial(_blanked, fill, nodata), [values, area], fill.dtype)
 
 
 def _blanked(
-    blank: float, nodata: float | None, values: np.ndarray, area: np.ndarray
+    fill: np.generic, nodata: float | None, values: np.ndarray, area: np.ndarray
 ) -> np.ndarray:
     inside = (area != 0) & (area == area)
-    return np.where(inside if nodata is None else inside & (area != nodata), values, blank)
+    return np.where(inside if nodata is None else inside & (area != nodata), values, fill)
 
 
 def _usual_unlabelled(
@@ -158,11 +142,8 @@ def _raster_meanings(
     if len(present) > MAX_CLASSES:
         raise too_many_classes(source)
     if odd := [value for value in present if not abs(value) < 2**31 - 1 or value % 1]:
-        raise InputError(
-            source,
-            f"holds {odd[0]:g}, but classes are small whole numbers",
-            "resample labels with the nearest neighbour, and declare their nodata",
-        )
+        remedy = "resample labels with the nearest neighbour, and declare their nodata"
+        raise InputError(source, f"holds {odd[0]:g}, but classes are small whole numbers", remedy)
     classes = {v: raster.classes.get(v, MapClass(v, str(v))) for v in map(int, present)}
     others = [value for value in classes if value]
     if foreground is not None:
@@ -187,12 +168,8 @@ def _without_absent(
     present = {value: meaning for value, meaning in meanings.items() if value in counts}
     seen = {entry for meaning in present.values() for entry in meaning}
     if all(has_background and entry.value == 0 for entry in seen):
-        raise InputError(
-            source,
-            "labels no pixel of the scene",
-            "a polygon must cover a pixel's centre and not be overlapped by another class, so "
-            "draw larger ones, or points",
-        )
+        remedy = "draw points, or polygons that cover a pixel's centre and no other class"
+        raise InputError(source, "labels no pixel of the scene", remedy)
     absent = {entry.name for meaning in meanings.values() for entry in meaning if entry not in seen}
     if absent:
         log.warning("%s: no pixel belongs to %s alone", source, ", ".join(sorted(absent)))
@@ -202,13 +179,11 @@ def _without_absent(
 def _coded(
     values: da.Array, counts: dict[float, np.ndarray], meanings: Meanings, source: str
 ) -> Labels:
-    legend = tuple(
-        sorted({c for meaning in meanings.values() for c in meaning}, key=lambda c: c.value)
-    )
+    classes = {entry for meaning in meanings.values() for entry in meaning}
+    legend = tuple(sorted(classes, key=lambda entry: entry.value))
     if not legend:
-        raise InputError(
-            source, "labels no pixel of the scene", "check its CRS, its nodata and `unlabelled`"
-        )
+        remedy = "check its CRS, its nodata and `unlabelled`"
+        raise InputError(source, "labels no pixel of the scene", remedy)
     if len(legend) > MAX_CLASSES:
         raise too_many_classes(source)
     rows = {v: tuple(entry in meaning for entry in legend) for v, meaning in meanings.items()}
@@ -221,26 +196,19 @@ def _coded(
     for value, code in codes.items():
         per_code[..., code] += counts[value]
     per_code[..., 0] = np.outer(heights, widths) - per_code.sum(axis=-1)
-    recode = _Recode(tuple(codes), tuple(codes.values()), np.min_scalar_type(len(permits)).name)
+    dtype = np.min_scalar_type(len(permits))
+    recode = partial(_recode, np.array([*codes], values.dtype), np.array([*codes.values()], dtype))
     named = any(entry.is_named for entry in legend)
-    return Labels(
-        legend, permits, map_pixels(recode, values, recode.dtype), per_code, source, named
-    )
+    return Labels(legend, permits, map_pixels(recode, values, dtype), per_code, source, named)
 
 
-@dataclass(frozen=True)
-class _Recode:
-    values: tuple[float, ...]  # sorted
-    codes: tuple[int, ...]
-    dtype: str
-
-    def __call__(self, block: np.ndarray) -> np.ndarray:
-        values, codes = np.array(self.values, block.dtype), np.array(self.codes, self.dtype)
-        if block.itemsize == 1 and codes.itemsize == 1:
-            table = np.zeros(256, np.uint8)
-            table[values.view(np.uint8)] = codes
-            # Several times faster than indexing, which first widens every pixel to eight bytes.
-            recoded = bytearray(np.ascontiguousarray(block)).translate(table.tobytes())
-            return np.frombuffer(recoded, np.uint8).reshape(block.shape)
-        nearest = np.searchsorted(values, block).clip(max=len(values) - 1)
-        return np.where(values[nearest] == block, codes[nearest], 0)
+def _recode(values: np.ndarray, codes: np.ndarray, block: np.ndarray) -> np.ndarray:
+    """The code of each of the sorted `values`, and 0 for any other."""
+    if block.itemsize == 1 and codes.itemsize == 1:
+        table = np.zeros(256, np.uint8)
+        table[values.view(np.uint8)] = codes
+        # Several times faster than indexing, which first widens every pixel to eight bytes.
+        recoded = bytearray(np.ascontiguousarray(block)).translate(table.tobytes())
+        return np.frombuffer(recoded, np.uint8).reshape(block.shape)
+    nearest = np.searchsorted(values, block).clip(max=len(values) - 1)
+    return np.where(values[nearest] == block, codes[nearest], 0)

@@ -27,8 +27,8 @@ from rasterseg.errors import InputError
 from rasterseg.io.band import Band
 from rasterseg.io.read.headers import bands_of, holds_zarr, single_band
 from rasterseg.io.read.reader import placement
+from rasterseg.io.read.variables import zarr_raster
 from rasterseg.io.read.warp import Warp
-from rasterseg.io.read.zarr import zarr_raster
 from rasterseg.io.sources import Source, locate, opened, redacted
 from rasterseg.io.xarrays import NODATA_KEYS, band_first, grid_of, legend_of, packing
 from rasterseg.raster.grid import Grid
@@ -37,6 +37,7 @@ from rasterseg.raster.nodata import decoded
 from rasterseg.raster.window import Window
 from rasterseg.scenes.open import read_lazily
 
+LabelSource = Source | xr.DataArray | np.ndarray
 # GDAL's codes for the use of an attribute table's column.
 _NAME_COLUMN, _VALUE_COLUMN = "2", "5"
 
@@ -51,20 +52,12 @@ class Values:
     classes: dict[int, MapClass]  # what the source says of its values
     zero_is_class: bool  # because the source has another way to say "no label"
 
-    @property
-    def blank(self) -> float:
-        return np.nan if self.nodata is None else self.nodata
-
 
 def values_on_grid(
-    source: Source | xr.DataArray | np.ndarray,
-    grid: Grid | None,
-    name: str,
-    *,
-    keep_zero: bool = False,
+    source: LabelSource, grid: Grid | None, name: str, keep_zero: bool = False
 ) -> Values:
     """The values on `grid`, or on their own. With `keep_zero`, a nodata of 0 is disregarded."""
-    if not isinstance(source, str | os.PathLike):
+    if not isinstance(source, Source):
         return _of_array(source, grid, name, keep_zero)
     in_store = bands_of(source) if holds_zarr(locate(source)) else []
     labels = [band for band in in_store if band.variable == "labels"]
@@ -85,15 +78,12 @@ def _of_array(
     masked = np.ma.isMaskedArray(source)
     array = band_first(source if isinstance(source, xr.DataArray) else xr.DataArray(source), name)
     if array.sizes.get("band", 1) != 1:
-        raise InputError(
-            name, f"has {array.sizes['band']} bands, but classes fill one", "select it"
-        )
+        raise InputError(name, f"has {len(array)} bands, but classes fill one", "select it")
     nodata = packing(array)[0][0]
     legend = legend_of(array) or ()
     # xarray moves a nodata that it has turned into NaN to the encoding.
-    declared = masked or any(
-        (array.attrs | array.encoding).get(key) is not None for key in NODATA_KEYS
-    )
+    stated = array.attrs | array.encoding
+    declared = masked or any(stated.get(key) is not None for key in NODATA_KEYS)
     if keep_zero and nodata == 0:
         nodata = None
     own = grid_of(array)
@@ -159,9 +149,8 @@ def tagged_legend(band: Band) -> Legend | None:
     try:
         return None if text is None else msgspec.json.decode(text, type=Legend)
     except msgspec.DecodeError as error:
-        raise InputError(
-            redacted(band.path), f"its tag RASTERSEG_CLASSES is damaged ({error})", "remove it"
-        ) from None
+        problem = f"its tag RASTERSEG_CLASSES is damaged ({error})"
+        raise InputError(redacted(band.path), problem, "remove it") from None
 
 
 def stored_classes(band: Band) -> dict[int, MapClass]:

@@ -1,7 +1,6 @@
 """Labels from polygons, lines and points: which field holds the classes, and their values."""
 
 import logging
-from collections.abc import Callable
 
 import dask.array as da
 import numpy as np
@@ -11,6 +10,7 @@ from rasterseg.errors import InputError
 from rasterseg.io.sources import Source
 from rasterseg.io.vectors import VectorLayer, read_features
 from rasterseg.labels.codes import MAX_CLASSES, MAX_VALUES, too_many_classes
+from rasterseg.options import LabelOptions
 from rasterseg.raster.grid import Grid
 from rasterseg.raster.legend import MapClass, classes_by_name, members, name_key, tidy, whole_number
 from rasterseg.scenes.vectors import off_scene, rasterized
@@ -26,18 +26,11 @@ _NO_LABEL = ("NA", "NaN", "nan", "#N/A", "NULL")
 _SUSPECT_ROWS = 10
 
 
-def burn_labels(
-    source: Source,
-    grid: Grid,
-    *,
-    field: str | None,
-    layer: str | None,
-    background: str | None,
-    foreground: str | None,
-    unlabelled: str | None,
-) -> tuple[da.Array, dict[float, Meaning]]:
+def burn_labels(source: Source, grid: Grid, options: LabelOptions) -> tuple[da.Array, dict]:
     """A lazy (y, x) raster of values, and the classes that each value permits."""
-    features = read_features(source, grid, layer=layer)
+    background, foreground = options.get("background"), options.get("foreground")
+    field = options.get("label_field")
+    features = read_features(source, grid, layer=options.get("label_layer"))
     if not len(features.rows):
         raise off_scene(features, grid, "feature")
     outside = [] if background is None else [MapClass(0, tidy(background))]
@@ -48,7 +41,7 @@ def burn_labels(
         raise InputError(features.source, "", "give `label_field` or `foreground`, not both")
     else:
         chosen = _field(features, field)
-        meanings = _meanings(features, chosen, outside, unlabelled)
+        meanings = _meanings(features, chosen, outside, options.get("unlabelled"))
         _check_repeats(features, chosen, asked=field is not None)
     if not any(meanings):
         raise InputError(features.source, "no feature on the scene has a label", "check the field")
@@ -72,12 +65,8 @@ def _check_repeats(features: VectorLayer, field: str, asked: bool) -> None:
     if _SUSPECT_ROWS <= len(texts) == len(set(texts)) <= MAX_CLASSES:  # More are refused anyway.
         problem = f"every feature has its own {field!r}, like an id"
         if not asked:
-            raise InputError(
-                features.source,
-                problem,
-                "add a field of classes, make them one class with `background=NAME`, or confirm "
-                "the field with `label_field`",
-            )
+            remedy = "add a field of classes, use `background=NAME`, or confirm with `label_field`"
+            raise InputError(features.source, problem, remedy)
         log.warning("%s: %s; taking each as a class", features.source, problem)
 
 
@@ -93,12 +82,8 @@ def _field(features: VectorLayer, wanted: str | None) -> str:
         found = [name for name in names if name_key(name) == name_key(wanted)]
         problem = f"has no field {wanted!r}"
     if len(found) != 1:
-        raise InputError(
-            features.source,
-            problem,
-            f"give `label_field`, one of: {tidy(', '.join(names))}; or `background=NAME` to make "
-            "all features one class",
-        )
+        remedy = f"give `label_field`, one of: {tidy(', '.join(names))}; or `background=NAME`"
+        raise InputError(features.source, problem, remedy)
     return found[0]
 
 
@@ -109,27 +94,25 @@ def _texts(column: np.ndarray) -> list[str]:
 
 
 def _meanings(
-    features: VectorLayer, field: str, outside: list[MapClass], unlabelled: str | None
+    features: VectorLayer, field: str, outside: list[MapClass], unlabelled: object
 ) -> list[Meaning]:
     """The classes that each feature on the scene permits. Values follow from the whole file."""
     texts = _texts(features.table[field])
     if unlabelled is not None:
-        key = _comparable(unlabelled)
+        key = _comparable(str(unlabelled))
         texts = ["" if _comparable(text) == key else text for text in texts]
     names = {name for text in set(texts) for name in members(text)}
-    find = _numbered(names, outside, features.source, field)
-    if find is None:
+    if pd.to_numeric(pd.Series(list(names), dtype=object), errors="coerce").notna().all():
+        classes = {name: _numbered(name, outside, features.source, field) for name in sorted(names)}
+    else:
         known = _paired(features, field, texts)
         if outside:
             known = [c for c in known if name_key(c.name) != name_key(outside[0].name)]
             known = outside + ([] if any(c.value == 0 for c in known) else known)
-        classes = classes_by_name(names, known)
-
-        def find(name: str) -> MapClass:
-            return classes[name_key(name)]
-
+        by_key = classes_by_name(names, known)
+        classes = {name: by_key[name_key(name)] for name in names}
     meanings = {
-        text: tuple(sorted(set(map(find, members(text))), key=lambda entry: entry.value))
+        text: tuple(sorted({classes[name] for name in members(text)}, key=lambda c: c.value))
         for text in set(texts)
     }
     return [meanings[texts[row]] for row in features.rows]
@@ -140,32 +123,18 @@ def _comparable(text: str) -> int | str:
     return name_key(text) if number is None else number
 
 
-def _numbered(
-    names: set[str], outside: list[MapClass], source: str, field: str
-) -> Callable[[str], MapClass] | None:
-    """The class of each label, if all are numbers."""
-    if pd.to_numeric(pd.Series(list(names), dtype=object), errors="coerce").isna().any():
-        return None
-    classes = {}
-    for name in sorted(names):
-        value = whole_number(name)
-        if value is None or abs(value) >= 2**31 - 1:
-            raise InputError(
-                source,
-                f"the field {field!r} holds {name}",
-                "classes are names or small whole numbers",
-            )
-        classes[name] = outside[0] if outside and value == 0 else MapClass(value, str(value))
-    return classes.__getitem__
+def _numbered(name: str, outside: list[MapClass], source: str, field: str) -> MapClass:
+    value = whole_number(name)
+    if value is None or abs(value) >= 2**31 - 1:
+        raise InputError(source, f"the field {field!r} holds {name}", "give names or whole numbers")
+    return outside[0] if outside and value == 0 else MapClass(value, str(value))
 
 
 def _paired(features: VectorLayer, field: str, texts: list[str]) -> list[MapClass]:
     """Classes with their values from a field of integers that pairs one to one with the names."""
     rows = [row for row, text in enumerate(texts) if len(members(text)) == 1]
     keys = [name_key(texts[row]) for row in rows]
-    spelling = {
-        key: entry.name for key, entry in classes_by_name([texts[r] for r in rows], ()).items()
-    }
+    spelt = classes_by_name([texts[row] for row in rows], ())
     for name, column in features.table.items():
         if name == field or name.lower() in _ROW_NUMBERS:
             continue
@@ -176,5 +145,5 @@ def _paired(features: VectorLayer, field: str, texts: list[str]) -> list[MapClas
                 break
         else:
             if len(set(values.values())) == len(values):
-                return [MapClass(value, spelling[key]) for key, value in values.items()]
+                return [MapClass(value, spelt[key].name) for key, value in values.items()]
     return []

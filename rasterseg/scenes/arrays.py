@@ -78,17 +78,12 @@ def as_scene(array: xr.DataArray | xr.Dataset | np.ndarray) -> xr.DataArray:
     if isinstance(array, np.ndarray):
         array = xr.DataArray(array)
     if not isinstance(array, xr.DataArray | xr.Dataset):
-        raise InputError(
-            None,
-            f"expected an xarray DataArray, not {type(array).__name__}",
-            "open files with open_scene",
-        )
+        problem = f"expected an xarray DataArray, not {type(array).__name__}"
+        raise InputError(None, problem, "open files with open_scene")
     rasters = raster_variables(array, "the array")
     first = rasters[0]
     if any(raster.shape[-2:] != first.shape[-2:] for raster in rasters):
-        raise InputError(
-            None, "the Dataset's variables lie on different grids", "select those of one"
-        )
+        raise InputError("the Dataset", "its variables lie on different grids", "select some")
     names, named = unique_names([name for raster in rasters for name in band_names(raster)])
     check_size("the array", len(names), first.shape[-2:])
     packings = tuple(entry for raster in rasters for entry in packing(raster))
@@ -157,12 +152,8 @@ def _lazy(raster: xr.DataArray, chunks: Chunks) -> da.Array:
 
 
 def _per_band(rasters: list[xr.DataArray], name: str, default: bool | int) -> np.ndarray:
-    return np.concatenate(
-        [
-            np.broadcast_to(raster.coords.get(name, default), raster.sizes.get("band", 1))
-            for raster in rasters
-        ]
-    ).astype(type(default))
+    parts = [np.broadcast_to(r.coords.get(name, default), r.sizes.get("band", 1)) for r in rasters]
+    return np.concatenate(parts).astype(type(default))
 
 
 def flipped(array: da.Array, axes: tuple[int, ...]) -> da.Array:

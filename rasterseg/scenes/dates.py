@@ -1,8 +1,7 @@
 """The dates of a series, from files or arrays: sorted, on one grid, each day's frames merged."""
 
-import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -10,11 +9,12 @@ import dask.array as da
 import numpy as np
 import xarray as xr
 
-from rasterseg.chunked.windows import map_pixels, stack_bands
+from rasterseg.chunked.windows import map_pixels
 from rasterseg.errors import InputError
 from rasterseg.io.band import Band
 from rasterseg.io.read.headers import bands_of
-from rasterseg.io.sensors.clouds import Screen
+from rasterseg.io.read.reader import Screen
+from rasterseg.io.sensors.clouds import cloud_screens
 from rasterseg.io.sensors.find import find_products
 from rasterseg.io.sensors.product import Product
 from rasterseg.io.sources import Source, redacted
@@ -23,12 +23,11 @@ from rasterseg.options import SceneOptions
 from rasterseg.raster.grid import Grid
 from rasterseg.raster.nodata import as_floats
 from rasterseg.raster.window import Window
-from rasterseg.scenes.arrays import as_scene, nodata_of, scene_array
+from rasterseg.scenes.arrays import as_scene, scene_array
 from rasterseg.scenes.open import (
     Mask,
-    cloud_screens,
     open_mask,
-    scene_from_bands,
+    read_lazily,
     selected_bands,
     target_grid,
     terrain_bands,
@@ -54,80 +53,70 @@ class _Frame:
         return redacted(next(iter(self.bands.values())).path)
 
 
-def dates_of_files(
-    images: Sequence[Source],
-    variables: Sequence[tuple[str, Source]],
-    options: SceneOptions,
-) -> Dates:
-    """From one file or product per date, or from (name, file) with one band per date."""
+def open_dates(frames: Any, options: Any) -> Dates:
+    """From the `frames` that `series` takes, with the options of `open_scene`."""
+    if isinstance(frames, xr.DataArray | xr.Dataset):
+        if "time" not in frames.dims:
+            raise InputError(None, "the array has no dimension named time", "rename one")
+        frames = [frames.isel(time=i) for i in range(frames.sizes["time"])]
+    variables = []
+    if isinstance(frames, Mapping):
+        variables = [(name, path) for name, paths in frames.items() for path in _listed(paths)]
+        frames = []
+    frames = _listed(frames)
+    if not (frames or variables):
+        raise InputError(None, "no frame was given", "name a file per date, or per variable")
+    if variables or isinstance(frames[0], Source):
+        return _of_files(frames, variables, options)
+    if options:
+        raise InputError(None, f"{next(iter(options))} applies to files, not to arrays")
+    return _of_arrays(frames)
+
+
+def _listed(given: Any) -> list:
+    return [given] if isinstance(given, Source) else list(given)
+
+
+def _of_files(images: list[Source], variables: list[tuple], options: SceneOptions) -> Dates:
     dem, mask, grid = options.get("dem"), options.get("mask"), options.get("grid")
     products, plain = find_products(images, options.get("sensor"))
-    frames = [_of_product(product, position) for position, product in enumerate(products)]
+    frames = []
+    for position, product in enumerate(products):
+        bands: dict[str | int, Band] = {str(band.name): band for band in product.bands}
+        frames.append(_Frame(product.bands[0].date, position, bands, product))
     for position, path in enumerate(plain, len(products)):
         frames += _of_image(path, position, len(images))
     for name, stack in variables:
         start = sum(name in frame.bands for frame in frames)
         frames += _of_stack(name, bands_of(stack, alpha=False), start)
-    names = _names([(frame.date, frame.position, frame.source) for frame in frames])
-    days: dict[str, list[_Frame]] = {name: [] for name in sorted(names)}
-    for name, frame in zip(names, frames, strict=True):
+    days = _by_day(frames, [(frame.date, frame.position, frame.source) for frame in frames])
+    for frame in frames:
         filled = with_nodata(list(frame.bands.values()), options.get("nodata"))
-        days[name].append(replace(frame, bands=dict(zip(frame.bands, filled, strict=True))))
+        frame.bands.update(zip(frame.bands, filled, strict=True))
     keys = _common_bands(days)
-    keys = [
-        keys[i] for i in selected_bands([_band_name(key) for key in keys], options.get("bands"))
-    ]
+    kept = selected_bands([_band_name(key) for key in keys], options.get("bands"))
+    keys = [keys[i] for i in kept]
     every = [band for day in days.values() for frame in day for band in frame.bands.values()]
     target = target_grid(every, _covering(every) if grid is None else grid, options.get("bounds"))
     terrain = [] if dem is None else terrain_bands(dem)
-    hiding = None if mask is None else open_mask(mask, target)
+    hiding = open_mask(mask, target)
     dates: Dates = {}
     for name, day in days.items():
-        screened = [
-            frame.product for frame in day if frame.product and not options.get("keep_clouds")
-        ]
-        screens = cloud_screens(screened, terrain, mask is not None)
+        products = [frame.product for frame in day if frame.product]
+        screens = cloud_screens(products, terrain, options)
         dates[name] = partial(_read, day, keys, target, terrain, hiding, screens)
     return dates
 
 
-def dates_of_arrays(arrays: xr.DataArray | xr.Dataset | Sequence[Any]) -> Dates:
-    """From an array with the dimension "time", or from one array per frame."""
-    if isinstance(arrays, xr.DataArray | xr.Dataset):
-        if "time" not in arrays.dims:
-            raise InputError(
-                None, "the array has no dimension named time", "rename the one that is"
-            )
-        arrays = [arrays.isel(time=i) for i in range(arrays.sizes["time"])]
+def _of_arrays(arrays: list) -> Dates:
     first, found = as_scene(arrays[0]), []
     for position, scene in enumerate(map(as_scene, arrays)):
         same = scene.shape == first.shape and (scene.band == first.band.values).all()
         if not (same and grid_of(scene).transform.almost_equals(grid_of(first).transform)):
-            raise InputError(
-                f"frame {position + 1}",
-                "its grid or bands are not the first frame's",
-                "make them alike, or give files",
-            )
+            problem = "its grid or bands are not the first frame's"
+            raise InputError(f"frame {position + 1}", problem, "make them alike, or give files")
         found.append((scene.attrs.get("date"), position, f"frame {position + 1}"))
-    names = _names(found)
-    days: dict[str, list] = {name: [] for name in sorted(names)}
-    for name, array in zip(names, arrays, strict=True):
-        days[name].append(array)
-    return {name: partial(_joined, day) for name, day in days.items()}
-
-
-def as_pairs(variables: Mapping[str, Source | Sequence[Source]]) -> list[tuple[str, Source]]:
-    """(name, file) for every file of every variable."""
-    return [
-        (name, path)
-        for name, paths in variables.items()
-        for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)
-    ]
-
-
-def _of_product(product: Product, position: int) -> _Frame:
-    bands: dict[str | int, Band] = {str(band.name): band for band in product.bands}
-    return _Frame(product.bands[0].date, position, bands, product)
+    return {name: partial(_joined, day) for name, day in _by_day(arrays, found).items()}
 
 
 def _of_image(path: Source, position: int, files: int) -> list[_Frame]:
@@ -136,11 +125,7 @@ def _of_image(path: Source, position: int, files: int) -> list[_Frame]:
     if len(set(dates) - {None}) > 1:
         return _of_stack(1, bands, 0)
     if files == 1:
-        raise InputError(
-            redacted(path),
-            "is one date",
-            "give more files, or name it as a variable if its bands are dates",
-        )
+        raise InputError(redacted(path), "is one date", "give more, or name it as a variable")
     # A name that holds the date, such as a product's, would match no other date's band.
     names = [None if date else band.name for band, date in zip(bands, dates, strict=True)]
     keys = [name if name and names.count(name) == 1 else i for i, name in enumerate(names, 1)]
@@ -153,21 +138,21 @@ def _of_stack(key: str | int, bands: list[Band], start: int) -> list[_Frame]:
     return [_Frame(band.own_date or own, i, {key: band}) for i, band in enumerate(bands, start)]
 
 
-def _names(frames: Sequence[tuple[str | None, int, str]]) -> list[str]:
-    """What each (date, position, source) is filed under. The names sort in time."""
+def _by_day[T](items: list[T], frames: list[tuple[str | None, int, str]]) -> dict[str, list[T]]:
+    """The items in order of time, given each one's (date, position, source)."""
     dated = [source for date, _, source in frames if date]
     if dated and len(dated) < len(frames):
         undated = next(source for date, _, source in frames if not date)
-        raise InputError(
-            undated,
-            f"has a frame without a date, but {dated[0]} has dates",
-            "put YYYY-MM-DD in the file's name or the band's description",
-        )
+        remedy = "put YYYY-MM-DD in the file's name or the band's description"
+        raise InputError(undated, f"has a frame without a date, unlike {dated[0]}", remedy)
     digits = max(4, len(str(len(frames))))
     names = [date or f"{position + 1:0{digits}}" for date, position, _ in frames]
     if len(set(names)) < 2:
         raise InputError(frames[0][2], "a series needs two dates or more", "use segment for one")
-    return names
+    days: dict[str, list[T]] = {name: [] for name in sorted(names)}
+    for name, item in zip(names, items, strict=True):
+        days[name].append(item)
+    return days
 
 
 def _common_bands(days: Mapping[str, list[_Frame]]) -> list[str | int]:
@@ -182,11 +167,8 @@ def _common_bands(days: Mapping[str, list[_Frame]]) -> list[str | int]:
         certain = days[name][0].date and all(isinstance(key, str) for key in keys)
         if own.keys() - keys or (len(own) < len(keys) and not certain):
             has, wanted = (", ".join(map(_band_name, some)) for some in (own, keys))
-            raise InputError(
-                days[name][0].source,
-                f"{name} has the bands {has}, but {fullest} has {wanted}",
-                "give the same bands for every date",
-            )
+            problem = f"{name} has the bands {has}, but {fullest} has {wanted}"
+            raise InputError(days[name][0].source, problem, "give the same bands for every date")
     return list(keys)
 
 
@@ -213,16 +195,16 @@ def _read(
     keys: list[str | int],
     grid: Grid,
     terrain: list[Band],
-    mask: Mask | None,
+    mask: Mask,
     screens: list[Screen],
 ) -> xr.DataArray:
     found = [(i, f.bands[key]) for f in day for i, key in enumerate(keys) if key in f.bands]
     found += enumerate(terrain, len(keys))
     names = [*map(_band_name, keys), *(str(band.name) for band in terrain)]
     if found:
-        read = scene_from_bands([band for _, band in found], grid, mask=mask, screens=screens)
-        merge = _FirstValid(tuple(i for i, _ in found), len(names), nodata_of(read))
-        data = map_pixels(merge, read.data, np.float32, len(names))
+        data, nodata = read_lazily([band for _, band in found], grid, screens, mask)
+        merge = partial(_first_valid, [i for i, _ in found], len(names), [nodata])
+        data = map_pixels(merge, data, np.float32, len(names))
     else:
         data = da.full((len(names), *grid.shape), np.nan, dtype=np.float32)
     derived = [i >= len(keys) for i in range(len(names))]
@@ -233,29 +215,22 @@ def _read(
 def _joined(arrays: Sequence[Any]) -> xr.DataArray:
     scenes = [as_scene(array) for array in arrays]
     first, count = scenes[0], len(scenes[0])
-    every = tuple(range(count))
-    parts = [
-        map_pixels(_FirstValid(every, count, nodata_of(s)), s.data, "f4", count) for s in scenes
-    ]
-    data = parts[0]
-    if len(parts) > 1:
-        merge = _FirstValid(every * len(parts), count, np.nan)
-        data = map_pixels(merge, stack_bands(parts), np.float32, count)
+    nodata = [scene.rio.nodata for scene in scenes]
+    merge = partial(_first_valid, [*range(count)] * len(scenes), count, nodata)
+    data = map_pixels(merge, [scene.data for scene in scenes], np.float32, count)
     flags = (first[name].values.tolist() for name in ("band", "named", "derived"))
     scene = scene_array(data, grid_of(first), None, *flags)
     return scene.assign_attrs(sources=[s for one in scenes for s in one.attrs.get("sources", [])])
 
 
-@dataclass(frozen=True)
-class _FirstValid:
-    """Merges layers into bands. A mean would have less noise in overlaps than the classes have."""
-
-    band_of_layer: tuple[int, ...]
-    bands: int
-    nodata: float
-
-    def __call__(self, block: np.ndarray) -> np.ndarray:
-        out = np.full((self.bands, *block.shape[1:]), np.nan, np.float32)
-        for band, layer in zip(self.band_of_layer, as_floats(block, self.nodata), strict=True):
-            np.copyto(out[band], layer, where=np.isnan(out[band]))
-        return out
+def _first_valid(
+    band_of_layer: list[int], count: int, nodata: list[float | None], *blocks: np.ndarray
+) -> np.ndarray:
+    """Merge layers into bands. A mean would have less noise in overlaps than the classes have."""
+    out = np.full((count, *blocks[0].shape[1:]), np.nan, np.float32)
+    bands = iter(band_of_layer)
+    for block, missing in zip(blocks, nodata, strict=True):
+        for layer in as_floats(block, np.nan if missing is None else missing):
+            merged = out[next(bands)]
+            np.copyto(merged, layer, where=np.isnan(merged))
+    return out

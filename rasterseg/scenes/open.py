@@ -2,12 +2,11 @@
 
 import datetime
 import logging
-import os
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from math import prod
-from typing import Any, Unpack
+from typing import Unpack
 
 import dask.array as da
 import numpy as np
@@ -21,10 +20,9 @@ from rasterseg.declarations import keywords
 from rasterseg.errors import InputError, option
 from rasterseg.io.band import Band, check_size, unique_names
 from rasterseg.io.read.headers import bands_of, holds_raster, single_band, with_fill_declared
-from rasterseg.io.read.reader import band_reader
-from rasterseg.io.sensors.clouds import Screen, screen_for, screened_reader
+from rasterseg.io.read.reader import Screen, band_reader
+from rasterseg.io.sensors.clouds import cloud_screens
 from rasterseg.io.sensors.find import find_products
-from rasterseg.io.sensors.product import Product
 from rasterseg.io.sources import Source, redacted
 from rasterseg.io.xarrays import grid_of
 from rasterseg.options import SceneOptions
@@ -40,8 +38,8 @@ Bounds = tuple[float, float, float, float]
 _FOOT = 0.3048
 # MODIS on Landsat's grid is 278 times its own pixels. Below the floor, a mistake costs little.
 _MOST_GROWTH, _SMALL_GRID = 1000, 10**7
-# A raster's band, or polygons burnt on the scene's grid. Either is not zero on pixels to leave out.
-Mask = Band | da.Array
+# What the user leaves out: by a raster, or by polygons burnt on the scene's grid.
+Mask = Screen | da.Array | None
 
 
 @keywords(SceneOptions)
@@ -68,7 +66,7 @@ def open_scene(images: Source | Sequence[Source], **options: Unpack[SceneOptions
     >>> open_scene("image.tif", dem="dem.tif", bands=["nir", 1]).band.values.tolist()
     ['nir', 'green', 'elevation', 'slope']
     """
-    paths = [images] if isinstance(images, str | os.PathLike) else list(images)
+    paths = [images] if isinstance(images, Source) else list(images)
     if not paths:
         raise InputError(None, "no image was given", "name at least one raster")
     dem, mask, stack = options.get("dem"), options.get("mask"), options.get("stack", False)
@@ -82,11 +80,8 @@ def open_scene(images: Source | Sequence[Source], **options: Unpack[SceneOptions
         found = _named_by_date(found)
     names, named = unique_names([band.name for band in found])
     kept = selected_bands(names, options.get("bands"))
-    chosen, names, named = (
-        [found[i] for i in kept],
-        [names[i] for i in kept],
-        [named[i] for i in kept],
-    )
+    chosen = [found[i] for i in kept]
+    names, named = [names[i] for i in kept], [named[i] for i in kept]
     shown_day = _date(chosen, stack)
     terrain = [] if dem is None else terrain_bands(dem)
     terrain_names = [str(band.name) for band in terrain]
@@ -96,15 +91,11 @@ def open_scene(images: Source | Sequence[Source], **options: Unpack[SceneOptions
     # The DEM keeps its names if an image has the same.
     names = unique_names([*terrain_names, *names])[0][len(terrain) :]
     target = target_grid(chosen, options.get("grid"), options.get("bounds"))
-    screened = [] if options.get("keep_clouds") else products
-    scene = scene_from_bands(
-        [*chosen, *terrain],
-        target,
-        screens=cloud_screens(screened, terrain, mask is not None),
-        mask=None if mask is None else open_mask(mask, target),
-        names=names + terrain_names,
-        named=named + [True] * len(terrain),
-    )
+    screens = cloud_screens(products, terrain, options)
+    data, nodata = read_lazily(chosen + terrain, target, screens, open_mask(mask, target))
+    derived = [band.derived for band in chosen + terrain]
+    named += [True] * len(terrain)
+    scene = scene_array(data, target, nodata, names + terrain_names, named, derived)
     sun = products[0].sun if len(products) == 1 else None
     timed = moment and moment.time() != datetime.time()
     sun = sun or sun_over(target, moment if timed else None)
@@ -120,54 +111,56 @@ def open_scene(images: Source | Sequence[Source], **options: Unpack[SceneOptions
     return scene
 
 
-def scene_from_bands(
-    bands: Sequence[Band],
-    grid: Grid,
-    *,
-    mask: Mask | None = None,
-    screens: Sequence[Screen] = (),
-    names: Sequence[str] | None = None,
-    named: Sequence[bool] | None = None,
-) -> xr.DataArray:
-    """A scene from band records. Where the mask is not zero, the bands not derived are missing."""
-    masks = [mask] if isinstance(mask, Band) else []
-    data, nodata = read_lazily(bands, grid, masks, screens=screens)
-    if isinstance(mask, da.Array):
-        hidden = [i for i, band in enumerate(bands) if not band.derived]
-        data, nodata = without_area(data, nodata, mask, hidden), None
-    if names is None or named is None:
-        names, named = unique_names([band.name for band in bands])
-    return scene_array(data, grid, nodata, names, named, [band.derived for band in bands])
-
-
 def read_lazily(
     bands: Sequence[Band],
     grid: Grid,
-    masks: Sequence[Band] = (),
-    floats: DTypeLike = np.float32,
     screens: Sequence[Screen] = (),
+    mask: Mask = None,
+    floats: DTypeLike = np.float32,
 ) -> tuple[da.Array, float | None]:
     """Bands on a grid as (band, y, x), and the integer that marks missing pixels, if one does."""
     check_size(redacted(bands[0].path), len(bands), grid.shape)
+    if isinstance(mask, Screen):
+        screens = [*screens, mask]
+    every = [*bands, *(band for screen in screens for band in screen.inputs)]
     # Resampling is done north-up too. A file without georeferencing has only its stored order.
-    flips = grid.flips if all(band.grid.georeferenced for band in (*bands, *masks)) else ()
+    flips = grid.flips if all(band.grid.georeferenced for band in every) else ()
     grid = grid.flipped(flips)
-    reader = (
-        screened_reader(bands, grid, masks, screens)
-        if screens
-        else band_reader(bands, grid, masks, floats)
-    )
+    reader = band_reader(bands, grid, screens, floats)
     striped = 2 * sum(band.striped and not band.derived for band in bands) >= len(bands)
     chunks = plan_reading(grid.shape, len(bands) * reader.dtype.itemsize, striped=striped)
-    token = tokenize(
-        [_identity(band) for band in (*bands, *masks)],
-        _describe(grid),
-        len(masks),
-        reader.dtype.name,
-        *((list(map(_identity, s.inputs)), s.is_cloud, s.spared) for s in screens),
-    )
-    data = from_reader(reader, ((len(bands),), *chunks), reader.dtype, token=token)
-    return flipped(data, flips), reader.nodata
+    # Grids as text, which hashes alike in every process.
+    values = [vars(band) | {"grid": _describe(band.grid)} for band in every]
+    tests = [(len(screen.inputs), screen.hides, screen.spared) for screen in screens]
+    token = tokenize(values, _describe(grid), reader.dtype.name, tests)
+    data = flipped(from_reader(reader, ((len(bands),), *chunks), reader.dtype, token=token), flips)
+    if isinstance(mask, da.Array):
+        hide = partial(_hide, reader.nodata, [i for i, b in enumerate(bands) if not b.derived])
+        return map_pixels(hide, [data, mask], np.float32, len(bands)), None
+    return data, reader.nodata
+
+
+def open_mask(source: Source | None, grid: Grid) -> Mask:
+    if source is None:
+        return None
+    if holds_raster(source):
+        return Screen((replace(single_band(source, "a mask"), resampling="nearest"),), _is_set)
+    from rasterseg.scenes.vectors import burn_area
+
+    return burn_area(source, grid, may_miss=True)
+
+
+def _is_set(mask: np.ndarray) -> np.ndarray:
+    return np.abs(mask) > 0
+
+
+def _hide(
+    nodata: float | None, bands: list[int], block: np.ndarray, area: np.ndarray
+) -> np.ndarray:
+    values, inside = as_floats(block, np.nan if nodata is None else nodata), area != 0
+    for band in bands:
+        values[band][inside] = np.nan
+    return values
 
 
 def terrain_bands(dem: Source) -> list[Band]:
@@ -200,55 +193,33 @@ def target_grid(
     else:
         grid = like if isinstance(like, Grid) else bands_of(like)[0].grid
     grid = grid if bounds is None else _bounded(grid, bounds)
-    largest = max((band.grid.shape for band in bands), key=prod)
-    if prod(grid.shape) > max(_MOST_GROWTH * prod(largest), _SMALL_GRID):
-        raise InputError(
-            option("grid"),
-            f"has {grid.shape[0]:,} x {grid.shape[1]:,} pixels, but the largest image only "
-            f"{largest[0]:,} x {largest[1]:,}",
-            "give a coarser grid, or a part of it with `bounds`",
-        )
+    largest = max(prod(band.grid.shape) for band in bands)
+    if prod(grid.shape) > max(_MOST_GROWTH * largest, _SMALL_GRID):
+        problem = f"has {prod(grid.shape):,} pixels, but the largest image only {largest:,}"
+        raise InputError(option("grid"), problem, "give a coarser grid, or `bounds`")
     return grid
 
 
 def _bounded(grid: Grid, bounds: Bounds) -> Grid:
+    source = option("bounds", tuple(bounds))
     if not grid.georeferenced:
-        raise InputError(
-            option("bounds"), "the scene has no georeferencing", "give it some, or crop the file"
-        )
+        raise InputError(source, "the scene has no georeferencing", "crop the file instead")
     ordered = len(bounds) == 4 and bounds[0] < bounds[2] and bounds[1] < bounds[3]
     if not (ordered and np.isfinite(bounds).all()):
-        raise InputError(
-            option("bounds", tuple(bounds)), "", "give left, bottom, right and top, in that order"
-        )
+        raise InputError(source, "", "give left, bottom, right and top, in that order")
     window = grid.window_of(bounds)
     if 0 in window.shape:
-        raise InputError(
-            option("bounds", tuple(bounds)),
-            f"lie off the scene, whose centre is {grid.centre[0]:.7g}, {grid.centre[1]:.7g}",
-            "give them in the scene's CRS",
-        )
+        raise InputError(source, f"lie off the scene, which is {grid.place}", "use its CRS")
     return grid.part(window)
 
 
 def number_or_none(value: float | str, keyword: str) -> float | None:
-    """The value of an option that takes a number or "none"."""
     if str(value).strip().lower() == "none":
         return None
     try:
         return float(value)
     except ValueError:
         raise InputError(option(keyword, value), "", "give a number, or none") from None
-
-
-def cloud_screens(products: list[Product], terrain: list[Band], masked: bool) -> list[Screen]:
-    """Each product's screen, which leaves the bands of other products alone."""
-    screens = []
-    for product in products:
-        if screen := screen_for(product, terrain[0] if terrain else None, masked):
-            others = (b.path for other in products if other is not product for b in other.bands)
-            screens.append(replace(screen, spared=tuple(others)))
-    return screens
 
 
 def with_nodata(bands: list[Band], nodata: float | str | None) -> list[Band]:
@@ -296,9 +267,8 @@ def selected_bands(names: list[str], wanted: Sequence[int | str] | None) -> list
         position = known.get(text, known.get(text.casefold()))
         if position is None:
             listed = ", ".join(names[:20]) + (", ..." if len(names) > 20 else "")
-            raise InputError(
-                None, f"there is no band {text!r}", f"give 1 to {len(names)}, or one of {listed}"
-            )
+            remedy = f"give 1 to {len(names)}, or one of {listed}"
+            raise InputError(None, f"there is no band {text!r}", remedy)
         positions.append(position)
     if not positions or len(set(positions)) < len(positions):
         raise InputError(f"bands {list(wanted)}", "", "name at least one band, and each only once")
@@ -308,12 +278,9 @@ def selected_bands(names: list[str], wanted: Sequence[int | str] | None) -> list
 def _date(bands: list[Band], stack: bool) -> str | None:
     shown = {band.date: redacted(band.path) for band in bands if band.date}
     if len(shown) > 1 and not stack:
-        (first, first_path), (second, second_path), *_ = shown.items()
-        raise InputError(
-            second_path,
-            f"is from {second}, but {first_path} is from {first}",
-            "give the bands of one acquisition, or use `stack=True` to classify them together",
-        )
+        (first, one), (second, other), *_ = shown.items()
+        remedy = "give the bands of one acquisition, or `stack=True`"
+        raise InputError(other, f"is from {second}, but {one} is from {first}", remedy)
     return next(iter(shown)) if len(shown) == 1 else None
 
 
@@ -324,34 +291,5 @@ def _moment(given: str | datetime.date | None) -> datetime.datetime | None:
         raise InputError(option("date", given), "", "write it as YYYY-MM-DD") from None
 
 
-def _identity(band: Band) -> dict[str, Any]:
-    """What decides a band's values, in a form that hashes alike in every process."""
-    return vars(band) | {"grid": _describe(band.grid)}
-
-
 def _describe(grid: Grid) -> str:
     return f"{grid.shape} {grid.transform[:6]} {grid.crs and grid.crs.to_wkt()}"
-
-
-def open_mask(source: Source, grid: Grid) -> Mask:
-    if holds_raster(source):
-        return single_band(source, "a mask")
-    from rasterseg.scenes.vectors import burn_area
-
-    return burn_area(source, grid, may_miss=True)
-
-
-def without_area(
-    data: da.Array, nodata: float | None, area: da.Array, hidden: list[int]
-) -> da.Array:
-    """The bands as floats, with those at the positions `hidden` missing inside the area."""
-    return map_pixels(partial(_hide, nodata, hidden), [data, area], np.float32, len(data))
-
-
-def _hide(
-    nodata: float | None, hidden: list[int], block: np.ndarray, area: np.ndarray
-) -> np.ndarray:
-    values, inside = as_floats(block, nodata), area != 0
-    for band in hidden:
-        values[band][inside] = np.nan
-    return values

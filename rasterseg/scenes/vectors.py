@@ -3,12 +3,12 @@
 import logging
 from dataclasses import dataclass
 from functools import cached_property
-from hashlib import sha256
 
 import dask.array as da
 import numpy as np
 import shapely
 from affine import Affine
+from dask.base import tokenize
 from rasterio.features import rasterize
 
 from rasterseg.chunked.plan import plan_chunks
@@ -81,17 +81,12 @@ class Burner:
             geometries, owners = shapely.get_parts(geometries, return_index=True)
             codes = codes[owners]
         order = np.argsort(codes, kind="stable")
-        return cls(
-            shapely.transform(geometries[order], to_pixels, interleaved=False),
-            codes[order],
-            elsewhere,
-        )
+        shapes = shapely.transform(geometries[order], to_pixels, interleaved=False)
+        return cls(shapes, codes[order], elsewhere)
 
     @property
     def token(self) -> str:
-        """Identifies the result."""
-        content = b"".join([*shapely.to_wkb(self.shapes), self.codes.tobytes()])
-        return f"{sha256(content).hexdigest()}-{self.elsewhere}"
+        return tokenize(b"".join(shapely.to_wkb(self.shapes)), self.codes, self.elsewhere)
 
     @cached_property
     def _tree(self) -> shapely.STRtree:

@@ -9,7 +9,7 @@ import pytest
 from support.labelled_files import patchwork, pixels
 
 from rasterseg.cli.main import run
-from rasterseg.learning import expectation as ground
+from rasterseg.learning import expectation
 
 # The command, in a process that signals itself at the start of a certain call.
 STOPPED = """
@@ -47,9 +47,9 @@ def case(tmp_path_factory):
 @pytest.fixture
 def rounds(monkeypatch):
     """The titles of the E-steps that this process computes."""
-    titles, stream = [], ground.stream
+    titles, stream = [], expectation.stream
     monkeypatch.setattr(
-        ground, "stream", lambda *a, **k: titles.append(k["title"]) or stream(*a, **k)
+        expectation, "stream", lambda *a, **k: titles.append(k["title"]) or stream(*a, **k)
     )
     return titles
 

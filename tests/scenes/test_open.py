@@ -16,13 +16,13 @@ from rasterseg.io.xarrays import grid_of
 from rasterseg.raster.window import Window
 from rasterseg.scenes.arrays import as_scene
 
-GROUND = noise((3, 150, 300), "uint8")
-HOLE = np.zeros(GROUND.shape[1:], bool)
+PIXELS = noise((3, 150, 300), "uint8")
+HOLE = np.zeros(PIXELS.shape[1:], bool)
 HOLE[100:140, 120:135] = True
 
 
 def filled(value, dtype):
-    return np.where(HOLE, np.dtype(dtype).type(value), GROUND.astype(dtype))
+    return np.where(HOLE, np.dtype(dtype).type(value), PIXELS.astype(dtype))
 
 
 def converted(folder, name, driver):
@@ -48,8 +48,8 @@ SAVINGS = {
     "nan": lambda f: save(f / "a.tif", filled(np.nan, "float64")),
     "inf": lambda f: save(f / "a.tif", filled(np.inf, "float32")),
     "huge": lambda f: save(f / "a.tif", filled(-3.4028235e38, "float32"), nodata=-3.4e38),
-    "mask": lambda f: save(f / "a.tif", GROUND, mask=~HOLE),
-    "alpha": lambda f: save(f / "a.tif", np.concatenate([GROUND, [~HOLE * np.uint8(255)]])),
+    "mask": lambda f: save(f / "a.tif", PIXELS, mask=~HOLE),
+    "alpha": lambda f: save(f / "a.tif", np.concatenate([PIXELS, [~HOLE * np.uint8(255)]])),
     "scaled": lambda f: save(
         f / "a.tif",
         (filled(0, "uint16") * np.uint16([[[2]], [[4]], [[1]]]) + 8) * ~HOLE,
@@ -96,15 +96,15 @@ def test_an_infrared_band_marked_as_alpha_is_kept(tmp_path):
     ],
 )
 def test_any_grid_is_kept_exactly_and_follows_a_slice(tmp_path, transform, crs):
-    scene = open_scene(save(tmp_path / "a.tif", GROUND, transform=transform, crs=crs))
-    assert_array_equal(scene, GROUND)
+    scene = open_scene(save(tmp_path / "a.tif", PIXELS, transform=transform, crs=crs))
+    assert_array_equal(scene, PIXELS)
     assert grid_of(scene).transform == transform
     part = grid_of(as_scene(scene[:, 10:50, 20:90]))
     assert part.transform.almost_equals(grid_of(scene).part(Window(10, 50, 20, 90)).transform, 1e-9)
 
 
 def test_undeclared_fill_is_found_and_can_be_overruled(tmp_path):
-    data = GROUND.copy()
+    data = PIXELS.copy()
     data[:, :20, :30] = 0
     path = save(tmp_path / "a.tif", data)
     assert open_scene(path).rio.nodata == 0
@@ -122,7 +122,7 @@ def test_a_mask_hides_the_image_but_not_the_terrain(tmp_path):
         transform=Affine(30, 0, WEST - 60, 0, -30, NORTH + 60),
     )
     mask = save(tmp_path / "mask.tif", HOLE.astype("uint8"), nodata=0)
-    scene = open_scene(save(tmp_path / "a.tif", GROUND), dem=dem, mask=mask)
+    scene = open_scene(save(tmp_path / "a.tif", PIXELS), dem=dem, mask=mask)
     assert_array_equal(scene[:3], filled(np.nan, "float32"))
     assert np.isfinite(scene[3:]).all()
     assert scene["band"].values.tolist() == ["band1", "band2", "band3", "elevation", "slope"]
@@ -133,11 +133,11 @@ def test_the_finest_image_sets_the_grid_and_others_may_cover_part_of_it(tmp_path
     coarse = Affine(20, 0, WEST, 0, -20, NORTH)
     paths = [
         save(tmp_path / "x_B11.tif", np.full((75, 100), 5, "uint8"), transform=coarse),
-        save(tmp_path / "x_B02.tif", GROUND[0]),
-        save(tmp_path / "x_B03.tif", GROUND[1, :, :250]),
+        save(tmp_path / "x_B02.tif", PIXELS[0]),
+        save(tmp_path / "x_B03.tif", PIXELS[1, :, :250]),
     ]
     scene = open_scene(paths)
-    expected = np.array([np.full(HOLE.shape, 5), *GROUND[:2]], np.float32)
+    expected = np.array([np.full(HOLE.shape, 5), *PIXELS[:2]], np.float32)
     expected[0, :, 200:] = expected[2, :, 250:] = np.nan
     assert_array_equal(scene, expected)
     part = open_scene(
@@ -149,7 +149,7 @@ def test_the_finest_image_sets_the_grid_and_others_may_cover_part_of_it(tmp_path
 
 
 def test_dates(tmp_path):
-    paths = [save(tmp_path / f"B4_{day}.tif", GROUND[0]) for day in ("20200101", "2021-03-04")]
+    paths = [save(tmp_path / f"B4_{day}.tif", PIXELS[0]) for day in ("20200101", "2021-03-04")]
     assert open_scene(paths[1]).attrs["date"] == "2021-03-04"
     assert open_scene(paths[1], date="1999-12-31").attrs["date"] == "1999-12-31"
     with pytest.raises(InputError, match="2021-03-04.*2020-01-01.*`stack=True`"):
@@ -158,7 +158,7 @@ def test_dates(tmp_path):
 
 
 def test_the_graph_name_follows_the_file_and_the_options(tmp_path, monkeypatch):
-    path = save(tmp_path / "a.tif", GROUND)
+    path = save(tmp_path / "a.tif", PIXELS)
     monkeypatch.chdir(tmp_path)
     data = open_scene("a.tif").data
     assert data.name == open_scene(path).data.name != open_scene(path, nodata=3).data.name
@@ -166,18 +166,18 @@ def test_the_graph_name_follows_the_file_and_the_options(tmp_path, monkeypatch):
     assert data.name != open_scene(path).data.name
     monkeypatch.chdir("/")
     assert len(pickle.dumps(data)) < 5000
-    assert_array_equal(pickle.loads(pickle.dumps(data)), GROUND)
+    assert_array_equal(pickle.loads(pickle.dumps(data)), PIXELS)
 
 
 def test_windows_are_read_without_their_chunks(tmp_path, monkeypatch):
-    data = open_scene(save(tmp_path / "a.tif", GROUND)).data
+    data = open_scene(save(tmp_path / "a.tif", PIXELS)).data
     windows = [Window(0, 9, 5, 20), Window(100, 150, 120, 140)]
     for found, window in zip(read_windows(data.rechunk(64) + 1, windows), windows, strict=True):
-        assert_array_equal(found, GROUND[window.slices] + 1)
+        assert_array_equal(found, PIXELS[window.slices] + 1)
     asked, read = [], BandReader.__call__
     monkeypatch.setattr(BandReader, "__call__", lambda r, w: asked.append(w) or read(r, w))
     assert_array_equal(
-        read_windows(select_bands(data, [2]), windows)[1], GROUND[2:][windows[1].slices]
+        read_windows(select_bands(data, [2]), windows)[1], PIXELS[2:][windows[1].slices]
     )
     assert asked == [Window(0, 150, 5, 140)]  # One read, as both lie in one of a file's blocks.
 
@@ -192,7 +192,7 @@ def test_strips_are_decoded_few_times_in_bounded_chunks(width, most_columns):
 
 
 def test_truncation_is_named_at_open_or_in_a_task(tmp_path):
-    path = save(tmp_path / "cut.tif", GROUND, driver="COG", blocksize=128)
+    path = save(tmp_path / "cut.tif", PIXELS, driver="COG", blocksize=128)
     scene = open_scene(path)
     os.truncate(path, path.stat().st_size // 2)
     with pytest.raises(InputError, match="cut.tif: cannot be read"):
@@ -204,14 +204,14 @@ def test_truncation_is_named_at_open_or_in_a_task(tmp_path):
 @pytest.mark.parametrize(
     ("data", "profile", "cause"),
     [
-        (GROUND, {"transform": Affine(10, 0, 0, 0, -10, 0)}, "does not overlap"),
-        (GROUND[:, :9], {"transform": None, "crs": None}, "no georeferencing"),
-        (GROUND.astype("complex64"), {}, "complex"),
+        (PIXELS, {"transform": Affine(10, 0, 0, 0, -10, 0)}, "does not overlap"),
+        (PIXELS[:, :9], {"transform": None, "crs": None}, "no georeferencing"),
+        (PIXELS.astype("complex64"), {}, "complex"),
         (noise((513, 2, 2)), {}, "limit of 512"),
     ],
 )
 def test_a_file_that_cannot_work_is_named(tmp_path, data, profile, cause):
-    paths = [save(tmp_path / "a.tif", GROUND), save(tmp_path / "odd.tif", data, **profile)]
+    paths = [save(tmp_path / "a.tif", PIXELS), save(tmp_path / "odd.tif", data, **profile)]
     with pytest.raises(InputError, match=f"odd.tif: .*{cause}"):
         open_scene(paths)
 
@@ -229,18 +229,18 @@ def test_a_file_that_cannot_work_is_named(tmp_path, data, profile, cause):
 )
 def test_an_option_that_cannot_work_is_named(tmp_path, options, cause):
     with pytest.raises(InputError, match=cause):
-        open_scene(save(tmp_path / "a.tif", GROUND), **options)
+        open_scene(save(tmp_path / "a.tif", PIXELS), **options)
 
 
 def test_netcdf_variables_are_named_bands(tmp_path):
-    scene = open_scene(save(tmp_path / "a.tif", GROUND[:2].astype("int16"))).compute()
+    scene = open_scene(save(tmp_path / "a.tif", PIXELS[:2].astype("int16"))).compute()
     del scene.attrs["sources"]
     scene = scene.drop_vars(["named", "derived"]).assign_coords(band=["red", "nir"])
     scene.to_dataset("band").rio.write_coordinate_system().rio.write_crs(32633).to_netcdf(
         tmp_path / "a.nc", engine="scipy"
     )
     found = open_scene(tmp_path / "a.nc", bands=["red", "nir"])
-    assert_array_equal(found, GROUND[:2])
+    assert_array_equal(found, PIXELS[:2])
     assert grid_of(found) == grid_of(scene)
 
 

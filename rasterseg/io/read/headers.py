@@ -2,8 +2,10 @@
 
 import logging
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import replace
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -21,7 +23,7 @@ from rasterseg.io.band import (
     real_name,
 )
 from rasterseg.io.read.reader import band_reader
-from rasterseg.io.read.zarr import zarr_bands
+from rasterseg.io.read.variables import zarr_bands
 from rasterseg.io.remote import forget_other_versions
 from rasterseg.io.sources import Source, is_remote, locate, opened, redacted, stamp
 from rasterseg.io.transaction import is_zarr
@@ -59,12 +61,10 @@ def bands_of(source: Source, *, alpha: bool = True) -> list[Band]:
 
 
 def single_band(source: Source, role: str) -> Band:
-    """The band of a raster that must have just one."""
     bands = bands_of(source)
     if len(bands) > 1:
-        raise InputError(
-            redacted(source), f"has {len(bands)} bands, but {role} has one", "check the file"
-        )
+        problem = f"has {len(bands)} bands, but {role} has one"
+        raise InputError(redacted(source), problem, "check the file")
     return bands[0]
 
 
@@ -95,6 +95,7 @@ def _described(dataset: Any, path: str, alpha: bool) -> list[Band]:
         check_dtype(redacted(path), dtype)
     _check_complete(dataset, path)
     alpha_index = _alpha_index(dataset) if alpha else None
+    tags = {key.removeprefix("NC_GLOBAL#"): value for key, value in dataset.tags().items()}
     shared = Band(
         path,
         0,
@@ -102,10 +103,10 @@ def _described(dataset: Any, path: str, alpha: bool) -> list[Band]:
         "",
         alpha=alpha_index,
         striped=dataset.block_shapes[0][1] >= dataset.width,
-        date=acquisition_date(path, dataset.tags(ns="IMAGERY") | _global_tags(dataset)),
+        date=acquisition_date(path, dataset.tags(ns="IMAGERY") | tags),
         stamp=stamp([path, *([] if is_remote(path) else dataset.files)]),
     )
-    clock = dataset.tags().get("time#units")
+    clock = tags.get("time#units")
     columns = (dataset.dtypes, dataset.descriptions, dataset.nodatavals, dataset.scales)
     rows = zip(*columns, dataset.offsets, dataset.units, dataset.mask_flag_enums, strict=True)
     return [
@@ -127,18 +128,12 @@ def _described(dataset: Any, path: str, alpha: bool) -> list[Band]:
     ]
 
 
-def _global_tags(dataset: Any) -> dict[str, str]:
-    return {key.removeprefix("NC_GLOBAL#"): value for key, value in dataset.tags().items()}
-
-
 def _of_variables(path: str, variables: list[str]) -> list[Band]:
     """The bands of a container such as NetCDF: every variable but the coordinates."""
     bands = []
     for variable in variables:
         name = variable.rpartition(":")[2].rpartition("/")[2]
-        if name.lower() in ("lat", "lon", "latitude", "longitude") or name.endswith(
-            ("bnds", "bounds")
-        ):
+        if re.fullmatch("(?i:lat|lon|latitude|longitude)|.*(bnds|bounds)", name):
             continue
         with opened(variable) as dataset:
             found = _described(dataset, variable, alpha=False)
@@ -157,9 +152,7 @@ def _grid(dataset: Any, path: str) -> Grid:
         fit, _, rank, _ = np.linalg.lstsq(pixels, places)
         transform = Affine(*fit.T.ravel().tolist())
         if rank < 3 or np.abs(pixels @ fit - places).max() > abs(transform.determinant) ** 0.5 / 2:
-            raise InputError(
-                redacted(path), "has control points but no regular grid", "warp it with gdalwarp"
-            )
+            raise InputError(redacted(path), "has control points but no grid", "use gdalwarp")
         return Grid(dataset.shape, transform, crs or None)
     if transform.is_degenerate or not np.isfinite(transform[:6]).all():
         raise InputError(redacted(path), "its pixels have no size", "repair its georeferencing")
@@ -178,9 +171,7 @@ def _check_complete(dataset: Any, path: str) -> None:
         needed = sum(int(dataset.get_tag_item(item, "TIFF", dataset.count) or 0) for item in items)
     elif dataset.driver == "ENVI" and "file_compression" not in dataset.tags(ns="ENVI"):
         # GDAL reads the missing end of these files as zeros.
-        needed = (
-            dataset.width * dataset.height * dataset.count * np.dtype(dataset.dtypes[0]).itemsize
-        )
+        needed = prod(dataset.shape) * dataset.count * np.dtype(dataset.dtypes[0]).itemsize
     if (size := os.path.getsize(path)) < needed:
         raise InputError(path, f"is truncated, at {size} of {needed} bytes", "fetch it again")
 
@@ -193,9 +184,7 @@ def _alpha_index(dataset: Any) -> int | None:
     rows = np.linspace(0, dataset.height - 1, 7).astype(int)[1:-1]
     width = min(dataset.width, 1024)
     lefts = np.linspace(0, dataset.width - width, len(rows)).astype(int)
-    windows = [
-        ((row, row + 1), (left, left + width)) for row, left in zip(rows, lefts, strict=True)
-    ]
+    windows = [((y, y + 1), (x, x + width)) for y, x in zip(rows, lefts, strict=True)]
     sample = np.concatenate([dataset.read(index, window=window) for window in windows])
     if np.isin(sample, (0, 255, 65535)).mean() > 0.9:
         return index
@@ -216,11 +205,8 @@ def with_fill_declared(bands: Sequence[Band]) -> list[Band]:
         bare = [i for i in bare if i not in group]
         value = _fill_value([bands[i] for i in group])
         if value is not None:
-            log.warning(
-                "%s: taking %g as nodata, because it fills a corner; `nodata='none'` keeps it",
-                redacted(bands[group[0]].path),
-                value,
-            )
+            message = "%s: taking %g as nodata, as it fills a corner; `nodata='none'` keeps it"
+            log.warning(message, redacted(bands[group[0]].path), value)
             for i in group:
                 result[i] = replace(bands[i], nodata=value)
     return result

@@ -1,9 +1,9 @@
 """Read any window of a list of bands on one grid."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import groupby
 from operator import attrgetter
@@ -14,9 +14,8 @@ from numpy.typing import DTypeLike
 
 from rasterseg.errors import InputError
 from rasterseg.io.band import Band
-from rasterseg.io.read.aster_hdf import opened_field
+from rasterseg.io.read.variables import ZarrVariable, opened_field, zarr_raster
 from rasterseg.io.read.warp import Warp
-from rasterseg.io.read.zarr import ZarrVariable, zarr_raster
 from rasterseg.io.remote import forget_other_versions
 from rasterseg.io.sources import is_remote, opened, redacted
 from rasterseg.raster.grid import Grid
@@ -27,6 +26,7 @@ from rasterseg.raster.window import Window
 log = logging.getLogger(__name__)
 
 _READ_TOGETHER = attrgetter("path", "variable", "dtype", "resampling", "masked")
+_ORIGIN = attrgetter("path", "variable", "index", "slope", "resampling")
 
 
 @dataclass(frozen=True)
@@ -114,46 +114,57 @@ class _BandGroup:
 
 
 @dataclass(frozen=True)
+class Screen:
+    """`hides(*values of inputs)` tells where bands are missing, unless derived or spared."""
+
+    inputs: tuple[Band, ...]
+    hides: Callable[..., np.ndarray]
+    spared: tuple[str, ...] = ()  # paths
+
+
+@dataclass(frozen=True)
 class BandReader:
     """Call it with a window to get (band, y, x). It holds no open file, and pickles."""
 
     groups: tuple[_BandGroup, ...]
-    masks: tuple[_BandGroup, ...]
+    extra: tuple[_BandGroup, ...]  # what only the screens need
+    screens: Sequence[Screen]
     dtype: np.dtype
     nodata: float | None  # None for floats, where a missing value is NaN
 
     def __call__(self, window: Window) -> np.ndarray:
-        bands = [band for group in self.groups for band in group.bands]
+        bands, out = self._read(self.groups, window)
+        extra, values = self._read(self.extra, window)
+        planes = dict(zip(map(_ORIGIN, bands + extra), [*out, *values], strict=True))
+        areas = [s.hides(*(planes[_ORIGIN(band)] for band in s.inputs)) for s in self.screens]
+        for screen, area in zip(self.screens, areas, strict=True):
+            for band, plane in zip(bands, out, strict=True):
+                if not band.derived and band.path not in screen.spared and area.any():
+                    plane[area] = np.nan
+        return out
+
+    def _read(self, groups: Sequence[_BandGroup], window: Window) -> tuple[list[Band], np.ndarray]:
+        bands = [band for group in groups for band in group.bands]
         out = np.empty((len(bands), *window.shape), self.dtype)
         start = 0
-        for group in self.groups:
+        for group in groups:
             group.fill(out[start : start + len(group.bands)], window, raw=self.dtype.kind != "f")
             start += len(group.bands)
-        for mask in self.masks:
-            flags = np.empty((len(mask.bands), *window.shape), np.float32)
-            mask.fill(flags, window, raw=False)
-            hidden = (np.abs(flags) > 0).any(axis=0)
-            for band, plane in zip(bands, out, strict=True):
-                if not band.derived:
-                    plane[hidden] = np.nan
-        return out
+        return bands, out
 
 
 def band_reader(
-    bands: Sequence[Band], grid: Grid, masks: Sequence[Band] = (), floats: DTypeLike = np.float32
+    bands: Sequence[Band], grid: Grid, screens: Sequence[Screen] = (), floats: DTypeLike = "f4"
 ) -> BandReader:
-    """A reader of `bands` on `grid`. Where a mask is not zero, bands not derived are missing.
-
-    Integers of up to 32 bits stay as stored if nothing has to be done to them; else it reads
-    `floats`.
-    """
+    """A reader of `floats`, or of integers of up to 32 bits as stored, if they need no change."""
     groups = _groups(bands, grid)
     dtype, nodata = np.dtype(bands[0].dtype), bands[0].nodata
     alike = all(b.plain and (b.dtype, b.nodata) == (bands[0].dtype, nodata) for b in bands)
-    if alike and not masks and is_narrow(dtype) and all(group.covers for group in groups):
-        return BandReader(groups, (), dtype, nodata)
-    nearest = [replace(mask, resampling="nearest") for mask in masks]
-    return BandReader(groups, _groups(nearest, grid), np.dtype(floats), None)
+    if alike and not screens and is_narrow(dtype) and all(group.covers for group in groups):
+        return BandReader(groups, (), (), dtype, nodata)
+    read = set(map(_ORIGIN, bands))
+    extra = {_ORIGIN(b): b for screen in screens for b in screen.inputs if _ORIGIN(b) not in read}
+    return BandReader(groups, _groups(extra.values(), grid), screens, np.dtype(floats), None)
 
 
 def placement(source: Grid, target: Grid, name: str) -> Window | Warp:
@@ -162,18 +173,11 @@ def placement(source: Grid, target: Grid, name: str) -> Window | Warp:
         return Window.of(source.shape)
     if source.georeferenced != target.georeferenced:
         which = "the scene" if source.georeferenced else "it"
-        raise InputError(
-            name,
-            f"{which} has no georeferencing, and their sizes differ ({source.shape} against the "
-            f"scene's {target.shape})",
-            "georeference both",
-        )
+        problem = f"{which} has no georeferencing, and {source.shape} is not {target.shape} pixels"
+        raise InputError(name, problem, "georeference both")
     if not source.overlaps(target):
-        raise InputError(
-            name,
-            f"does not overlap the scene ({source.place} against {target.place})",
-            "check that it is the right file, with the right CRS",
-        )
+        problem = f"does not overlap the scene ({source.place} against {target.place})"
+        raise InputError(name, problem, "check the file and its CRS")
     if (source.crs is None) != (target.crs is None):
         log.warning("%s: only one of it and the scene has a CRS; taking them to share it", name)
     if offset := target.offset_in(source):
@@ -182,18 +186,15 @@ def placement(source: Grid, target: Grid, name: str) -> Window | Warp:
     return Warp.between(source, target)
 
 
-def _groups(bands: Sequence[Band], grid: Grid) -> tuple[_BandGroup, ...]:
+def _groups(bands: Iterable[Band], grid: Grid) -> tuple[_BandGroup, ...]:
     return tuple(_group(tuple(alike), grid) for _, alike in groupby(bands, _READ_TOGETHER))
 
 
 def _group(bands: tuple[Band, ...], grid: Grid) -> _BandGroup:
     own, name = bands[0].grid, redacted(bands[0].path)
     if not (own.georeferenced or grid.georeferenced) and own.shape != grid.shape:
-        raise InputError(
-            name,
-            f"has no georeferencing, and its size {own.shape} is not the scene's {grid.shape}",
-            "georeference both",
-        )
+        problem = f"has no georeferencing, and its size {own.shape} is not the scene's {grid.shape}"
+        raise InputError(name, problem, "georeference both")
     placed = own.georeferenced and grid.georeferenced
     flips = tuple({*own.flips} ^ {*grid.flips}) if placed else ()
     return _BandGroup(bands, placement(own.flipped(flips), grid, name), flips)

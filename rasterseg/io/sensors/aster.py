@@ -2,15 +2,14 @@
 
 import logging
 import re
-from collections.abc import Iterator
 from datetime import datetime
 from math import pi, radians, sin
 
 from rasterseg.errors import InputError
 from rasterseg.io.archives import file_name, matching, text_of
 from rasterseg.io.band import Band
-from rasterseg.io.read.aster_hdf import granule
 from rasterseg.io.read.headers import bands_of
+from rasterseg.io.read.variables import granule
 from rasterseg.io.sensors.product import (
     BrightnessTemperature,
     Files,
@@ -21,9 +20,10 @@ from rasterseg.io.sensors.product import (
     coded_bands,
     each_once,
     number_after,
+    sun_by_name,
 )
 from rasterseg.io.sources import opened, redacted
-from rasterseg.raster.sun import Sun, sun_distance, sun_over
+from rasterseg.raster.sun import Sun, sun_distance
 
 log = logging.getLogger(__name__)
 
@@ -53,10 +53,10 @@ _SWIR_FAILED = "2008-04-01"
 
 _BAND = re.compile(r"(?<![a-z0-9])(?:B|Band_?|ImageData)0?(3N|1[0-4]|[1-9])(?![a-z0-9])", re.I)
 _TELESCOPE = re.compile(r"(?<![a-z0-9])(VNIR|SWIR|TIR)(?![a-z0-9])", re.I)
-_IDENTIFIER = re.compile(r"AST_L1T_00(\d)(\d{14})", re.I)
-_CONTAINER = re.compile(rf"\.hdf$|{_TELESCOPE.pattern}(?!_B\d)")
+_IDENTIFIER = re.compile(r"AST_L1T_00(\d)\d{14}", re.I)
+_CONTAINER = rf"\.hdf$|{_TELESCOPE.pattern}(?!_B\d)"
 # Pictures, quality, and the band that looks backwards.
-_AUXILIARY = re.compile(r"_(V|T|QA|BR|B0?3B)(?![a-z0-9])")
+_AUXILIARY = r"_(V|T|QA|BR|B0?3B)(?![a-z0-9])"
 
 
 def _read(files: Files) -> Product:
@@ -64,9 +64,8 @@ def _read(files: Files) -> Product:
     if not found:
         return Product("aster", files.name, [], None)
     first = next(iter(found.values()))
-    moment = _moment(first.path)
     date = files.date or first.date
-    sun = _stated_sun(metadata) or sun_over(first.grid, moment)
+    sun = _stated_sun(metadata) or sun_by_name(first, r"(?i)AST_L1T_00\d(\d{14})", "%m%d%Y%H%M%S")
     if set(found) & set(_TELESCOPES["SWIR"]):
         if date is None:
             log.warning("%s: has no date; its SWIR is useless if from April 2008 on", files.name)
@@ -75,11 +74,8 @@ def _read(files: Files) -> Product:
             found = {code: b for code, b in found.items() if code not in _TELESCOPES["SWIR"]}
     gains = {code: _gain(code, metadata) for code in _REFLECTIVE if code in found}
     if lacking := [code for code, gain in gains.items() if gain is None]:
-        log.warning(
-            "%s: nothing states the gain of band %s; working in counts. For reflectance, put the "
-            "product's XML metadata beside it",
-            *(files.name, ", ".join(lacking)),
-        )
+        message = "%s: no XML metadata beside it states the gain of band %s; working in counts"
+        log.warning(message, files.name, ", ".join(lacking))
     light = None
     if sun and date and sun.elevation > 0:
         light = sin(radians(sun.elevation)) / pi / sun_distance(datetime.fromisoformat(date)) ** 2
@@ -109,7 +105,9 @@ def _bands_and_metadata(files: Files) -> tuple[dict[str, Band], str]:
     singles = matching(files.rasters, _BAND.pattern)
     if not singles and (granules := matching(files.rasters, r"\.hdf$")):
         fields, metadata = granule(granules[0])
-        return each_once(_coded_fields(fields)), f"{metadata}\n{sidecars}"
+        matches = ((_BAND.search(str(band.variable)), band) for band in fields)
+        found = each_once((match[1].upper(), band) for match, band in matches if match)
+        return found, f"{metadata}\n{sidecars}"
     # Beside a telescope's bands, a file named after the telescope alone is a picture.
     covered = {_telescope(path) for path in singles} - {None}
     stacks = [
@@ -129,19 +127,12 @@ def _bands_and_metadata(files: Files) -> tuple[dict[str, Band], str]:
     return found, "\n".join([*tags, sidecars])
 
 
-def _coded_fields(fields: list[Band]) -> Iterator[tuple[str, Band]]:
-    for band in fields:
-        if found := _BAND.search(str(band.variable)):
-            yield found[1].upper(), band
-
-
 def _telescope(path: str) -> str | None:
     found = _TELESCOPE.search(file_name(path))
     return found[1].upper() if found else None
 
 
 def _stacked(path: str) -> list[tuple[str, Band]]:
-    """The bands of a file that holds several."""
     bands, telescope = bands_of(path, alpha=False), _telescope(path)
     if telescope is None or all(_BAND.search(band.name or "") for band in bands):
         return list(coded_bands([path], _BAND))
@@ -149,11 +140,8 @@ def _stacked(path: str) -> list[tuple[str, Band]]:
     with opened(path) as dataset:
         picture = named and named[1] != "3" and "RADIANCE_GAIN" not in dataset.tags(1)
     if picture or len(bands) != len(_TELESCOPES[telescope]):
-        raise InputError(
-            redacted(path),
-            f"seems to be a picture and not the {telescope} bands",
-            "fetch the files of the bands, or use it as it is with `sensor='none'`",
-        )
+        remedy = "fetch the files of the bands, or use `sensor='none'`"
+        raise InputError(redacted(path), f"seems to be a picture, not {telescope} bands", remedy)
     return list(zip(_TELESCOPES[telescope], bands, strict=True))
 
 
@@ -176,12 +164,4 @@ def _stated_sun(metadata: str) -> Sun | None:
     return None if azimuth is None or elevation is None else Sun(azimuth % 360, elevation)
 
 
-def _moment(path: str) -> datetime | None:
-    named = _IDENTIFIER.search(file_name(path))
-    try:
-        return datetime.strptime(named[2], "%m%d%Y%H%M%S") if named else None
-    except ValueError:
-        return None
-
-
-ASTER = Sensor(_IDENTIFIER, _BAND, _CONTAINER, _AUXILIARY, _read)
+ASTER = Sensor(_IDENTIFIER, _BAND.pattern, _CONTAINER, _AUXILIARY, _read)

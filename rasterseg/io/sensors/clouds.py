@@ -1,17 +1,16 @@
 """Cloud screens that keep snow. A pixel under cloud is unobserved."""
 
 import logging
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from rasterseg.io.band import Band
-from rasterseg.io.read.reader import BandReader, band_reader
+from rasterseg.io.read.reader import Screen, band_reader
 from rasterseg.io.sensors.product import Product, Unit
-from rasterseg.raster.grid import Grid, sample_windows
-from rasterseg.raster.window import Window
+from rasterseg.options import SceneOptions
+from rasterseg.raster.grid import sample_windows
 
 log = logging.getLogger(__name__)
 
@@ -22,57 +21,23 @@ _LAPSE = 0.0065  # K/m
 _COLDER_THAN_SURFACE = 20.0  # K
 
 
-@dataclass(frozen=True)
-class Screen:
-    """`is_cloud(*values of inputs)` tells where the bands are missing, but those of `spared`."""
-
-    inputs: tuple[Band, ...]
-    is_cloud: Callable[..., np.ndarray]
-    spared: tuple[str, ...] = ()  # paths
-
-
-@dataclass(frozen=True)
-class ScreenedReader:
-    """Reads the bands that the screens need with the first `count`, and returns only those."""
-
-    reader: BandReader
-    count: int
-    tests: tuple[tuple[Callable[..., np.ndarray], list[int], list[int]], ...]  # inputs, hidden
-    dtype: np.dtype = np.dtype(np.float32)
-    nodata: None = None
-
-    def __call__(self, window: Window) -> np.ndarray:
-        values = self.reader(window).astype(self.dtype, copy=False)
-        clouds = [test(*(values[i] for i in inputs)) for test, inputs, _ in self.tests]
-        for cloud, (_, _, hidden) in zip(clouds, self.tests, strict=True):
-            for i in hidden if cloud.any() else ():
-                values[i][cloud] = np.nan
-        return values[: self.count]
+def cloud_screens(
+    products: list[Product], terrain: list[Band], options: SceneOptions
+) -> list[Screen]:
+    """Each product's best screen. Warns of a weak one, unless the user has a mask."""
+    if options.get("keep_clouds"):
+        return []
+    screens = []
+    for product in products:
+        if screen := _screen(product, terrain, options.get("mask") is not None):
+            others = (b.path for other in products if other is not product for b in other.bands)
+            screens.append(replace(screen, spared=tuple(others)))
+    return screens
 
 
-def screened_reader(
-    bands: Sequence[Band], grid: Grid, masks: Sequence[Band], screens: Sequence[Screen]
-) -> ScreenedReader:
-    """Like `band_reader`, with cloud missing too."""
-    every, tests = list(bands), []
-    for screen in screens:
-        sources = [(band.path, band.variable, band.index, band.slope) for band in every]
-        inputs = []
-        for band in screen.inputs:
-            source = band.path, band.variable, band.index, band.slope
-            inputs.append(sources.index(source) if source in sources else len(every))
-            if source not in sources:
-                every.append(band)
-        hidden = [i for i, b in enumerate(bands) if not b.derived and b.path not in screen.spared]
-        tests.append((screen.is_cloud, inputs, hidden))
-    return ScreenedReader(band_reader(every, grid, masks), len(bands), tuple(tests))
-
-
-def screen_for(product: Product, elevation: Band | None, masked: bool) -> Screen | None:
-    """The best screen that the bands allow. Warns of a weak one, unless the user has a mask."""
-    known = {
-        band.name: band for band in product.bands if band.unit in (Unit.reflectance, Unit.kelvin)
-    }
+def _screen(product: Product, terrain: list[Band], masked: bool) -> Screen | None:
+    units = Unit.reflectance, Unit.kelvin
+    known = {band.name: band for band in product.bands if band.unit in units}
 
     def having(*names: str) -> tuple[Band, ...]:
         return tuple(known[name] for name in names) if known.keys() >= set(names) else ()
@@ -82,9 +47,9 @@ def screen_for(product: Product, elevation: Band | None, masked: bool) -> Screen
     if spectrum := having("green", "nir", "swir1"):
         return Screen((*spectrum, *having("thermal")), _bright_in_swir)
     screen = None
-    if elevation is not None and (pair := having("green", "thermal")):
-        surface = _surface_temperature(pair[1], elevation)
-        screen = Screen((*pair, elevation), partial(_colder_than, surface))
+    if terrain and (pair := having("green", "thermal")):
+        surface = _surface_temperature(pair[1], terrain[0])
+        screen = Screen((*pair, terrain[0]), partial(_colder_than, surface))
     if not masked:
         found = "only high, cold cloud is" if screen else "cloud is not"
         log.warning("%s: with these bands %s screened; `mask` leaves more out", product.name, found)

@@ -40,7 +40,7 @@ def find_products(
     for (name, key), members in _grouped(plain, sensor).items():
         kind = SENSORS[name]
         rasters = _bands(members, kind)
-        if not (sensor or len(rasters) > 1 or matching(members, kind.container.pattern)):
+        if not (sensor or len(rasters) > 1 or matching(members, kind.container)):
             continue
         nearby = list(dict.fromkeys([*members, *_belonging(files_beside(members), kind, key)]))
         if sensor or _is_complete(name, key, nearby):
@@ -62,25 +62,17 @@ def _inside(path: str, sensor: str | None, date: str | None) -> Product | None:
     }
     if len(groups) > 1:
         (_, first), (_, second), *_ = groups
-        raise InputError(
-            path,
-            f"holds {len(groups)} products, such as {first} and {second}",
-            "name the folder or the files of one",
-        )
+        problem = f"holds {len(groups)} products, such as {first} and {second}"
+        raise InputError(path, problem, "name the folder or the files of one")
     if not groups:
         if sensor or (os.path.isdir(path) and matching(files, _RASTER)):
-            raise InputError(
-                path,
-                f"holds no bands of {sensor or 'ASTER, Landsat or Sentinel-2'} under their usual "
-                "names",
-                "name the raster files themselves",
-            )
+            problem = f"no file is named like a band of {sensor or 'ASTER, Landsat or Sentinel-2'}"
+            raise InputError(path, problem, "name the raster files themselves")
         return None
     (((name, key), members),) = groups.items()
     kind = SENSORS[name]
-    return _read(
-        kind, Files(path, _band_files(members, kind), _belonging(files, kind, key), True, date)
-    )
+    nearby = _belonging(files, kind, key)
+    return _read(kind, Files(path, _band_files(members, kind), nearby, True, date))
 
 
 def _read(kind: Sensor, files: Files) -> Product:
@@ -97,8 +89,8 @@ def _grouped(paths: Sequence[str], sensor: str | None) -> dict[tuple[str, str], 
         for name in [sensor] if sensor else SENSORS:
             kind = SENSORS[name]
             key = _key(path, kind)
-            parts = (kind.band.pattern, kind.container.pattern, kind.auxiliary.pattern, _SIDE_FILES)
-            if sensor or (key and any(matching([path], part) for part in parts)):
+            parts = f"{kind.band}|{kind.container}|{kind.auxiliary}|{_SIDE_FILES}"
+            if sensor or (key and matching([path], parts)):
                 groups.setdefault((name, key), []).append(path)
                 break
     return groups
@@ -123,16 +115,15 @@ def _belonging(paths: Sequence[str], kind: Sensor, key: str) -> list[str]:
 
 
 def _bands(paths: Sequence[str], kind: Sensor) -> list[str]:
-    others = {*matching(paths, _SIDE_FILES), *matching(paths, kind.auxiliary.pattern)}
+    others = set(matching(paths, f"{_SIDE_FILES}|{kind.auxiliary}"))
     return [path for path in paths if path not in others]
 
 
 def _band_files(paths: Sequence[str], kind: Sensor) -> list[str]:
-    """Those of a folder's files that hold bands."""
     rasters = _bands(matching(paths, _RASTER), kind)
-    return matching(rasters, f"{kind.band.pattern}|{kind.container.pattern}")
+    return matching(rasters, f"{kind.band}|{kind.container}")
 
 
 def _is_complete(sensor: str, key: str, paths: Sequence[str]) -> bool:
     """Landsat from before the collections is a product only with its metadata."""
-    return sensor != "landsat" or "_" in key or bool(matching(paths, r"MTL\.(txt|xml|json)$"))
+    return sensor != "landsat" or "_" in key or bool(matching(paths, LANDSAT.container))

@@ -44,12 +44,14 @@ _BAND = re.compile(r"(?<![a-z0-9])((?:S[RT]_)?B\d\d?(?:_VCID_[12])?)(?![a-z0-9])
 _IDENTIFIER = re.compile(
     r"L[COTE](?:0[4-9]_L[12][A-Z]{2}_\d{6}_\d{8}_\d{8}_\d\d|[4-8]\d{13}[A-Z]{3}\d\d)", re.I
 )
+_MTL = r"MTL\.(txt|xml|json)$"
+_AUXILIARY = r"QA_|_B?QA\b|_ST_(?!B)|_SR_(?!B)|_[SV][AZ]A\b|_GM_B"
 # Dilated cloud, cloud and cloud shadow. Cirrus is left in: the surface shows through it.
 _CLOUD_BITS = 1 << 1 | 1 << 3 | 1 << 4
 
 
 def _read(files: Files) -> Product:
-    metadata = text_of(matching(files.nearby, r"MTL\.(txt|xml|json)$")[:1])
+    metadata = text_of(matching(files.nearby, _MTL)[:1])
     coded = list(coded_bands(files.rasters, _BAND))
     names = _band_names(files, metadata, {code for code, _ in coded})
     azimuth, elevation = (number_after(f"SUN_{key}", metadata) for key in ("AZIMUTH", "ELEVATION"))
@@ -62,15 +64,10 @@ def _read(files: Files) -> Product:
         for number, name in names.items()
         if number in found and (name in COMMON_NAMES or not files.whole)
     ]
-    for unit, lacking in (
-        (Unit.counts, "gains"),
-        (Unit.radiance, "constants for reflectance or kelvin"),
-    ):
+    for unit, lacking in ((Unit.counts, "gains"), (Unit.radiance, "constants")):
         if left := [str(band.name) for band in bands if band.unit == unit]:
-            log.warning(
-                "%s: no MTL file gives the %s of %s; working in %s",
-                *(files.name, lacking, ", ".join(left), unit),
-            )
+            message = "%s: no MTL file gives the %s of %s; working in %s"
+            log.warning(message, files.name, lacking, ", ".join(left), unit)
     quality = matching(files.nearby, r"QA_PIXEL.*\.tiff?$")
     flags = cloud_flags(bands_of(quality[0])[0], _is_cloud) if quality else None
     return Product("landsat", files.name, bands, sun, flags)
@@ -87,11 +84,8 @@ def _band_names(files: Files, metadata: str, codes: set[str]) -> dict[str, str]:
     if stated := re.search(r"SPACECRAFT_ID\W+LANDSAT_?([4-9])", metadata, re.I):
         mission = int(stated[1])
     if mission is None and not codes & {"SR_B6", "ST_B6", "ST_B10", "B10"}:
-        raise InputError(
-            files.name,
-            "does not tell which Landsat took it, and their bands differ",
-            "restore the files' names, or put the MTL file beside them",
-        )
+        remedy = "restore the files' names, or put the MTL file beside them"
+        raise InputError(files.name, "does not tell which Landsat took it", remedy)
     return _TM if (mission < 8 if mission else "ST_B6" in codes) else _OLI
 
 
@@ -113,9 +107,8 @@ def _calibrated(band: Band, name: str, metadata: str, sun: Sun | None) -> Band:
         return calibrated(band, name)
     if reflectance and sun and sun.elevation > 0:
         height = sin(radians(sun.elevation))
-        return calibrated(
-            band, name, Unit.reflectance, reflectance[0] / height, reflectance[1] / height
-        )
+        scale, offset = (part / height for part in reflectance)
+        return calibrated(band, name, Unit.reflectance, scale, offset)
     if planck:
         return calibrated(band, name, Unit.kelvin, *radiance, BrightnessTemperature(*planck))
     return calibrated(band, name, Unit.radiance, *radiance)
@@ -125,10 +118,4 @@ def _is_cloud(quality: np.ndarray) -> np.ndarray:
     return np.nan_to_num(quality).astype(np.uint16) & _CLOUD_BITS > 0
 
 
-LANDSAT = Sensor(
-    identifier=_IDENTIFIER,
-    band=_BAND,
-    container=re.compile(r"MTL\.(txt|xml|json)$"),
-    auxiliary=re.compile(r"QA_|_B?QA\b|_ST_(?!B)|_SR_(?!B)|_[SV][AZ]A\b|_GM_B"),
-    read=_read,
-)
+LANDSAT = Sensor(_IDENTIFIER, _BAND.pattern, _MTL, _AUXILIARY, _read)

@@ -4,6 +4,7 @@ import logging
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from datetime import datetime
 from enum import StrEnum
 
 import numpy as np
@@ -13,7 +14,7 @@ from rasterseg.io.archives import file_name
 from rasterseg.io.band import Band
 from rasterseg.io.read.headers import bands_of
 from rasterseg.io.sources import redacted
-from rasterseg.raster.sun import Sun
+from rasterseg.raster.sun import Sun, sun_over
 
 log = logging.getLogger(__name__)
 
@@ -45,9 +46,9 @@ class Sensor:
     """How to tell a sensor's files by their names, and how to read them."""
 
     identifier: re.Pattern  # finds the name of the acquisition in that of a file
-    band: re.Pattern  # finds the code of a band, as its first group
-    container: re.Pattern  # a file that alone stands for a product
-    auxiliary: re.Pattern  # a raster that is no band
+    band: str  # the pattern of a band's code
+    container: str  # a file that alone stands for a product
+    auxiliary: str  # a raster that is no band
     read: Callable[[Files], Product]
 
 
@@ -59,12 +60,8 @@ def coded_bands(paths: Iterable[str], pattern: re.Pattern) -> Iterator[tuple[str
             labels = [file_name(path) if len(bands) == 1 else "", band.name or ""]
             found = next(filter(None, map(pattern.search, labels)), None)
             if found is None:
-                raise InputError(
-                    redacted(path),
-                    "neither its name nor a description tells which of the sensor's bands its "
-                    f"band {band.index} is",
-                    "restore the name, or use `sensor='none'`",
-                )
+                problem = f"no name or description tells what its band {band.index} is"
+                raise InputError(redacted(path), problem, "name it, or use `sensor='none'`")
             yield found[1].upper(), band
 
 
@@ -73,11 +70,8 @@ def each_once(coded: Iterable[tuple[str, Band]]) -> dict[str, Band]:
     bands: dict[str, Band] = {}
     for code, band in coded:
         if code in bands:
-            raise InputError(
-                redacted(band.path),
-                f"holds band {code}, as {redacted(bands[code].path)} does",
-                "name the files to use",
-            )
+            problem = f"holds band {code}, as {redacted(bands[code].path)} does"
+            raise InputError(redacted(band.path), problem, "name the files to use")
         bands[code] = band
     return bands
 
@@ -112,10 +106,7 @@ def calibrated(
 ) -> Band:
     """A band of counts, where 0 is fill. The highest count, saturation, is a value like any."""
     if np.dtype(band.dtype).kind == "f":
-        log.warning(
-            "%s: holds floats and not the product's counts, so its values are left as they are",
-            redacted(band.path),
-        )
+        log.warning("%s: holds floats, not counts, so it is not calibrated", redacted(band.path))
         return replace(band, name=name, unit=Unit.counts, nodata=band.nodata or 0)
     fill = {"nodata": 0} if band.nodata in (None, 0) else {"valid": (1, np.inf)}
     return replace(band, name=name, unit=unit, scale=scale, offset=offset, convert=convert, **fill)  # type: ignore[arg-type]
@@ -130,3 +121,12 @@ def number_after(key: str, text: str) -> float | None:
     """The number that follows the pattern `key` in metadata, as in KEY = 1 or <KEY>1."""
     found = re.search(rf"{key}\W+?(-?\d+\.?\d*(?:e[-+]?\d+)?)", text, re.IGNORECASE)
     return float(found[1]) if found else None
+
+
+def sun_by_name(band: Band, pattern: str, layout: str) -> Sun | None:
+    """The sun at the time that a pattern's group finds in the name of the band's file."""
+    found = re.search(pattern, file_name(band.path))
+    try:
+        return sun_over(band.grid, datetime.strptime(found[1], layout)) if found else None
+    except ValueError:
+        return None

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from datetime import datetime
+from functools import partial
 
 import numpy as np
 
@@ -20,10 +20,11 @@ from rasterseg.io.sensors.product import (
     coded_bands,
     each_once,
     number_after,
+    sun_by_name,
 )
 from rasterseg.io.sources import redacted
 from rasterseg.raster.grid import sample_windows
-from rasterseg.raster.sun import Sun, sun_over
+from rasterseg.raster.sun import Sun
 
 log = logging.getLogger(__name__)
 
@@ -46,9 +47,9 @@ _NAMES = {
 _ATMOSPHERIC = ("coastal", "vapour", "cirrus")
 _BAND = re.compile(r"(?<![a-z0-9])B0?(8A|1[012]|[1-9])(?![a-z0-9])", re.I)
 # Cloud shadow, and cloud of medium and high probability.
-_CLOUD_CLASSES = (3, 8, 9)
+_is_cloud = partial(np.isin, test_elements=(3, 8, 9))
 # Saturation is stored as 65535, which would be a reflectance of 6.5.
-_BRIGHTEST = 2.0
+_limited = partial(np.minimum, 2.0)
 
 
 def _read(files: Files) -> Product:
@@ -62,10 +63,8 @@ def _read(files: Files) -> Product:
             how = (Unit.reflectance, *scaling, _limited) if scaling else ()
             bands.append(calibrated(found[code], name, *how))
     if unknown:
-        log.warning(
-            "%s: without MTD_MSIL2A.xml the offset of its numbers is unknown; working in counts",
-            files.name,
-        )
+        message = "%s: without MTD_MSIL2A.xml the offset of its numbers is unknown; using counts"
+        log.warning(message, files.name)
     if bands:
         _check_offset(bands[0])
     classes = _finest(matching(files.nearby, r"(?<![a-z0-9])SCL(?![a-z0-9]).*\.(jp2|tiff?)$"))
@@ -113,19 +112,7 @@ def _sun(metadata: str, bands: list[Band]) -> Sun | None:
     if azimuth is not None and zenith is not None:
         return Sun(azimuth, 90 - zenith)
     # The name holds the start of the pass, which is some minutes early.
-    started = re.search(r"\d{8}T\d{6}", file_name(bands[0].path)) if bands else None
-    try:
-        return sun_over(bands[0].grid, datetime.fromisoformat(started[0])) if started else None
-    except ValueError:
-        return None
-
-
-def _limited(reflectance: np.ndarray) -> np.ndarray:
-    return np.minimum(reflectance, _BRIGHTEST)
-
-
-def _is_cloud(classes: np.ndarray) -> np.ndarray:
-    return np.isin(classes, _CLOUD_CLASSES)
+    return sun_by_name(bands[0], r"(\d{8}T\d{6})", "%Y%m%dT%H%M%S") if bands else None
 
 
 SENTINEL2 = Sensor(
@@ -133,8 +120,8 @@ SENTINEL2 = Sensor(
         r"(?<![A-Z0-9])T\d\d[A-Z]{3}_\d{8}T\d{6}(?=_[A-Z])|S2[A-D]_\d\d?[A-Z]{3}_\d{8}_\d+_L2A"
         r"|S2[A-D]_MSIL[12][AC]_\d{8}T\d{6}"
     ),
-    band=_BAND,
-    container=re.compile(r"(?!)"),  # none
-    auxiliary=re.compile(r"(?<![a-z0-9])(SCL|AOT|WVP|TCI|PVI|MSK)(?![a-z0-9])"),
+    band=_BAND.pattern,
+    container=r"(?!)",  # none
+    auxiliary=r"(?<![a-z0-9])(SCL|AOT|WVP|TCI|PVI|MSK)(?![a-z0-9])",
     read=_read,
 )

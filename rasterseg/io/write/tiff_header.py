@@ -5,7 +5,6 @@ here in directories of the true size, laid out as in gdal.org/drivers/raster/cog
 """
 
 import struct
-from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import NamedTuple
@@ -19,6 +18,7 @@ from rasterseg.io.sources import without_grid_warnings
 from rasterseg.raster.grid import Grid
 from rasterseg.raster.legend import Legend, rgb
 
+type Fields = dict[int, Field]  # by tag
 TILE = 256
 _FRAME = 8  # Each tile lies between its length and a repeat of its last four bytes.
 _CLASSIC_LIMIT = 2**32
@@ -60,7 +60,7 @@ def level_shapes(shape: tuple[int, int]) -> list[tuple[int, int]]:
     return shapes
 
 
-def describe(profile: Profile) -> dict[int, Field]:
+def describe(profile: Profile) -> Fields:
     """The fields that GDAL writes for such a raster, by tag."""
     with without_grid_warnings(), rasterio.Env(GDAL_PAM_ENABLED=False), MemoryFile() as memory:
         with memory.open(
@@ -88,7 +88,7 @@ def describe(profile: Profile) -> dict[int, Field]:
         return _first_directory(memory.read())
 
 
-def _first_directory(tiff: bytes) -> dict[int, Field]:
+def _first_directory(tiff: bytes) -> Fields:
     (start,) = struct.unpack_from("<I", tiff, 4)
     (count,) = struct.unpack_from("<H", tiff, start)
     fields = {}
@@ -100,9 +100,7 @@ def _first_directory(tiff: bytes) -> dict[int, Field]:
     return fields
 
 
-def header(
-    fields: dict[int, Field], shape: tuple[int, int], lengths: Sequence[np.ndarray]
-) -> bytes:
+def header(fields: Fields, shape: tuple[int, int], lengths: list[np.ndarray]) -> bytes:
     """The start of a file whose levels, finest first, have tiles of these lengths.
 
     The framed tiles must follow it: coarsest level first, and row by row within a level.
@@ -121,16 +119,11 @@ def framed(tile: bytes) -> bytes:
 
 
 def _header(
-    fields: dict[int, Field],
-    shape: tuple[int, int],
-    lengths: Sequence[np.ndarray],
-    start: int,
-    *,
-    big: bool,
+    fields: Fields, shape: tuple[int, int], lengths: list[np.ndarray], start: int, big: bool
 ) -> bytes:
     overview = {tag: f for tag, f in fields.items() if tag < _FIRST_GEO_TAG or tag == _NODATA}
     overview[_SUBFILE] = _integers(1)
-    directories: list[dict[int, Field]] = []
+    directories: list[Fields] = []
     for level, (height, width) in reversed(list(enumerate(level_shapes(shape)))):
         counts = lengths[level].ravel()
         ends = start + np.cumsum(counts + _FRAME)
@@ -149,7 +142,7 @@ def _integers(values: int | np.ndarray, kind: int = _LONG) -> Field:
     return Field(kind, np.asarray(values).astype(f"<u{_TYPE_SIZES[kind]}").tobytes())
 
 
-def _pack(directories: list[dict[int, Field]], big: bool) -> bytes:
+def _pack(directories: list[Fields], big: bool) -> bytes:
     """Signature, GDAL's note on the layout, directories, long values, and tile indexes last."""
     signature = b"II+\0\x08\0\0\0" if big else b"II*\0"
     number, pointer = struct.Struct("<Q" if big else "<H"), struct.Struct("<Q" if big else "<I")

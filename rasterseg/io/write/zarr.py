@@ -40,11 +40,8 @@ class _Filler:
         """Refuse to go on where the store cannot be seen, as zarr would quietly start another."""
         require_zarr(self.path)
         if not (self.array / ".zarray").is_file():
-            raise InputError(
-                self.path,
-                "a worker cannot reach its folder",
-                "write Zarr to a disk that all workers share, or write a GeoTIFF",
-            )
+            remedy = "write Zarr to a disk that all workers share, or write a GeoTIFF"
+            raise InputError(self.path, "a worker cannot reach its folder", remedy)
 
     def __call__(self, core: Window, block: np.ndarray) -> list[bytes]:
         self.check()

@@ -1,25 +1,92 @@
-"""ASTER L1T in HDF4, through pyhdf: rasterio's wheels have no driver for it."""
+"""The variables of Zarr stores and of ASTER's HDF4 granules, as bands.
+
+GDAL reads neither Zarr's CRS nor every codec, and rasterio's wheels have no driver for HDF4.
+"""
 
 import re
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import xarray as xr
 from affine import Affine
 from rasterio.crs import CRS
 
 from rasterseg.errors import InputError
-from rasterseg.io.band import Band, acquisition_date
+from rasterseg.io.band import Band, acquisition_date, band_date, real_name
 from rasterseg.io.sources import failure, redacted, stamp
+from rasterseg.io.xarrays import band_names, date_of, grid_of, packing, raster_variables
 from rasterseg.raster.grid import Grid
 
 # The HDF4 library is not safe in threads.
 _LIBRARY = threading.RLock()
 # One entry of the metadata's Object Description Language.
 _OBJECT = re.compile(r"\bOBJECT\s*=\s*(\w+)(?:(?!OBJECT).)*?\bVALUE\s*=\s*(.*?)\s*END_OBJECT", re.S)
+
+
+@dataclass(frozen=True)
+class ZarrVariable:
+    """The part of a rasterio dataset that the reader uses."""
+
+    path: str
+    array: xr.Variable
+
+    def read(self, indexes: list[int], window: tuple) -> np.ndarray:
+        part = self.array[..., slice(*window[0]), slice(*window[1])]
+        with _reporting(self.path, "Zarr"):
+            if part.ndim == 3:
+                return part[[index - 1 for index in indexes]].values
+            return np.broadcast_to(part.values, (len(indexes), *part.shape))
+
+
+def zarr_bands(path: str) -> list[Band]:
+    bands, version = [], stamp([path])
+    for raster in _rasters(path):
+        date = date_of(raster) or acquisition_date(path, {})
+        shared = Band(path, 0, grid_of(raster), raster.dtype.name, date=date, stamp=version)
+        layers = np.ravel(raster.coords.get("band", ""))  # names or times
+        rows = enumerate(zip(band_names(raster), packing(raster), strict=True), 1)
+        bands += [
+            replace(
+                shared,
+                index=index,
+                variable=str(raster.name),
+                name=real_name(name),
+                own_date=band_date(layers.take(index - 1, mode="clip"), {}),
+                nodata=nodata,
+                scale=scale,
+                offset=offset,
+            )
+            for index, (name, (nodata, scale, offset)) in rows
+        ]
+    return bands
+
+
+def zarr_raster(band: Band) -> xr.DataArray:
+    """The raster that holds a band, not yet read."""
+    return next(raster for raster in _rasters(band.path) if raster.name == band.variable)
+
+
+def _rasters(path: str) -> list[xr.DataArray]:
+    # Over HTTP a store cannot be listed, so it has to have consolidated metadata.
+    consolidated = None if path.startswith("http") else False
+    with _reporting(path, "Zarr"):
+        store = xr.open_zarr(path, chunks=None, mask_and_scale=False, consolidated=consolidated)
+        return raster_variables(store, redacted(path))
+
+
+@contextmanager
+def _reporting(path: str, kind: str, own: type[Exception] = OSError) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except (OSError, ValueError, KeyError, RuntimeError, ImportError, own) as error:
+        remedy = "check that it is complete (for HDF4, also local and unpacked)"
+        raise failure(path, f"cannot be read as {kind}", remedy, error) from None
 
 
 @dataclass(frozen=True)
@@ -53,7 +120,6 @@ def granule(path: str) -> tuple[list[Band], str]:
 
 @contextmanager
 def opened_field(path: str, name: str) -> Iterator[_Field]:
-    """One image of a granule, ready to read."""
     with _opened(path) as file:
         field = file.select(name)
         try:
@@ -84,20 +150,11 @@ def _opened(path: str) -> Iterator[Any]:
         from pyhdf.error import HDF4Error
         from pyhdf.SD import SD
     except ImportError:
-        raise InputError(
-            redacted(path),
-            "reading HDF4 needs pyhdf, which has no build for Python 3.15",
-            "install rasterseg[hdf4] under Python 3.14, or fetch the product as GeoTIFFs",
-        ) from None
-    try:
-        with _LIBRARY:
-            file = SD(path)
-            try:
-                yield file
-            finally:
-                file.end()
-    except InputError:
-        raise
-    except (HDF4Error, ValueError) as error:
-        remedy = "give a complete, unpacked file on this machine"
-        raise failure(path, "cannot be read as HDF4", remedy, error) from None
+        remedy = "install rasterseg[hdf4] under Python 3.14, or fetch the product as GeoTIFFs"
+        raise InputError(redacted(path), "reading HDF4 needs pyhdf", remedy) from None
+    with _reporting(path, "HDF4", HDF4Error), _LIBRARY:
+        file = SD(path)
+        try:
+            yield file
+        finally:
+            file.end()
