@@ -164,7 +164,8 @@ def run(workflow: str) -> int:
     from rasterseg.jobs.workflow_file import load_workflow
 
     context = click.get_current_context()
-    messages, values = context.obj, context.params
+    messages = context.obj
+    values = context.params
     messages.only = ("overwrite",)  # The other options are keys of the file.
     given = {key: values[key] for key in declared(RunOptions) if values[key] is not None}
     runner = run_workflow if load_workflow(workflow).glaciers is None else glaciers.run_monitoring

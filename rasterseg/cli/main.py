@@ -37,7 +37,8 @@ class Messages(logging.Handler):
         def flag(found: re.Match[str]) -> str:
             if self.only is not None and found[1] not in self.only:
                 return found[0]
-            name, value = found[1].replace("_", "-"), (found[2] or "").strip("'")
+            name = found[1].replace("_", "-")
+            value = (found[2] or "").strip("'")
             return f"--{name}" if value in ("", "True") else f"--{name} {value}"
 
         return re.sub(r"`([a-z_]+)(?:=([^`]*))?`", flag, message)
@@ -45,7 +46,8 @@ class Messages(logging.Handler):
 
 def run(arguments: Sequence[str] | None = None) -> int:
     """Run a command in this process, and return its exit status."""
-    log, messages = logging.getLogger("rasterseg"), Messages()
+    log = logging.getLogger("rasterseg")
+    messages = Messages()
     log.addHandler(messages)
     try:
         return rasterseg.main(arguments, "rasterseg", standalone_mode=False, obj=messages) or 0

@@ -74,7 +74,8 @@ def perform[T](plan: Plan[T]) -> T:
 
 
 def _flag(name: str, about: Option) -> click.Option:
-    kind, origin = about.kind, get_origin(about.kind)
+    kind = about.kind
+    origin = get_origin(about.kind)
     how: dict[str, Any] = {"multiple": about.repeats}
     if kind is bool:
         how["is_flag"] = True

@@ -130,7 +130,8 @@ def unique_names(names: list[str | None]) -> tuple[list[str], list[bool]]:
     result: list[str] = []
     taken = set(names)
     for name in names:
-        candidate, number = name, 0 if name is None else 1
+        candidate = name
+        number = 0 if name is None else 1
         if name is None or name in result:
             while candidate is None or candidate in taken:
                 number += 1

@@ -144,7 +144,8 @@ def _holding(path: Path) -> Iterator[None]:
         except Timeout:
             raise Unfinished(path, "another run is writing it", "wait for it to end") from None
     token = _claimed.set(_claimed.get() | {folder})
-    keep, inherited = False, bool(_work_in(folder))
+    keep = False
+    inherited = bool(_work_in(folder))
     try:
         _restore(path)
         yield

@@ -72,7 +72,8 @@ def read_features(
     except (DataSourceError, DataLayerError, UnicodeDecodeError) as error:
         problem = "cannot be opened as a raster or as vectors"
         raise failure(path, problem, "check the format, and save text as UTF-8", error) from None
-    geometries, crs = np.concatenate([part[0] for part in parts]), parts[0][2]
+    geometries = np.concatenate([part[0] for part in parts])
+    crs = parts[0][2]
     shared = [key for key in parts[0][1] if all(key in part[1] for part in parts)]
     table = {key: np.concatenate([part[1][key] for part in parts]) for key in shared}
     rows = np.flatnonzero(np.isfinite(shapely.bounds(geometries)).all(axis=1))

@@ -104,7 +104,8 @@ def band_names(array: xr.DataArray) -> list[str | None]:
 
 def packing(array: xr.DataArray) -> list[tuple[float | None, float, float]]:
     """The nodata, scale and offset of each band, as far as xarray has not yet applied them."""
-    attrs, count = array.attrs, array.sizes.get("band", 1)
+    attrs = array.attrs
+    count = array.sizes.get("band", 1)
     declared = next((attrs[key] for key in NODATA_KEYS if attrs.get(key) is not None), None)
     nodata = None
     if declared is not None and array.dtype.kind != "b":

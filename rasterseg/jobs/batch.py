@@ -157,7 +157,8 @@ def run_batch(works: Mapping[str, Work], dry_run: bool) -> dict[str, Outcome]:
 def _run_all(works: Mapping[str, Work]) -> Iterator[Outcome]:
     # Made now, or a scene that fails could remove a folder that another is about to use.
     make_folders({path.parent for work in works.values() for path in work.paths})
-    client, waiting = active_client(), {}
+    client = active_client()
+    waiting = {}
     for name, work in works.items():
         if (outcome := _attempt(name, work, "check")).status == "due":
             waiting[name] = work
@@ -218,7 +219,8 @@ def _on_workers(client: Any, works: Mapping[str, Work]) -> Iterator[Outcome]:
 
 
 def _on_worker(shared: Settings, name: str, work: Work) -> Outcome:
-    handler, thread = BufferingHandler(10_000), threading.get_ident()
+    handler = BufferingHandler(10_000)
+    thread = threading.get_ident()
     handler.addFilter(lambda record: record.thread == thread and record.levelno >= logging.WARNING)
     logging.getLogger("rasterseg").addHandler(handler)
     try:
@@ -287,7 +289,8 @@ def _from_version_1(stored: RunRecord, output: Path, step: Step) -> RunRecord:
 def _difference(stored: RunRecord | None, now: RunRecord, ignored: Collection[str]) -> str | None:
     if stored is None:
         return "exists, but this workflow has no record of making it"
-    (old_files, old_options), (files, options) = _without(stored, ignored), _without(now, ignored)
+    (old_files, old_options) = _without(stored, ignored)
+    (files, options) = _without(now, ignored)
     if changed := old_files ^ files:
         return f"its input {min(changed)[0]} has changed since it was made"
     return None if options == old_options else "was made with other options"

@@ -32,7 +32,9 @@ _SIGNATURES = np.array(
 _NOISE = np.array([5.5, 5.5, 6.0, 4.0])
 _PICTURE = "demo.png"
 _LEGEND = with_colors(tuple(MapClass(value, name) for value, name in enumerate(CLASSES, 1)))
-_PANEL, _GAP, _TITLE = 480, 10, 30
+_PANEL = 480
+_GAP = 10
+_TITLE = 30
 
 
 class Synthetic(NamedTuple):
@@ -44,7 +46,8 @@ class Synthetic(NamedTuple):
 
 def glacier_scene() -> Synthetic:
     """Snowfields along a ridge feed valley glaciers, whose debris-covered tongues end in lakes."""
-    rng, side = np.random.default_rng(0), _GRID.shape[0]
+    rng = np.random.default_rng(0)
+    side = _GRID.shape[0]
 
     def bumps(scale: float) -> np.ndarray:
         spectrum = ndimage.fourier_gaussian(np.fft.fft2(rng.standard_normal((side, side))), scale)
@@ -72,7 +75,8 @@ def glacier_scene() -> Synthetic:
     image = np.moveaxis(_SIGNATURES[truth - 1], -1, 0)
     image[:3] *= (0.45 + 0.75 * _sunlight(elevation)) * (1 + 0.05 * bumps(2))
     image[3] = ndimage.gaussian_filter(image[3], 1) - 0.002 * (elevation - elevation.mean())
-    haze, warmth = bumps(side / 7), bumps(side / 7)
+    haze = bumps(side / 7)
+    warmth = bumps(side / 7)
     image += np.stack([8 + 5 * haze, 7 + 4.5 * haze, 6 + 4 * haze, 3.5 * warmth])
     image += _NOISE[:, None, None] * rng.standard_normal(image.shape)
     return Synthetic(image.astype("f4"), elevation.astype("f4"), truth, _strokes(truth, rng))
@@ -80,7 +84,8 @@ def glacier_scene() -> Synthetic:
 
 def _valleys(south: np.ndarray, east: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
     """Each pixel's distance from the nearest centre line, and how far down that line it is."""
-    side, steps = len(south), np.linspace(0, 1, 4 * len(south))
+    side = len(south)
+    steps = np.linspace(0, 1, 4 * len(south))
     lines = np.full(south.shape, np.nan)
     for mouth, end in ((0.24, 0.86), (0.72, 0.92)):
         meander = 0.035 * np.sin(7 * steps + rng.uniform(0, 6))
@@ -170,14 +175,17 @@ def _picture(made: Synthetic, maps: dict[str, np.ndarray]) -> Image.Image:
     }
     cell = _PANEL + _GAP, _PANEL + _TITLE
     sheet = Image.new("RGB", (3 * cell[0] + _GAP, 2 * cell[1] + _TITLE + _GAP), "white")
-    pen, font = ImageDraw.Draw(sheet), ImageFont.load_default(18)
+    pen = ImageDraw.Draw(sheet)
+    font = ImageFont.load_default(18)
     for index, (title, pixels) in enumerate(panels.items()):
-        left, top = _GAP + index % 3 * cell[0], index // 3 * cell[1]
+        left = _GAP + index % 3 * cell[0]
+        top = index // 3 * cell[1]
         pen.text((left, top + 6), title, "black", font)
         panel = Image.fromarray(pixels).resize((_PANEL, _PANEL), Image.Resampling.BOX)
         sheet.paste(panel, (left, top + _TITLE))
     for index, entry in enumerate(_LEGEND):
-        left, top = _GAP + 120 * index, 2 * cell[1] + _GAP
+        left = _GAP + 120 * index
+        top = 2 * cell[1] + _GAP
         pen.rectangle((left, top, left + 20, top + 20), entry.color, "gray")
         pen.text((left + 28, top), entry.name, "black", font)
     return sheet

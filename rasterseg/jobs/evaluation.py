@@ -11,7 +11,8 @@ class Scoring(Plan[Evaluation]):
     """Compare the map that is the job's image with its labels."""
 
     def __init__(self, job: Job) -> None:
-        self.job, self.outputs = job, {}
+        self.job = job
+        self.outputs = {}
         self.inputs = job.inputs + files_among(job.options.get("probabilities"))
 
     def workload(self) -> Workload:

@@ -197,7 +197,8 @@ def describe_plan(plan: Plan, overwrite: bool = False) -> str:
     for path in plan.inputs:
         locate(path)
     work = plan.workload()
-    grid, raster = grid_of(work.raster), work.raster
+    grid = grid_of(work.raster)
+    raster = work.raster
     crs = grid.crs.to_string()[:40] if grid.crs else "no CRS"
     lines = {
         "Grid": f"{grid.shape[1]} x {grid.shape[0]} pixels of {abs(grid.transform.a):g}, {crs}",
@@ -210,7 +211,8 @@ def describe_plan(plan: Plan, overwrite: bool = False) -> str:
 
 
 def _resources(work: Workload, outputs: Mapping[str, PathLike]) -> dict[str, str]:
-    raster, pixels = work.raster, prod(work.raster.shape[1:])
+    raster = work.raster
+    pixels = prod(work.raster.shape[1:])
     halo, chunks, working_bytes = work.tiling or MappingPlan(0, raster.data.chunks[1:], 0)
     made = sum(work.written.values())
     returned = sum(size for name, size in work.written.items() if not is_zarr(outputs[name]))
@@ -223,7 +225,8 @@ def _resources(work: Workload, outputs: Mapping[str, PathLike]) -> dict[str, str
     else:
         threads = f"{plan.threads} threads"
         memory = f"{_size(held + plan.working_bytes)}, for a budget of {_size(memory_budget())}"
-    count, counts = len(plan.batches), map(len, chunks)
+    count = len(plan.batches)
+    counts = map(len, chunks)
     lines = {
         "Chunks": f"{prod(counts)} of {chunks[1][0]} x {chunks[0][0]} with a halo of about "
         f"{halo}, in {count} {'batch' if count == 1 else 'batches'} on {threads}",
@@ -231,7 +234,8 @@ def _resources(work: Workload, outputs: Mapping[str, PathLike]) -> dict[str, str
     }
     if made:
         # Overviews add a third, and a GeoTIFF's tiles are copied once.
-        final, meanwhile = pixels * (made + returned // 3 + 1), pixels * returned * 4 // 3
+        final = pixels * (made + returned // 3 + 1)
+        meanwhile = pixels * returned * 4 // 3
         lines["Disk"] = (
             f"before compression {_size(final)} of rasters, and {_size(meanwhile)} while writing"
         )

@@ -47,7 +47,9 @@ class Segmentation(Plan[Model]):
         self, job: Job, outputs: Mapping[str, PathLike], features: Features | None = None
     ) -> None:
         self.features = features
-        self.inputs, self.outputs, self.rasters = job.inputs, outputs, _raster_kinds(outputs)
+        self.inputs = job.inputs
+        self.outputs = outputs
+        self.rasters = _raster_kinds(outputs)
         self.job = job.for_outputs(self.rasters.values())
         self.job.check()
         self.options = self.job.group(*MODEL_GROUPS)
@@ -58,16 +60,20 @@ class Segmentation(Plan[Model]):
             self.model = configured(saved, self.options.pop("pairwise", None), self.options)
 
     def workload(self) -> Workload:
-        scene, model, options = self.scene, self.model, parse_options(self.options)
+        scene = self.scene
+        model = self.model
+        options = parse_options(self.options)
         passes = [] if self.job.labels is None else [PlannedPass("Labels")]
         if model is None:
-            tiling, classes = tiling_before_tuning(scene, options, self.features), self.job.classes
+            tiling = tiling_before_tuning(scene, options, self.features)
+            classes = self.job.classes
             passes += plan_learning(options, labelled=self.job.labels is not None)
             is_shaded = options.shading in ("shared", "segment")
         else:
             checked_outputs(["labels", *self.rasters.values()], model)
             matched = matched_scene(model.input_bands, scene, features=model.features)
-            tiling, classes = plan_mapping(matched, model.inference), len(model.classes)
+            tiling = plan_mapping(matched, model.inference)
+            classes = len(model.classes)
             shading = (model.corrector or model).shading
             is_shaded = shading is not None
             if shading is not None:
@@ -122,7 +128,9 @@ class Smoothing(Plan[None]):
     """Smooth the probability rasters that are the job's images."""
 
     def __init__(self, job: Job, outputs: Mapping[str, PathLike]) -> None:
-        self.job, self.outputs, self.rasters = job, outputs, _raster_kinds(outputs)
+        self.job = job
+        self.outputs = outputs
+        self.rasters = _raster_kinds(outputs)
         self.inputs: list[str] = job.inputs + files_among(job.options.get("guide"))
 
     def workload(self) -> Workload:

@@ -115,7 +115,8 @@ class Series(Plan[dict[str, Path]]):
     def __init__(self, frames: Any, job: Job, output: PathLike, outputs: Sequence[str]) -> None:
         if idle := [name for name in OF_ONE_DATE if name in job.options]:
             raise InputError(None, f"{option(idle[0])} does not apply to a series")
-        self.job, self.rounds = job, job.options.get("rounds", 2)
+        self.job = job
+        self.rounds = job.options.get("rounds", 2)
         self.persistence = float(job.options.get("persistence", 0.3))
         checked({"rounds": self.rounds, "persistence": self.persistence}, SeriesOptions)
         asked = [outputs] if isinstance(outputs, str) else list(outputs)
@@ -128,7 +129,8 @@ class Series(Plan[dict[str, Path]]):
         self.start = _labelled_date(list(self.dates), job.options.get("label_date"))
         sources = [open_date().attrs["sources"] for open_date in self.dates.values()]
         self.inputs = job.inputs + files_among(sources)
-        self.folder, self.claimed = output, [Path(output, "series")]
+        self.folder = output
+        self.claimed = [Path(output, "series")]
         subfolders = {kind: kind for kind in self.kinds} | {"labels": ""}
         self.outputs = {
             f"{date}-{kind}.tif": os.path.join(output, subfolder, f"{date}.tif")
@@ -137,7 +139,8 @@ class Series(Plan[dict[str, Path]]):
         }
 
     def workload(self) -> Workload:
-        scene, later = self.dates[self.start](), len(self.dates) - 1
+        scene = self.dates[self.start]()
+        later = len(self.dates) - 1
         passes = [
             PlannedPass("Labels"),
             PlannedPass("Following", self.rounds * later, self.rounds * later),
@@ -150,9 +153,12 @@ class Series(Plan[dict[str, Path]]):
         return Workload(scene, passes, tiling, written, notes=notes)
 
     def run(self, outputs: Transaction) -> dict[str, Path]:
-        job, dates, start = self.job, self.dates, self.start
+        job = self.job
+        dates = self.dates
+        start = self.start
         log.info("%d dates, from %s to %s; labels of %s", len(dates), min(dates), max(dates), start)
-        scene, loss = dates[start](), job.options.get("loss")
+        scene = dates[start]()
+        loss = job.options.get("loss")
         labels = open_labels(job.labels, scene, **job.group(LabelOptions))
         if loss is not None:
             loss_matrix(loss, labels.legend)  # A bad one costs no fit.
@@ -171,7 +177,8 @@ class Series(Plan[dict[str, Path]]):
 
     def _all_dates(self, folder: Path) -> None:
         """Map outwards from the labelled date."""
-        start, order = self.start, list(self.dates)
+        start = self.start
+        order = list(self.dates)
         middle = order.index(start)
         steps = [(None, start), *pairwise(order[middle:]), *pairwise(order[middle::-1])]
         with progress_bar("Mapping", len(steps), "date") as bar:
@@ -184,7 +191,8 @@ class Series(Plan[dict[str, Path]]):
 
     def _work_folder(self) -> Path:
         """Check every date's units, and drop what was left by a run with other inputs."""
-        model, graphs = self.procedure.labelled, []
+        model = self.procedure.labelled
+        graphs = []
         for date, open_date in self.dates.items():
             scene = open_date()
             seen = fingerprint(matched_scene(model.bands, scene), scene)
@@ -201,18 +209,23 @@ class Series(Plan[dict[str, Path]]):
         return folder
 
     def _one_date(self, folder: Path, previous: str | None, date: str) -> None:
-        procedure, scene = self.procedure, self.dates[date]()
-        model, grid = procedure.labelled, grid_of(scene).north_up
+        procedure = self.procedure
+        scene = self.dates[date]()
+        model = procedure.labelled
+        grid = grid_of(scene).north_up
         matched = matched_scene(model.bands, scene, None if previous else self.pins)
         # Two passes are in flight at once, each with its bands, priors and posteriors.
         chunks = plan_chunks(grid.shape, 8 * (len(model.bands) + 2 * len(model.classes)))
-        bands, tiled = matched.bands, folder / f"{date}-bands.tif"
+        bands = matched.bands
+        tiled = folder / f"{date}-bands.tif"
         if bands.numblocks[1] > 1 and max(bands.chunks[2]) > max(bands.chunks[1]):
             # Flat chunks mean a file in strips, which every column of every pass would decode.
             write(on_grid(bands, grid, band=[b.name for b in model.bands]), tiled, overwrite=True)
             bands = read_lazily(bands_of(tiled, alpha=False), grid)[0]
-        bands, names = rechunked(bands, chunks), sorted({*self.kinds, "probabilities"})
-        q, memory = model.q, None
+        bands = rechunked(bands, chunks)
+        names = sorted({*self.kinds, "probabilities"})
+        q = model.q
+        memory = None
         if previous is None:
             arrays = map_scene(
                 model, None, MatchedScene(bands, labels=matched.labels), names, self.loss

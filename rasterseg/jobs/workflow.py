@@ -119,7 +119,8 @@ class _SharedFit(Plan[None]):
         self, jobs: Mapping[str, Job], failures: dict[str, Outcome], outputs: Mapping[str, Path]
     ) -> None:
         self.inputs = [path for job in jobs.values() for path in job.inputs]
-        self.outputs, self.failures = outputs, failures
+        self.outputs = outputs
+        self.failures = failures
         self.scenes: dict[str, Segmentation] = {}
         self.errors: list[InputError] = []
         for name, job in jobs.items():
@@ -132,7 +133,8 @@ class _SharedFit(Plan[None]):
         return next(iter(self.scenes.values())).workload()
 
     def run(self, outputs: Transaction) -> None:
-        labels, users = {}, Counter(plan.job.labels for plan in self.scenes.values())
+        labels = {}
+        users = Counter(plan.job.labels for plan in self.scenes.values())
         for name, plan in list(self.scenes.items()):
             try:
                 labels[name] = plan.open_labels(plan.job.labels)
@@ -144,7 +146,8 @@ class _SharedFit(Plan[None]):
             # The first scene sets the bands, so it must not be the odd one.
             counts = Counter(len(plan.scene) for plan in self.scenes.values())
             names = sorted(self.scenes, key=lambda name: -counts[len(self.scenes[name].scene)])
-            first, scenes = self.scenes[names[0]], [self.scenes[name].scene for name in names]
+            first = self.scenes[names[0]]
+            scenes = [self.scenes[name].scene for name in names]
             used = [labels[name] for name in names] if first.job.labels else None
             try:
                 model = fit(scenes, used, classes=first.job.classes, **first.options)

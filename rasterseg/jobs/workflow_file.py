@@ -80,7 +80,8 @@ def opened_workflow(
     path: PathLike, check: Callable[[Workflow, dict[str, Job]], None], resources: dict[str, Any]
 ) -> Iterator[tuple[Workflow, dict[str, Job], Path]]:
     """Yield the file's tables, jobs and output folder, with its running options in force."""
-    workflow, home = load_workflow(path), Path(path).absolute().parent
+    workflow = load_workflow(path)
+    home = Path(path).absolute().parent
     try:
         jobs = jobs_of(workflow, home)
         check(workflow, jobs)

@@ -75,7 +75,8 @@ def count_values(values: da.Array, source: str) -> dict[float, np.ndarray]:
 
 def _count_cells(source: str, core: Window, _: Window, block: np.ndarray) -> tuple:
     """The blocks that a chunk touches, and its pixels of each value in them."""
-    top, left = core.top // BLOCK, core.left // BLOCK
+    top = core.top // BLOCK
+    left = core.left // BLOCK
     blocks = Window(top, -(-core.bottom // BLOCK), left, -(-core.right // BLOCK))
     counts: dict[float, np.ndarray] = defaultdict(partial(np.zeros, blocks.shape, np.int32))
     for cell in core.cells(BLOCK):
@@ -88,7 +89,8 @@ def _count_cells(source: str, core: Window, _: Window, block: np.ndarray) -> tup
             found, which = np.unique(flat[ends[1:]], return_inverse=True)
             pixels = np.bincount(which, ends[1:] - ends[:-1]).astype(int)
         else:
-            found, pixels = flat[:1], np.array([flat.size])
+            found = flat[:1]
+            pixels = np.array([flat.size])
         if len(found) > MAX_VALUES:
             raise too_many_classes(source)
         known = found == found

@@ -44,9 +44,11 @@ def open_map(path: Source) -> xr.DataArray:
     """
     name = redacted(path)
     values = values_on_grid(path, None, name)
-    data, nodata = values.data, values.nodata
+    data = values.data
+    nodata = values.nodata
     if data.dtype.kind == "f":
-        data, nodata = map_pixels(partial(_as_integers, name), data, np.int32), _INT32_NODATA
+        data = map_pixels(partial(_as_integers, name), data, np.int32)
+        nodata = _INT32_NODATA
         _sample(data)  # to refuse an image now, and not in mid-run
     result = on_grid(data, values.grid, nodata=nodata).rename("labels")
     classes = [entry for value, entry in sorted(values.classes.items()) if value != values.nodata]
@@ -78,7 +80,8 @@ def open_probabilities(
     """
     if isinstance(source, xr.DataArray | xr.Dataset | np.ndarray):
         name = "the probabilities"
-        scene, stated = as_scene(source), None
+        scene = as_scene(source)
+        stated = None
         legend = legend_of(scene)
     else:
         paths = [source] if isinstance(source, Source) else list(source)
@@ -86,7 +89,8 @@ def open_probabilities(
         scene, legend, stated = _of_files(paths)
     if scene.sizes["band"] > MAX_CLASSES:
         raise too_many_classes(name)
-    data, nodata = scene.data, scene.rio.nodata
+    data = scene.data
+    nodata = scene.rio.nodata
     if nodata == 0 and (len(data) > 1 or _zeros_are_scattered(data, name)):
         nodata = None  # A pixel that is 0 in a band is merely not of that class.
     pairs = zip(scene["band"].values, scene["named"].values, strict=True)
@@ -94,12 +98,15 @@ def open_probabilities(
     if len(names) == 1:
         if legend is not None and data.dtype.kind != "f":
             raise InputError(name, "is a class map", "give the probability of each class")
-        data, nodata = _two_classes(data, nodata, stated, name), None
-        names, legend = [names[0] and f"not {names[0]}", names[0]], None
+        data = _two_classes(data, nodata, stated, name)
+        nodata = None
+        names = [names[0] and f"not {names[0]}", names[0]]
+        legend = None
     else:
         _check_sums(data, nodata, name)
     legend = _legend(legend, names, class_names, name)
-    titles, count = [entry.name for entry in legend], len(legend)
+    titles = [entry.name for entry in legend]
+    count = len(legend)
     result = scene_array(data, grid_of(scene), nodata, titles, [True] * count, [False] * count)
     kept = {key: value for key, value in scene.attrs.items() if key not in PACKING}
     return result.assign_attrs(kept | legend_attributes(legend))
@@ -119,7 +126,8 @@ def _of_files(paths: list[Source]) -> tuple[xr.DataArray, Legend | None, int | N
     """The scene, its legend, and the stored number that stands for 1 if the file tells."""
     bands = [band for path in paths for band in bands_of(path, alpha=False)]
     bands = [band for band in bands if band.variable == "probabilities"] or bands
-    first, stated = bands[0], None
+    first = bands[0]
+    stated = None
     if len(bands) > 1:
         # Here already, because in floats the reader would turn these zeros into NaN.
         bands = [replace(band, nodata=None) if band.nodata == 0 else band for band in bands]

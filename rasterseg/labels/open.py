@@ -58,8 +58,10 @@ def open_labels(
             raise InputError(source.source, "was opened for another scene", "open it for this one")
         return source
     name = redacted(source) if isinstance(source, Source) else "the labels"
-    background, foreground = options.get("background"), options.get("foreground")
-    unlabelled, extent = options.get("unlabelled"), options.get("label_extent")
+    background = options.get("background")
+    foreground = options.get("foreground")
+    unlabelled = options.get("unlabelled")
+    extent = options.get("label_extent")
     keys = [name_key(given) for given in (background, foreground) if given is not None]
     if "" in keys or len(set(keys)) < len(keys) or "|" in "".join(keys):
         raise InputError(None, "`background` and `foreground` need different names, without |")
@@ -95,7 +97,8 @@ def _within(
         return values
     if holds_raster(extent):
         raster = values_on_grid(extent, grid, "the label extent")
-        area, nodata = raster.data, raster.nodata
+        area = raster.data
+        nodata = raster.nodata
     else:
         from rasterseg.scenes.vectors import burn_area
 

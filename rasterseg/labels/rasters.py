@@ -39,7 +39,8 @@ from rasterseg.scenes.open import read_lazily
 
 LabelSource = Source | xr.DataArray | np.ndarray
 # GDAL's codes for the use of an attribute table's column.
-_NAME_COLUMN, _VALUE_COLUMN = "2", "5"
+_NAME_COLUMN = "2"
+_VALUE_COLUMN = "5"
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,15 +93,18 @@ def _of_array(
     chunks = plan_chunks(own.shape, data.dtype.itemsize)
     data = rechunked(data if data.ndim == 2 else data[0], chunks)
     if data.dtype.kind == "b":
-        data, declared = data.astype(np.uint8), True
+        data = data.astype(np.uint8)
+        declared = True
     if own.shape != grid.shape and not (own.georeferenced and grid.georeferenced):
         raise InputError(name, f"has the shape {own.shape}, but the scene has {grid.shape}")
     where = placement(own, grid, name)
     if where != Window.of(own.shape):
         warp = where if isinstance(where, Warp) else Warp.between(own, grid)
-        data, nodata = _resampled(data, nodata, warp), None
+        data = _resampled(data, nodata, warp)
+        nodata = None
     elif data.dtype.kind == "f":
-        data, nodata = map_pixels(partial(_floats, nodata), data, np.float64), None
+        data = map_pixels(partial(_floats, nodata), data, np.float64)
+        nodata = None
     classes = {entry.value: entry for entry in legend}
     return Values(data, grid, nodata, classes, declared or 0 in classes)
 
@@ -117,7 +121,8 @@ def _resampled(data: da.Array, nodata: float | None, warp: Warp) -> da.Array:
         return from_reader(reader, chunks, float, token=tokenize(source.token, nodata, repr(warp)))
 
     def part(window: Window) -> da.Array:
-        needed, shape = warp.footprint(window), tuple((length,) for length in window.shape)
+        needed = warp.footprint(window)
+        shape = tuple((length,) for length in window.shape)
         if 0 in needed.shape:
             return da.full(window.shape, np.nan, chunks=-1)
         task = partial(_resample_block, warp, nodata, needed, window)

@@ -28,7 +28,8 @@ _SUSPECT_ROWS = 10
 
 def burn_labels(source: Source, grid: Grid, options: LabelOptions) -> tuple[da.Array, dict]:
     """A lazy (y, x) raster of values, and the classes that each value permits."""
-    background, foreground = options.get("background"), options.get("foreground")
+    background = options.get("background")
+    foreground = options.get("foreground")
     field = options.get("label_field")
     features = read_features(source, grid, layer=options.get("label_layer"))
     if not len(features.rows):

@@ -135,7 +135,8 @@ def _chunks(raster: xr.DataArray, bytes_per_pixel: int) -> Chunks:
     """The plan's chunks, or the array's own if they are as good, such as wide ones for strips."""
     shape = raster.sizes["y"], raster.sizes["x"]
     if raster.chunks and not settings().chunk:
-        own, area = raster.chunks[-2:], chunk_side(bytes_per_pixel) ** 2
+        own = raster.chunks[-2:]
+        area = chunk_side(bytes_per_pixel) ** 2
         whole = not any(length % CELL for axis in own for length in axis[:-1])
         if whole and own[0][0] < own[1][0] and area // 2 <= own[0][0] * own[1][0] <= 2 * area:
             return own

@@ -78,7 +78,9 @@ def _listed(given: Any) -> list:
 
 
 def _of_files(images: list[Source], variables: list[tuple], options: SceneOptions) -> Dates:
-    dem, mask, grid = options.get("dem"), options.get("mask"), options.get("grid")
+    dem = options.get("dem")
+    mask = options.get("mask")
+    grid = options.get("grid")
     products, plain = find_products(images, options.get("sensor"))
     frames = []
     for position, product in enumerate(products):
@@ -109,7 +111,8 @@ def _of_files(images: list[Source], variables: list[tuple], options: SceneOption
 
 
 def _of_arrays(arrays: list) -> Dates:
-    first, found = as_scene(arrays[0]), []
+    first = as_scene(arrays[0])
+    found = []
     for position, scene in enumerate(map(as_scene, arrays)):
         same = scene.shape == first.shape and (scene.band == first.band.values).all()
         if not (same and grid_of(scene).transform.almost_equals(grid_of(first).transform)):
@@ -214,7 +217,8 @@ def _read(
 
 def _joined(arrays: Sequence[Any]) -> xr.DataArray:
     scenes = [as_scene(array) for array in arrays]
-    first, count = scenes[0], len(scenes[0])
+    first = scenes[0]
+    count = len(scenes[0])
     nodata = [scene.rio.nodata for scene in scenes]
     merge = partial(_first_valid, [*range(count)] * len(scenes), count, nodata)
     data = map_pixels(merge, [scene.data for scene in scenes], np.float32, count)

@@ -37,7 +37,8 @@ log = logging.getLogger(__name__)
 Bounds = tuple[float, float, float, float]
 _FOOT = 0.3048
 # MODIS on Landsat's grid is 278 times its own pixels. Below the floor, a mistake costs little.
-_MOST_GROWTH, _SMALL_GRID = 1000, 10**7
+_MOST_GROWTH = 1000
+_SMALL_GRID = 10**7
 # What the user leaves out: by a raster, or by polygons burnt on the scene's grid.
 Mask = Screen | da.Array | None
 
@@ -69,7 +70,9 @@ def open_scene(images: Source | Sequence[Source], **options: Unpack[SceneOptions
     paths = [images] if isinstance(images, Source) else list(images)
     if not paths:
         raise InputError(None, "no image was given", "name at least one raster")
-    dem, mask, stack = options.get("dem"), options.get("mask"), options.get("stack", False)
+    dem = options.get("dem")
+    mask = options.get("mask")
+    stack = options.get("stack", False)
     moment = _moment(options.get("date"))
     given_day = moment.date().isoformat() if moment else None
     products, plain = find_products(paths, options.get("sensor"), given_day)
@@ -81,12 +84,14 @@ def open_scene(images: Source | Sequence[Source], **options: Unpack[SceneOptions
     names, named = unique_names([band.name for band in found])
     kept = selected_bands(names, options.get("bands"))
     chosen = [found[i] for i in kept]
-    names, named = [names[i] for i in kept], [named[i] for i in kept]
+    names = [names[i] for i in kept]
+    named = [named[i] for i in kept]
     shown_day = _date(chosen, stack)
     terrain = [] if dem is None else terrain_bands(dem)
     terrain_names = [str(band.name) for band in terrain]
     if (given_names := options.get("band_names")) is not None:
-        names, named = _checked_names(given_names, len(kept), terrain_names), [True] * len(kept)
+        names = _checked_names(given_names, len(kept), terrain_names)
+        named = [True] * len(kept)
     sources = [redacted(path) for path in (*paths, dem, mask) if path is not None]
     # The DEM keeps its names if an image has the same.
     names = unique_names([*terrain_names, *names])[0][len(terrain) :]
@@ -157,7 +162,8 @@ def _is_set(mask: np.ndarray) -> np.ndarray:
 def _hide(
     nodata: float | None, bands: list[int], block: np.ndarray, area: np.ndarray
 ) -> np.ndarray:
-    values, inside = as_floats(block, np.nan if nodata is None else nodata), area != 0
+    values = as_floats(block, np.nan if nodata is None else nodata)
+    inside = area != 0
     for band in bands:
         values[band][inside] = np.nan
     return values

@@ -41,9 +41,11 @@ def burn_area(source: Source, grid: Grid, *, may_miss: bool = False) -> da.Array
 def off_scene(features: VectorLayer, grid: Grid, kind: str) -> InputError:
     """Why no feature of a kind lies on the grid."""
     if len(features.rows):
-        problem, remedy = "is among its features", "draw areas, not points or lines"
+        problem = "is among its features"
+        remedy = "draw areas, not points or lines"
     elif not grid.georeferenced:
-        problem, remedy = "lies on the scene, which has no georeferencing", "give it some"
+        problem = "lies on the scene, which has no georeferencing"
+        remedy = "give it some"
     else:
         problem = f"lies on the scene ({features.place} against {grid.place})"
         remedy = "check both CRSs"
@@ -128,7 +130,8 @@ def _without_inner_polygons(geometries: np.ndarray, codes: np.ndarray) -> np.nda
     tree = shapely.STRtree(geometries[polygons])
     outer, inner = polygons[tree.query(geometries[polygons], predicate="contains")]
     nested = (codes[outer] != codes[inner]) & (areas[inner] < 0.999 * areas[outer])
-    outer, inner = outer[nested], inner[nested]
+    outer = outer[nested]
+    inner = inner[nested]
     result = geometries.copy()
     owners, starts = np.unique(outer, return_index=True)
     for owner, holes in zip(owners, np.split(inner, starts[1:]), strict=False):

@@ -217,7 +217,8 @@ def _fill_value(bands: list[Band]) -> int | None:
     if min(grid.shape) < 4 * _PATCH:
         return None
     stored = [replace(band, scale=1.0, offset=0.0, convert=None, valid=None) for band in bands]
-    first, every = band_reader(stored[:1], grid), band_reader(stored, grid)
+    first = band_reader(stored[:1], grid)
+    every = band_reader(stored, grid)
 
     def value_in(corner: Window) -> int | None:
         patch = first(corner)

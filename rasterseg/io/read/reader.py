@@ -158,7 +158,8 @@ def band_reader(
 ) -> BandReader:
     """A reader of `floats`, or of integers of up to 32 bits as stored, if they need no change."""
     groups = _groups(bands, grid)
-    dtype, nodata = np.dtype(bands[0].dtype), bands[0].nodata
+    dtype = np.dtype(bands[0].dtype)
+    nodata = bands[0].nodata
     alike = all(b.plain and (b.dtype, b.nodata) == (bands[0].dtype, nodata) for b in bands)
     if alike and not screens and is_narrow(dtype) and all(group.covers for group in groups):
         return BandReader(groups, (), (), dtype, nodata)
@@ -191,7 +192,8 @@ def _groups(bands: Iterable[Band], grid: Grid) -> tuple[_BandGroup, ...]:
 
 
 def _group(bands: tuple[Band, ...], grid: Grid) -> _BandGroup:
-    own, name = bands[0].grid, redacted(bands[0].path)
+    own = bands[0].grid
+    name = redacted(bands[0].path)
     if not (own.georeferenced or grid.georeferenced) and own.shape != grid.shape:
         problem = f"has no georeferencing, and its size {own.shape} is not the scene's {grid.shape}"
         raise InputError(name, problem, "georeference both")

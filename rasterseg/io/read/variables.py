@@ -43,7 +43,8 @@ class ZarrVariable:
 
 
 def zarr_bands(path: str) -> list[Band]:
-    bands, version = [], stamp([path])
+    bands = []
+    version = stamp([path])
     for raster in _rasters(path):
         date = date_of(raster) or acquisition_date(path, {})
         shared = Band(path, 0, grid_of(raster), raster.dtype.name, date=date, stamp=version)
@@ -107,7 +108,8 @@ def granule(path: str) -> tuple[list[Band], str]:
         entries = _OBJECT.findall(text)
         values = dict(entries)
         date = acquisition_date(path, values)
-        bands, version = [], stamp([path])
+        bands = []
+        version = stamp([path])
         for name, (_, shape, *_) in file.datasets().items():
             if name.startswith("ImageData") and len(shape) == 2:
                 # The last pixel, so that a truncated file fails here.
@@ -137,7 +139,8 @@ def _grid(path: str, values: dict[str, str], shape: tuple[int, int]) -> Grid:
         zone = abs(int(values["UTMZONENUMBER"]))
     except KeyError, ValueError:
         raise InputError(path, "states no corners in UTM", "give an ASTER L1T granule") from None
-    width, height = (east - west) / (shape[1] - 1), (north - south) / (shape[0] - 1)
+    width = (east - west) / (shape[1] - 1)
+    height = (north - south) / (shape[0] - 1)
     # Northings are negative south of the equator.
     code, shift = (32700, 10_000_000) if north < 0 else (32600, 0)
     transform = Affine(width, 0, west - width / 2, 0, -height, north + shift + height / 2)

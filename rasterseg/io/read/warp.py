@@ -82,6 +82,7 @@ class Warp:
         known = nodes[:, np.isfinite(nodes).all(axis=0)]
         if not known.size:
             return Window(0, 0, 0, 0)
-        (top, left), (bottom, right) = known.min(axis=1), known.max(axis=1)
+        (top, left) = known.min(axis=1)
+        (bottom, right) = known.max(axis=1)
         hull = Window(int(top), int(bottom), int(left), int(right))
         return hull.grown(int(radius) + 3) & Window.of(self.source.shape)

@@ -133,7 +133,8 @@ def _telescope(path: str) -> str | None:
 
 
 def _stacked(path: str) -> list[tuple[str, Band]]:
-    bands, telescope = bands_of(path, alpha=False), _telescope(path)
+    bands = bands_of(path, alpha=False)
+    telescope = _telescope(path)
     if telescope is None or all(_BAND.search(band.name or "") for band in bands):
         return list(coded_bands([path], _BAND))
     named = _IDENTIFIER.search(file_name(path))

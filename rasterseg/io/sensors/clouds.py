@@ -65,7 +65,8 @@ def _flagged(
 
 def _is_snow(green: np.ndarray, swir: np.ndarray) -> np.ndarray:
     """NDSI above 0.7, or above 0.4 and dark in SWIR; written without a division."""
-    lead, total = green - swir, green + swir
+    lead = green - swir
+    total = green + swir
     return (lead > 0.7 * total) | ((lead > 0.4 * total) & (swir < 0.2))
 
 

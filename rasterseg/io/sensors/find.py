@@ -31,7 +31,8 @@ def find_products(
     paths = [locate(source) for source in sources]
     if sensor == "none":
         return [], paths
-    products, plain = [], []
+    products = []
+    plain = []
     for path in paths:
         if is_collection(path) and not holds_zarr(path) and (found := _inside(path, sensor, date)):
             products.append(found)

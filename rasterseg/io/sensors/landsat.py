@@ -102,7 +102,8 @@ def _calibrated(band: Band, name: str, metadata: str, sun: Sun | None) -> Band:
         return None if not a or b is None else (a, b)
 
     reflectance = pair("REFLECTANCE_MULT", "REFLECTANCE_ADD")
-    radiance, planck = pair("RADIANCE_MULT", "RADIANCE_ADD"), pair("K1_CONSTANT", "K2_CONSTANT")
+    radiance = pair("RADIANCE_MULT", "RADIANCE_ADD")
+    planck = pair("K1_CONSTANT", "K2_CONSTANT")
     if radiance is None or "LEVEL2_SURFACE" in metadata:
         return calibrated(band, name)
     if reflectance and sun and sun.elevation > 0:

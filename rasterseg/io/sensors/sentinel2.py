@@ -55,7 +55,8 @@ _limited = partial(np.minimum, 2.0)
 def _read(files: Files) -> Product:
     metadata = text_of(matching(files.nearby, r"MTD_(MSIL..|TL)\.xml$"))
     found = each_once(coded_bands(_finest(files.rasters), _BAND))
-    bands, unknown = [], False
+    bands = []
+    unknown = False
     for position, (code, name) in enumerate(_NAMES.items()):
         if code in found and not (files.whole and name in _ATMOSPHERIC):
             scaling = _scaling(found[code], position, metadata)

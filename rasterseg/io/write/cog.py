@@ -69,7 +69,8 @@ class CogWriter:
     """Turns the journal of what `encode` returned for each chunk into a file."""
 
     def __init__(self, path: Path, profile: Profile, chunks: tuple[tuple[int, ...], ...]) -> None:
-        self.path, self.profile = path, profile
+        self.path = path
+        self.profile = profile
         self.fields = describe(profile)
         self.shapes = level_shapes(profile.grid.shape)
         self.rows, self.columns = ([0, *accumulate(lengths)] for lengths in chunks)
@@ -83,7 +84,8 @@ class CogWriter:
 
     def finish(self, journal: Journal) -> Path:
         """Assemble the file in the work folder, and return its path."""
-        staged, spans = staging_path(self.path), self.spans
+        staged = staging_path(self.path)
+        spans = self.spans
         self._locate_tiles(journal)
         with staged.with_suffix(".coarse").open("w+b") as coarse, staged.open("wb") as file:
             if self.whole_levels < len(spans):
@@ -123,7 +125,8 @@ class CogWriter:
             for part in below.cells(TILE):
                 pixels[part.within(below)] = self._build_tile(level - 1, part, journal, coarse)
             pixels = _halved(pixels, self.profile.nodata)
-        row, column = window.top // TILE, window.left // TILE
+        row = window.top // TILE
+        column = window.left // TILE
         self.spans[level][:, row, column] = coarse.tell(), coarse.write(_deflate(pixels))
         return pixels
 
@@ -141,6 +144,7 @@ class CogWriter:
                 start, end = journal.edges[row, column][-2:]
                 chunk = self._chunk(row, column, scale)
                 flat = np.frombuffer(journal.read(start, end - start), pixels.dtype)
-                piece, shared = flat.reshape(-1, *chunk.shape), chunk & window
+                piece = flat.reshape(-1, *chunk.shape)
+                shared = chunk & window
                 pixels[shared.within(window)] = piece[shared.within(chunk)]
         return pixels

@@ -26,9 +26,15 @@ _LAYOUT = (
     b"LAYOUT=IFDS_BEFORE_DATA\nBLOCK_ORDER=ROW_MAJOR\nBLOCK_LEADER=SIZE_AS_UINT4\n"
     b"BLOCK_TRAILER=LAST_4_BYTES_REPEATED\nKNOWN_INCOMPATIBLE_EDITION=NO\n "
 )
-_SUBFILE, _WIDTH, _HEIGHT, _OFFSETS, _BYTE_COUNTS, _NODATA = 254, 256, 257, 324, 325, 42113
+_SUBFILE = 254
+_WIDTH = 256
+_HEIGHT = 257
+_OFFSETS = 324
+_BYTE_COUNTS = 325
+_NODATA = 42113
 _FIRST_GEO_TAG = 32768
-_LONG, _LONG8 = 4, 16
+_LONG = 4
+_LONG8 = 16
 _TYPE_SIZES = {1: 1, 2: 1, 3: 2, _LONG: 4, 5: 8, 12: 8, _LONG8: 8}
 
 
@@ -145,7 +151,8 @@ def _integers(values: int | np.ndarray, kind: int = _LONG) -> Field:
 def _pack(directories: list[Fields], big: bool) -> bytes:
     """Signature, GDAL's note on the layout, directories, long values, and tile indexes last."""
     signature = b"II+\0\x08\0\0\0" if big else b"II*\0"
-    number, pointer = struct.Struct("<Q" if big else "<H"), struct.Struct("<Q" if big else "<I")
+    number = struct.Struct("<Q" if big else "<H")
+    pointer = struct.Struct("<Q" if big else "<I")
     entry = struct.Struct("<HHQ8s" if big else "<HHI4s")
     note = _even(b"GDAL_STRUCTURAL_METADATA_SIZE=%06d bytes\n%s" % (len(_LAYOUT), _LAYOUT))
     sizes = (number.size + len(fields) * entry.size + pointer.size for fields in directories)

@@ -56,7 +56,9 @@ class ZarrWriter:
     """Prepares the store that `encode` fills, and describes it once it is full."""
 
     def __init__(self, path: Path, profile: Profile, like: xr.DataArray, store: Path) -> None:
-        self.profile, self.like, self.store = profile, like, store
+        self.profile = profile
+        self.like = like
+        self.store = store
         self.zarr = require_zarr(path)
         self.encode = _Filler(path, store / str(like.name))
         if not store.exists():
