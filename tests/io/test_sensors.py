@@ -118,6 +118,17 @@ def test_late_aster_has_no_swir_and_screens_cold_cloud(tmp_path, caplog):
     assert "cloud is not screened" in caplog.text
 
 
+def test_a_mask_and_a_cloud_screen_both_hide(tmp_path):
+    folder = aster(tmp_path / "scene")
+    area = np.zeros((25, 121), "uint8")
+    area[:5] = 1
+    mask = save(tmp_path / "mask.tif", area, crs=CRS, transform=aster_transform(15))
+    expected = np.where(area, np.nan, open_scene(folder, bands=["green"]))
+    scene = open_scene(folder, bands=["green"], mask=mask)
+    assert_array_equal(scene, expected)
+    assert np.isnan(at(scene, "green", "cloud")) and np.isfinite(at(scene, "green", "rock"))
+
+
 def test_southern_granule(tmp_path):
     pytest.importorskip("pyhdf")
     scene = open_scene(aster(tmp_path, layout="hdf", crs="EPSG:32618", corner=(WEST, -5_100_000)))
