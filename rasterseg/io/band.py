@@ -90,11 +90,7 @@ class Band:
 def check_size(source: str, bands: int, shape: tuple[int, ...]) -> None:
     """Refuse a raster that is empty or past the limits."""
     if bands > MAX_BANDS:
-        raise InputError(
-            source,
-            f"{bands} bands, above the limit of {MAX_BANDS}",
-            "use fewer",
-        )
+        raise InputError(source, f"{bands} bands, above the limit of {MAX_BANDS}", "use fewer")
     if not bands or not min(shape):
         raise InputError(source, "is empty", "give at least one band and one pixel")
     if max(shape) > MAX_SIDE or shape[0] * shape[1] > MAX_PIXELS:
@@ -106,11 +102,7 @@ def check_size(source: str, bands: int, shape: tuple[int, ...]) -> None:
 def check_dtype(source: str, dtype: object) -> None:
     """Refuse values that are not real numbers."""
     if "complex" in str(dtype):
-        raise InputError(
-            source,
-            "holds complex numbers",
-            "convert them to amplitude or decibels",
-        )
+        raise InputError(source, "holds complex numbers", "convert them to amplitude or decibels")
     if np.dtype(str(dtype)).kind not in "buif":
         raise InputError(source, f"holds {dtype} values", "give numbers")
 

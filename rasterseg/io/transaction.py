@@ -62,11 +62,7 @@ def check_targets(
     seen = set()
     for given in paths:
         if "://" in str(given) or str(given).startswith("/vsi"):
-            raise InputError(
-                None,
-                "an output cannot be a URL",
-                "write a local file and upload it",
-            )
+            raise InputError(None, "an output cannot be a URL", "write a local file and upload it")
         path = Path(given)
         if (real := os.path.realpath(path)) in seen:
             raise InputError(path, "is named for two outputs", "give each its own name")
@@ -87,41 +83,21 @@ def _check_inputs(path: Path, sources: list[Path]) -> None:
     real = Path(os.path.realpath(path))
     for source in sources:
         if exists(path) and path.samefile(source):
-            raise InputError(
-                path,
-                "is an input, which is never overwritten",
-                "use another name",
-            )
+            raise InputError(path, "is an input, which is never overwritten", "use another name")
         if source.is_relative_to(real) or source.is_relative_to(work_folder(path)):
-            raise InputError(
-                path,
-                f"writing it would remove the input {source}",
-                "rename it",
-            )
+            raise InputError(path, f"writing it would remove the input {source}", "rename it")
         if real.is_relative_to(source) and _is_store(source):
             raise InputError(path, f"lies inside the input {source}", "write it elsewhere")
 
 
 def _check_place(path: Path, overwrite: bool) -> None:
     if not (exists(path.parent) and path.parent.is_dir()):
-        raise InputError(
-            path,
-            f"the folder {path.parent} does not exist",
-            "create it first",
-        )
+        raise InputError(path, f"the folder {path.parent} does not exist", "create it first")
     if not os.access(path.parent, os.W_OK | os.X_OK):
-        raise InputError(
-            path,
-            f"the folder {path.parent} is not writable",
-            "write elsewhere",
-        )
+        raise InputError(path, f"the folder {path.parent} is not writable", "write elsewhere")
     if exists(path):
         if is_zarr(path) and not _is_store(path):
-            raise InputError(
-                path,
-                "exists and is not just a Zarr store",
-                "use another name",
-            )
+            raise InputError(path, "exists and is not just a Zarr store", "use another name")
         if not is_zarr(path) and not path.is_file():
             raise InputError(path, "is a folder or a device", "give the name of a file")
         if not overwrite:
@@ -166,11 +142,7 @@ def _holding(path: Path) -> Iterator[None]:
         try:
             lock.acquire()
         except Timeout:
-            raise Unfinished(
-                path,
-                "another run is writing it",
-                "wait for it to end",
-            ) from None
+            raise Unfinished(path, "another run is writing it", "wait for it to end") from None
     token = _claimed.set(_claimed.get() | {folder})
     keep = False
     inherited = bool(_work_in(folder))

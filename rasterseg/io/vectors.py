@@ -71,29 +71,16 @@ def read_features(
             parts = [_read_layer(path, each) for each in _layers(path, layer, choice, preferred)]
     except (DataSourceError, DataLayerError, UnicodeDecodeError) as error:
         problem = "cannot be opened as a raster or as vectors"
-        raise failure(
-            path,
-            problem,
-            "check the format, and save text as UTF-8",
-            error,
-        ) from None
+        raise failure(path, problem, "check the format, and save text as UTF-8", error) from None
     geometries = np.concatenate([part[0] for part in parts])
     crs = parts[0][2]
     shared = [key for key in parts[0][1] if all(key in part[1] for part in parts)]
     table = {key: np.concatenate([part[1][key] for part in parts]) for key in shared}
     rows = np.flatnonzero(np.isfinite(shapely.bounds(geometries)).all(axis=1))
     if not len(rows):
-        raise InputError(
-            name,
-            "has no features with a geometry",
-            "check the file and the layer",
-        )
+        raise InputError(name, "has no features with a geometry", "check the file and the layer")
     if len(rows) < len(geometries):
-        log.warning(
-            "%s: %d features have no usable geometry",
-            name,
-            len(geometries) - len(rows),
-        )
+        log.warning("%s: %d features have no usable geometry", name, len(geometries) - len(rows))
     boxes = shapely.bounds(geometries[rows])
     crs = _settled_crs(crs, boxes, grid, name)
     place = describe_place(np.median(boxes[:, :2], axis=0), crs)
@@ -149,11 +136,7 @@ def _table_points(name: str, table: dict[str, np.ndarray]) -> tuple[np.ndarray, 
     pairs = [(x, y) for x, y in zip(_X_COLUMNS, _Y_COLUMNS, strict=True) if {x, y} <= keys.keys()]
     if not pairs:
         problem = f"has no coordinates among its columns ({', '.join(table)[:200]!r})"
-        raise InputError(
-            name,
-            problem,
-            "the first line must name x and y, lon and lat, or WKT",
-        )
+        raise InputError(name, problem, "the first line must name x and y, lon and lat, or WKT")
     x, y = pairs[-1]
     cells = np.array([[str(cell or "").strip() for cell in table[keys[key]]] for key in (x, y)]).T
     points = np.full(len(cells), None)

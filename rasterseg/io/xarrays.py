@@ -30,22 +30,14 @@ def raster_variables(source: xr.DataArray | xr.Dataset, name: str) -> list[xr.Da
     rasters = [data for data in source.data_vars.values() if data.ndim >= 2]
     rasters = [data for data in rasters if not str(data.name).endswith(("bnds", "bounds"))]
     if not rasters:
-        raise InputError(
-            name,
-            "has no variable with two or more dimensions",
-            "give a raster",
-        )
+        raise InputError(name, "has no variable with two or more dimensions", "give a raster")
     return [band_first(data.assign_attrs(source.attrs | data.attrs), name) for data in rasters]
 
 
 def band_first(array: xr.DataArray, name: str) -> xr.DataArray:
     """The array as (y, x) or (band, y, x), whatever its dimensions are called."""
     if array.ndim < 2:
-        raise InputError(
-            name,
-            f"has the dimensions {array.dims}",
-            "a raster needs y and x",
-        )
+        raise InputError(name, f"has the dimensions {array.dims}", "a raster needs y and x")
     check_dtype(name, array.dtype)
     y, x = (_dimension(array, axis) for axis in _AXES)
     if y is None or x is None:
@@ -57,11 +49,7 @@ def band_first(array: xr.DataArray, name: str) -> xr.DataArray:
     if len(layers) > 1:
         layers = [dim for dim in layers if array.sizes[dim] != 1]
     if len(layers) > 1:
-        raise InputError(
-            name,
-            f"has the dimensions {array.dims}",
-            f"select one {layers[0]}",
-        )
+        raise InputError(name, f"has the dimensions {array.dims}", f"select one {layers[0]}")
     array = array.isel({dim: 0 for dim in others if dim not in layers}).transpose(*layers, y, x)
     names = dict(zip(array.dims[::-1], ("x", "y", "band"), strict=False))
     names = {old: new for old, new in names.items() if old != new}
@@ -172,9 +160,5 @@ def _axis(coordinate: xr.DataArray, edge: float, size: float) -> tuple[float, fl
         size = float(centres[-1] - centres[0]) / (len(centres) - 1)
     first = float(centres[0]) - size / 2
     if not size or np.abs(first + steps * size - centres).max() > 0.05 * abs(size) + rounding:
-        raise InputError(
-            f"the array's {coordinate.name}",
-            "is not evenly spaced",
-            "resample it",
-        )
+        raise InputError(f"the array's {coordinate.name}", "is not evenly spaced", "resample it")
     return first, size

@@ -100,11 +100,7 @@ class Work:
                         if _is_newer(path, _file(path)):
                             reason = f"was edited, and {step.follows.name} has changed since"
                     if reason and not self.overwrite:
-                        raise InputError(
-                            path,
-                            reason,
-                            "use `overwrite=True` to replace it",
-                        )
+                        raise InputError(path, reason, "use `overwrite=True` to replace it")
                 wanted[name] = path
         return wanted
 
@@ -124,11 +120,7 @@ class Work:
                 _file(path).unlink(missing_ok=True)
 
         # `due` has refused what may not be replaced.
-        run_plan(
-            self.plan(outputs),
-            any(path.exists() for path in outputs.values()),
-            forget,
-        )
+        run_plan(self.plan(outputs), any(path.exists() for path in outputs.values()), forget)
         for step in self.steps:
             own = msgspec.structs.replace(record, followed=_followed(step))
             for file in (_file(path) for name, path in step.outputs.items() if name in outputs):
@@ -142,11 +134,7 @@ def check_no_input_is_written(works: Sequence[Work]) -> None:
     inputs = {os.path.realpath(path) for w in works for job in w.jobs for path in job.inputs}
     for path in (path for work in works for path in work.paths):
         if os.path.realpath(path) in inputs:
-            raise InputError(
-                path,
-                "is an input, and never overwritten",
-                "change output.folder",
-            )
+            raise InputError(path, "is an input, and never overwritten", "change output.folder")
 
 
 def run_batch(works: Mapping[str, Work], dry_run: bool) -> dict[str, Outcome]:
@@ -162,12 +150,7 @@ def run_batch(works: Mapping[str, Work], dry_run: bool) -> dict[str, Outcome]:
             log.warning("%s: %s", outcome.name, outcome.message)
         elif outcome.status == "mapped":
             counts = len(outcomes), len(works)
-            log.info(
-                "[%d/%d] %s: mapped in %.1f s",
-                *counts,
-                outcome.name,
-                outcome.seconds,
-            )
+            log.info("[%d/%d] %s: mapped in %.1f s", *counts, outcome.name, outcome.seconds)
     return {name: outcomes[name] for name in works}
 
 
@@ -186,11 +169,7 @@ def _run_all(works: Mapping[str, Work]) -> Iterator[Outcome]:
         return
     for name, work in waiting.items():
         if client and client.status != "running":
-            raise Unfinished(
-                None,
-                "the cluster was lost",
-                "start it and run the command again",
-            )
+            raise Unfinished(None, "the cluster was lost", "start it and run the command again")
         yield _attempt(name, work, "make")
 
 

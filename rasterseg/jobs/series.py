@@ -156,13 +156,7 @@ class Series(Plan[dict[str, Path]]):
         job = self.job
         dates = self.dates
         start = self.start
-        log.info(
-            "%d dates, from %s to %s; labels of %s",
-            len(dates),
-            min(dates),
-            max(dates),
-            start,
-        )
+        log.info("%d dates, from %s to %s; labels of %s", len(dates), min(dates), max(dates), start)
         scene = dates[start]()
         loss = job.options.get("loss")
         labels = open_labels(job.labels, scene, **job.group(LabelOptions))

@@ -88,11 +88,7 @@ def _check(workflow: Workflow, jobs: Mapping[str, Job]) -> None:
     """Refuse what would fail for every scene alike."""
     model = workflow.model
     if workflow.glaciers is not None:
-        raise InputError(
-            None,
-            "has a [glaciers] table",
-            "use rasterseg.glaciers.run_monitoring",
-        )
+        raise InputError(None, "has a [glaciers] table", "use rasterseg.glaciers.run_monitoring")
     labelled = [job for job in jobs.values() if job.labels]
     if not (labelled or model.classes is not None or model.file):
         raise InputError(None, "[model] needs one of labels, classes and file")

@@ -105,11 +105,7 @@ def load_workflow(path: PathLike) -> Workflow:
         raise InputError(path, f"is not TOML in UTF-8: {error}") from None
     version = tables.get("version")
     if isinstance(version, int) and version > FORMAT_VERSION:
-        raise InputError(
-            path,
-            f"has workflow format {version}",
-            "upgrade rasterseg to read it",
-        )
+        raise InputError(path, f"has workflow format {version}", "upgrade rasterseg to read it")
     try:
         workflow = msgspec.convert({"version": 0} | tables, Workflow)
     except msgspec.ValidationError as error:
@@ -153,17 +149,9 @@ def jobs_of(workflow: Workflow, folder: Path) -> dict[str, Job]:
     for entry in _entries(workflow, folder, output):
         name = entry.name or ""
         if not re.fullmatch(r"[^./\\:\0][^/\\:\0]*", name):
-            raise InputError(
-                None,
-                f"the scene name {name!r} cannot name a file",
-                "change it",
-            )
+            raise InputError(None, f"the scene name {name!r} cannot name a file", "change it")
         if name.casefold() in taken:
-            raise InputError(
-                None,
-                f"two scenes are named {name}",
-                "give each a name of its own",
-            )
+            raise InputError(None, f"two scenes are named {name}", "give each a name of its own")
         taken.add(name.casefold())
         jobs[name] = _job(workflow, entry, folder)
     if not jobs:
@@ -183,11 +171,7 @@ def _entries(workflow: Workflow, folder: Path, output: Path) -> Iterator[Entry]:
         elif paths := _matches(item, folder, output):
             yield from (Entry(images=[path], name=_name(item, path)) for path in paths)
         else:
-            raise InputError(
-                "scenes",
-                f"nothing matches {item} in {folder}",
-                "check the pattern",
-            )
+            raise InputError("scenes", f"nothing matches {item} in {folder}", "check the pattern")
 
 
 def _matches(pattern: str, folder: Path, output: Path) -> list[str]:

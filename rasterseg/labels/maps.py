@@ -186,11 +186,7 @@ def _two_classes(data: da.Array, nodata: float | None, stated: int | None, name:
         slack = 1.001 if data.dtype.kind == "f" else 1
         scale = next((full for full in _FULL_SCALES if largest <= full * slack), None)
         if scale is None or (not whole and scale > 255):
-            raise InputError(
-                name,
-                f"holds {largest:g}, not a probability",
-                "scale it from 0 to 1",
-            )
+            raise InputError(name, f"holds {largest:g}, not a probability", "scale it from 0 to 1")
         if scale > 1 and largest < 50:
             problem = f"holds numbers up to {largest:g}, like a class map"
             raise InputError(name, problem, "give probabilities")

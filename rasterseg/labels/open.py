@@ -55,11 +55,7 @@ def open_labels(
     grid = grid_of(like)
     if isinstance(source, Labels):
         if source.codes.shape != grid.shape:
-            raise InputError(
-                source.source,
-                "was opened for another scene",
-                "open it for this one",
-            )
+            raise InputError(source.source, "was opened for another scene", "open it for this one")
         return source
     name = redacted(source) if isinstance(source, Source) else "the labels"
     background = options.get("background")
@@ -71,11 +67,7 @@ def open_labels(
         raise InputError(None, "`background` and `foreground` need different names, without |")
     if holds_raster(source):
         if options.get("label_field") or options.get("label_layer"):
-            raise InputError(
-                name,
-                "is a raster",
-                "`label_field` and `label_layer` are for vectors",
-            )
+            raise InputError(name, "is a raster", "`label_field` and `label_layer` are for vectors")
         raster = values_on_grid(source, grid, name, keep_zero=background is not None)
         values = _within(raster.data, raster.nodata, extent, grid)
         counts = count_values(values, name)
@@ -133,11 +125,7 @@ def _usual_unlabelled(
         apart = fill != 255 or sum(value > MAX_CLASSES for value in pixels) == 1
         named = fill in raster.classes and raster.classes[fill].is_named
         if fill in pixels and len(pixels) > 2 and apart and not named:
-            log.warning(
-                "%s: taking %d as unlabelled; `unlabelled` sets another",
-                source,
-                fill,
-            )
+            log.warning("%s: taking %d as unlabelled; `unlabelled` sets another", source, fill)
             return fill
     if has_background:
         return None
@@ -158,11 +146,7 @@ def _raster_meanings(
         raise too_many_classes(source)
     if odd := [value for value in present if not abs(value) < 2**31 - 1 or value % 1]:
         remedy = "resample labels with the nearest neighbour, and declare their nodata"
-        raise InputError(
-            source,
-            f"holds {odd[0]:g}, but classes are small whole numbers",
-            remedy,
-        )
+        raise InputError(source, f"holds {odd[0]:g}, but classes are small whole numbers", remedy)
     classes = {v: raster.classes.get(v, MapClass(v, str(v))) for v in map(int, present)}
     others = [value for value in classes if value]
     if foreground is not None:

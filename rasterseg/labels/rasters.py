@@ -79,11 +79,7 @@ def _of_array(
     masked = np.ma.isMaskedArray(source)
     array = band_first(source if isinstance(source, xr.DataArray) else xr.DataArray(source), name)
     if array.sizes.get("band", 1) != 1:
-        raise InputError(
-            name,
-            f"has {len(array)} bands, but classes fill one",
-            "select it",
-        )
+        raise InputError(name, f"has {len(array)} bands, but classes fill one", "select it")
     nodata = packing(array)[0][0]
     legend = legend_of(array) or ()
     # xarray moves a nodata that it has turned into NaN to the encoding.
@@ -139,12 +135,7 @@ def _resampled(data: da.Array, nodata: float | None, warp: Warp) -> da.Array:
 
 def _resample(warp: Warp, nodata: float | None, reader: Reader, window: Window) -> np.ndarray:
     out = np.empty((1, *window.shape))
-    warp.fill(
-        out,
-        window,
-        lambda needed: _floats(nodata, reader(needed))[None],
-        nearest=True,
-    )
+    warp.fill(out, window, lambda needed: _floats(nodata, reader(needed))[None], nearest=True)
     return out[0]
 
 

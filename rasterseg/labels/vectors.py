@@ -39,21 +39,13 @@ def burn_labels(source: Source, grid: Grid, options: LabelOptions) -> tuple[da.A
         only = MapClass(1, tidy(foreground or "foreground"))
         meanings: list[Meaning] = [(only,)] * len(features.rows)
     elif foreground:
-        raise InputError(
-            features.source,
-            "",
-            "give `label_field` or `foreground`, not both",
-        )
+        raise InputError(features.source, "", "give `label_field` or `foreground`, not both")
     else:
         chosen = _field(features, field)
         meanings = _meanings(features, chosen, outside, options.get("unlabelled"))
         _check_repeats(features, chosen, asked=field is not None)
     if not any(meanings):
-        raise InputError(
-            features.source,
-            "no feature on the scene has a label",
-            "check the field",
-        )
+        raise InputError(features.source, "no feature on the scene has a label", "check the field")
     distinct = sorted({*meanings, tuple(outside)} - {()}, key=lambda m: [c.value for c in m])
     if len(distinct) > MAX_VALUES or len({c for m in distinct for c in m}) > MAX_CLASSES:
         raise too_many_classes(features.source)
@@ -135,11 +127,7 @@ def _comparable(text: str) -> int | str:
 def _numbered(name: str, outside: list[MapClass], source: str, field: str) -> MapClass:
     value = whole_number(name)
     if value is None or abs(value) >= 2**31 - 1:
-        raise InputError(
-            source,
-            f"the field {field!r} holds {name}",
-            "give names or whole numbers",
-        )
+        raise InputError(source, f"the field {field!r} holds {name}", "give names or whole numbers")
     return outside[0] if outside and value == 0 else MapClass(value, str(value))
 
 

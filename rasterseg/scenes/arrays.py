@@ -83,11 +83,7 @@ def as_scene(array: xr.DataArray | xr.Dataset | np.ndarray) -> xr.DataArray:
     rasters = raster_variables(array, "the array")
     first = rasters[0]
     if any(raster.shape[-2:] != first.shape[-2:] for raster in rasters):
-        raise InputError(
-            "the Dataset",
-            "its variables lie on different grids",
-            "select some",
-        )
+        raise InputError("the Dataset", "its variables lie on different grids", "select some")
     names, named = unique_names([name for raster in rasters for name in band_names(raster)])
     check_size("the array", len(names), first.shape[-2:])
     packings = tuple(entry for raster in rasters for entry in packing(raster))

@@ -65,11 +65,7 @@ def open_dates(frames: Any, options: Any) -> Dates:
         frames = []
     frames = _listed(frames)
     if not (frames or variables):
-        raise InputError(
-            None,
-            "no frame was given",
-            "name a file per date, or per variable",
-        )
+        raise InputError(None, "no frame was given", "name a file per date, or per variable")
     if variables or isinstance(frames[0], Source):
         return _of_files(frames, variables, options)
     if options:
@@ -121,11 +117,7 @@ def _of_arrays(arrays: list) -> Dates:
         same = scene.shape == first.shape and (scene.band == first.band.values).all()
         if not (same and grid_of(scene).transform.almost_equals(grid_of(first).transform)):
             problem = "its grid or bands are not the first frame's"
-            raise InputError(
-                f"frame {position + 1}",
-                problem,
-                "make them alike, or give files",
-            )
+            raise InputError(f"frame {position + 1}", problem, "make them alike, or give files")
         found.append((scene.attrs.get("date"), position, f"frame {position + 1}"))
     return {name: partial(_joined, day) for name, day in _by_day(arrays, found).items()}
 
@@ -136,11 +128,7 @@ def _of_image(path: Source, position: int, files: int) -> list[_Frame]:
     if len(set(dates) - {None}) > 1:
         return _of_stack(1, bands, 0)
     if files == 1:
-        raise InputError(
-            redacted(path),
-            "is one date",
-            "give more, or name it as a variable",
-        )
+        raise InputError(redacted(path), "is one date", "give more, or name it as a variable")
     # A name that holds the date, such as a product's, would match no other date's band.
     names = [None if date else band.name for band, date in zip(bands, dates, strict=True)]
     keys = [name if name and names.count(name) == 1 else i for i, name in enumerate(names, 1)]
@@ -163,11 +151,7 @@ def _by_day[T](items: list[T], frames: list[tuple[str | None, int, str]]) -> dic
     digits = max(4, len(str(len(frames))))
     names = [date or f"{position + 1:0{digits}}" for date, position, _ in frames]
     if len(set(names)) < 2:
-        raise InputError(
-            frames[0][2],
-            "a series needs two dates or more",
-            "use segment for one",
-        )
+        raise InputError(frames[0][2], "a series needs two dates or more", "use segment for one")
     days: dict[str, list[T]] = {name: [] for name in sorted(names)}
     for name, item in zip(names, items, strict=True):
         days[name].append(item)
@@ -187,11 +171,7 @@ def _common_bands(days: Mapping[str, list[_Frame]]) -> list[str | int]:
         if own.keys() - keys or (len(own) < len(keys) and not certain):
             has, wanted = (", ".join(map(_band_name, some)) for some in (own, keys))
             problem = f"{name} has the bands {has}, but {fullest} has {wanted}"
-            raise InputError(
-                days[name][0].source,
-                problem,
-                "give the same bands for every date",
-            )
+            raise InputError(days[name][0].source, problem, "give the same bands for every date")
     return list(keys)
 
 

@@ -209,21 +209,13 @@ def target_grid(
 def _bounded(grid: Grid, bounds: Bounds) -> Grid:
     source = option("bounds", tuple(bounds))
     if not grid.georeferenced:
-        raise InputError(
-            source,
-            "the scene has no georeferencing",
-            "crop the file instead",
-        )
+        raise InputError(source, "the scene has no georeferencing", "crop the file instead")
     ordered = len(bounds) == 4 and bounds[0] < bounds[2] and bounds[1] < bounds[3]
     if not (ordered and np.isfinite(bounds).all()):
         raise InputError(source, "", "give left, bottom, right and top, in that order")
     window = grid.window_of(bounds)
     if 0 in window.shape:
-        raise InputError(
-            source,
-            f"lie off the scene, which is {grid.place}",
-            "use its CRS",
-        )
+        raise InputError(source, f"lie off the scene, which is {grid.place}", "use its CRS")
     return grid.part(window)
 
 
@@ -285,11 +277,7 @@ def selected_bands(names: list[str], wanted: Sequence[int | str] | None) -> list
             raise InputError(None, f"there is no band {text!r}", remedy)
         positions.append(position)
     if not positions or len(set(positions)) < len(positions):
-        raise InputError(
-            f"bands {list(wanted)}",
-            "",
-            "name at least one band, and each only once",
-        )
+        raise InputError(f"bands {list(wanted)}", "", "name at least one band, and each only once")
     return positions
 
 

@@ -152,18 +152,10 @@ def _grid(dataset: Any, path: str) -> Grid:
         fit, _, rank, _ = np.linalg.lstsq(pixels, places)
         transform = Affine(*fit.T.ravel().tolist())
         if rank < 3 or np.abs(pixels @ fit - places).max() > abs(transform.determinant) ** 0.5 / 2:
-            raise InputError(
-                redacted(path),
-                "has control points but no grid",
-                "use gdalwarp",
-            )
+            raise InputError(redacted(path), "has control points but no grid", "use gdalwarp")
         return Grid(dataset.shape, transform, crs or None)
     if transform.is_degenerate or not np.isfinite(transform[:6]).all():
-        raise InputError(
-            redacted(path),
-            "its pixels have no size",
-            "repair its georeferencing",
-        )
+        raise InputError(redacted(path), "its pixels have no size", "repair its georeferencing")
     return Grid(dataset.shape, transform, dataset.crs or None)
 
 
@@ -181,11 +173,7 @@ def _check_complete(dataset: Any, path: str) -> None:
         # GDAL reads the missing end of these files as zeros.
         needed = prod(dataset.shape) * dataset.count * np.dtype(dataset.dtypes[0]).itemsize
     if (size := os.path.getsize(path)) < needed:
-        raise InputError(
-            path,
-            f"is truncated, at {size} of {needed} bytes",
-            "fetch it again",
-        )
+        raise InputError(path, f"is truncated, at {size} of {needed} bytes", "fetch it again")
 
 
 def _alpha_index(dataset: Any) -> int | None:
@@ -200,11 +188,7 @@ def _alpha_index(dataset: Any) -> int | None:
     sample = np.concatenate([dataset.read(index, window=window) for window in windows])
     if np.isin(sample, (0, 255, 65535)).mean() > 0.9:
         return index
-    log.info(
-        "%s: band %d is marked as alpha but holds an image",
-        redacted(dataset.name),
-        index,
-    )
+    log.info("%s: band %d is marked as alpha but holds an image", redacted(dataset.name), index)
     return None
 
 

@@ -138,11 +138,7 @@ def _grid(path: str, values: dict[str, str], shape: tuple[int, int]) -> Grid:
         )
         zone = abs(int(values["UTMZONENUMBER"]))
     except KeyError, ValueError:
-        raise InputError(
-            path,
-            "states no corners in UTM",
-            "give an ASTER L1T granule",
-        ) from None
+        raise InputError(path, "states no corners in UTM", "give an ASTER L1T granule") from None
     width = (east - west) / (shape[1] - 1)
     height = (north - south) / (shape[0] - 1)
     # Northings are negative south of the equator.

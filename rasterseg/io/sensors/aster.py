@@ -142,11 +142,7 @@ def _stacked(path: str) -> list[tuple[str, Band]]:
         picture = named and named[1] != "3" and "RADIANCE_GAIN" not in dataset.tags(1)
     if picture or len(bands) != len(_TELESCOPES[telescope]):
         remedy = "fetch the files of the bands, or use `sensor='none'`"
-        raise InputError(
-            redacted(path),
-            f"seems to be a picture, not {telescope} bands",
-            remedy,
-        )
+        raise InputError(redacted(path), f"seems to be a picture, not {telescope} bands", remedy)
     return list(zip(_TELESCOPES[telescope], bands, strict=True))
 
 

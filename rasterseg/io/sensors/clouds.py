@@ -52,11 +52,7 @@ def _screen(product: Product, terrain: list[Band], masked: bool) -> Screen | Non
         screen = Screen((*pair, terrain[0]), partial(_colder_than, surface))
     if not masked:
         found = "only high, cold cloud is" if screen else "cloud is not"
-        log.warning(
-            "%s: with these bands %s screened; `mask` leaves more out",
-            product.name,
-            found,
-        )
+        log.warning("%s: with these bands %s screened; `mask` leaves more out", product.name, found)
     return screen
 
 

@@ -27,11 +27,7 @@ def find_products(
     `sensor` is "none" to find no product, or the sensor of every file whatever its name.
     """
     if sensor not in (None, "none", *SENSORS):
-        raise InputError(
-            f"sensor {sensor!r}",
-            "",
-            f"give one of {', '.join(SENSORS)} or none",
-        )
+        raise InputError(f"sensor {sensor!r}", "", f"give one of {', '.join(SENSORS)} or none")
     paths = [locate(source) for source in sources]
     if sensor == "none":
         return [], paths
@@ -83,11 +79,7 @@ def _inside(path: str, sensor: str | None, date: str | None) -> Product | None:
 def _read(kind: Sensor, files: Files) -> Product:
     product = kind.read(files) if files.rasters else None
     if product is None or not product.bands:
-        raise InputError(
-            files.name,
-            "comes with no usable band",
-            "fetch the product's bands",
-        )
+        raise InputError(files.name, "comes with no usable band", "fetch the product's bands")
     return product
 
 

@@ -61,11 +61,7 @@ def coded_bands(paths: Iterable[str], pattern: re.Pattern) -> Iterator[tuple[str
             found = next(filter(None, map(pattern.search, labels)), None)
             if found is None:
                 problem = f"no name or description tells what its band {band.index} is"
-                raise InputError(
-                    redacted(path),
-                    problem,
-                    "name it, or use `sensor='none'`",
-                )
+                raise InputError(redacted(path), problem, "name it, or use `sensor='none'`")
             yield found[1].upper(), band
 
 

@@ -89,12 +89,7 @@ class CogWriter:
         self._locate_tiles(journal)
         with staged.with_suffix(".coarse").open("w+b") as coarse, staged.open("wb") as file:
             if self.whole_levels < len(spans):
-                self._build_tile(
-                    len(spans) - 1,
-                    Window.of(self.shapes[-1]),
-                    journal,
-                    coarse,
-                )
+                self._build_tile(len(spans) - 1, Window.of(self.shapes[-1]), journal, coarse)
             file.write(header(self.fields, self.shapes[0], [lengths for _, lengths in spans]))
             for level in reversed(range(len(spans))):
                 for start, length in spans[level].reshape(2, -1).T:
