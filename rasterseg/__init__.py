@@ -20,7 +20,7 @@ _EXPORTS = {
     "save_model": "model.file",
     "segment": "api.segment",
     "series": "jobs.series",
-    "smooth": "api.segment",
+    "smooth": "api.smooth",
     "write": "api.write",
 }
 __all__ = list(_EXPORTS)

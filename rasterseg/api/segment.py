@@ -1,10 +1,8 @@
-"""Apply a model to a scene, or its prior alone to another classifier's probabilities."""
+"""Apply a model to a scene."""
 
 import logging
-import os
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import dask.array as da
@@ -14,13 +12,11 @@ import xarray as xr
 
 from rasterseg import __version__
 from rasterseg.chunked.cache import caching
-from rasterseg.chunked.windows import read_windows
-from rasterseg.classifiers.external import LEAST_PROBABILITY, Estimator, Given
+from rasterseg.classifiers.external import Estimator
 from rasterseg.declarations import take
 from rasterseg.errors import InputError
-from rasterseg.io.xarrays import grid_of, legend_of
+from rasterseg.io.xarrays import grid_of
 from rasterseg.labels.codes import Labels, recoded
-from rasterseg.labels.maps import open_probabilities
 from rasterseg.labels.open import open_labels
 from rasterseg.learning.shading.start import shading_of_new_scene
 from rasterseg.mapping.features import bands_of_scene
@@ -32,29 +28,24 @@ from rasterseg.mapping.matching import (
     warn_if_unlike,
 )
 from rasterseg.mapping.matrices import Table, loss_matrix, pairwise_weights
-from rasterseg.mapping.passes import Guide, map_scene, map_shading
+from rasterseg.mapping.passes import map_scene, map_shading
 from rasterseg.model.inference import Inference, default_iterations
 from rasterseg.model.model import Model
 from rasterseg.model.outputs import MEASURES
-from rasterseg.model.tile import affinity, typical_steps
 from rasterseg.options import (
     MAX_SEGMENTS,
     LabelOptions,
     parse_inference_options,
     warn_of_idle_options,
 )
-from rasterseg.raster.grid import sample_windows
 from rasterseg.raster.legend import MapClass, name_key
-from rasterseg.raster.nodata import as_floats
 from rasterseg.scenes.arrays import (
     as_scene,
     flipped,
     legend_attributes,
     name_of,
-    nodata_of,
     on_grid,
 )
-from rasterseg.scenes.open import open_scene
 from rasterseg.shading.lattice import Lattice
 
 log = logging.getLogger(__name__)
@@ -128,66 +119,6 @@ def segment(
     if lattice is not None and "shading" in names:
         arrays["shading"] = map_shading(model.corrector or model, lattice, arrays["labels"])
     return as_dataset({name: arrays[name] for name in names}, model, scene)
-
-
-def smooth(
-    probabilities: Any,
-    *,
-    guide: Any = None,
-    class_names: Sequence[str] | None = None,
-    outputs: Sequence[str] = DEFAULT_OUTPUTS,
-    pairwise: Table | None = None,
-    loss: Table | None = None,
-    **options: Any,
-) -> xr.Dataset:
-    """Smooth class probabilities, lazily, and decide the labels.
-
-    Parameters
-    ----------
-    probabilities
-        A file or (class, y, x) array, on any scale; a single band stands for two classes.
-    guide
-        An image, as files or an array. Smoothing weakens across its edges.
-    class_names
-        One per class, in band order.
-    outputs, pairwise, loss, **options
-        As for `segment`, which also describes the result.
-
-    Examples
-    --------
-    >>> smooth("probabilities.tif", method="diffusion").labels.dims
-    ('y', 'x')
-    """
-    stack = open_probabilities(probabilities, class_names=class_names)
-    model = _around_probabilities(None, stack, legend_of(stack) or ())
-    model = configured(model, pairwise, options)
-    # Diffusion adds probabilities and can leave a zero; BP multiplies them and cannot.
-    model = model.replace(q=Given(LEAST_PROBABILITY if model.inference.sweeps else 1e-30))
-    names = checked_outputs(outputs, model)
-    costs = None if loss is None else loss_matrix(loss, model.classes)
-    if guide is not None and model.inference.method == "gibbs":
-        raise InputError(None, "`guide` works with bp and diffusion, not with `method='gibbs'`")
-    edges = None if guide is None else _as_guide(guide, stack)
-    arrays = map_scene(model, None, matched_scene(model.bands, stack), names, costs, edges)
-    return as_dataset(arrays, model, stack)
-
-
-def _as_guide(guide: Any, stack: xr.DataArray) -> Guide:
-    """The image on the grid of `stack`, among whose sources it is then listed."""
-    grid = grid_of(stack)
-    if isinstance(guide, str | os.PathLike | list | tuple):
-        image = open_scene(guide, grid=grid, stack=True)
-    else:
-        image = as_scene(guide)
-    own = grid_of(image)
-    if own.shape != grid.shape or (own.crs and not own.transform.almost_equals(grid.transform)):
-        problem = f"the guide is not on the grid of {name_of(stack)}"
-        raise InputError(None, problem, "give its file, which is then warped")
-    stack.attrs["sources"] = [*stack.attrs.get("sources", []), *image.attrs.get("sources", [])]
-    nodata, windows = nodata_of(image), sample_windows(image.shape, 128, 3)
-    data = flipped(image.data, grid.flips)
-    samples = [as_floats(block, nodata) for block in read_windows(data, windows)]
-    return Guide(data, partial(affinity, typical_steps(samples), nodata))
 
 
 def _scene_shading(model: Model, matched: MatchedScene, scene: xr.DataArray) -> Lattice | None:
@@ -269,7 +200,7 @@ def settings(model: Model) -> dict[str, Any]:
     return model.report.choices | {n: getattr(inference, n) for n in applies if applies[n]}
 
 
-def _around_probabilities(q: Any, scene: xr.DataArray, legend: Sequence[MapClass]) -> Model:
+def around_probabilities(q: Any, scene: xr.DataArray, legend: Sequence[MapClass]) -> Model:
     """A model with one segment per class, whose q gives probabilities."""
     if not 2 <= len(legend) <= MAX_SEGMENTS:
         raise InputError(None, f"there are {len(legend)} classes", f"give 2 to {MAX_SEGMENTS}")
@@ -289,7 +220,7 @@ def _around_estimator(estimator: Any, scene: xr.DataArray) -> Model:
         legend = [MapClass(int(value), str(int(value))) for value in found]
     else:
         legend = [MapClass(value, str(name)) for value, name in enumerate(found, 1)]
-    return _around_probabilities(Estimator(estimator), scene, legend)
+    return around_probabilities(Estimator(estimator), scene, legend)
 
 
 def _as_pins(labels: Labels, model: Model) -> Labels:

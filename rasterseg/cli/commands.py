@@ -190,7 +190,8 @@ def run(workflow: str) -> int:
 @overwrite
 def demo(folder: Path) -> None:
     """Make a synthetic glacier scene, map it, and draw the result."""
-    from rasterseg.jobs.demo import demo_plan, glacier_scene, run_demo
+    from rasterseg.jobs.demo import demo_plan, run_demo
+    from rasterseg.jobs.demo_scene import glacier_scene
 
     values = click.get_current_context().params
     if values["dry_run"]:

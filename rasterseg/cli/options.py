@@ -11,7 +11,7 @@ from rasterseg.declarations import Option, declared, take
 from rasterseg.options import RunOptions
 
 if TYPE_CHECKING:
-    from rasterseg.jobs.job import Plan
+    from rasterseg.jobs.plan import Plan
 
 overwrite = click.option("--overwrite", is_flag=True, help="Replace existing outputs.")
 
@@ -63,7 +63,7 @@ def command(*groups: type, without: Collection[str] = ()) -> Callable[[Callable]
 
 def perform[T](plan: Plan[T]) -> T:
     """Run a plan or, with --dry-run, print it and end the command."""
-    from rasterseg.jobs.job import describe_plan, run_plan
+    from rasterseg.jobs.plan import describe_plan, run_plan
 
     context = click.get_current_context()
     overwrite = context.params.get("overwrite", False)

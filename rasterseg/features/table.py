@@ -10,14 +10,8 @@ import msgspec
 import numpy as np
 
 from rasterseg.errors import InputError
-from rasterseg.features.neighbourhood import (
-    Neighbourhood,
-    Plane,
-    Scale,
-    SunVector,
-    Surface,
-    Terrain,
-)
+from rasterseg.features.neighbourhood import Neighbourhood, Plane, Scale
+from rasterseg.features.terrain import SunVector, Surface, Terrain
 from rasterseg.raster.bands import normalised_difference
 from rasterseg.raster.grid import Grid
 from rasterseg.raster.window import Window

@@ -1,21 +1,17 @@
-"""Run the work of a workflow file: each piece once, whatever happens to the others.
-
-A record of what each output was made from tells the next run whether it is up to date.
-"""
+"""Run the work of a workflow file: each piece once, whatever happens to the others."""
 
 import logging
 import os
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import partial
 from logging.handlers import BufferingHandler
 from pathlib import Path
 from typing import Any, Literal
-
-import msgspec
 
 from rasterseg.chunked.resources import (
     PROGRAM_BYTES,
@@ -27,14 +23,13 @@ from rasterseg.chunked.resources import (
 )
 from rasterseg.chunked.windows import check_workers
 from rasterseg.errors import InputError, Unfinished
-from rasterseg.io.sources import companions, redacted, stamp
-from rasterseg.io.transaction import atomic_file, make_folders
-from rasterseg.jobs.job import Job, Plan, describe_plan, is_given, run_plan
+from rasterseg.io.sources import redacted
+from rasterseg.io.transaction import make_folders
+from rasterseg.jobs.job import Job
+from rasterseg.jobs.plan import Plan, describe_plan, run_plan
+from rasterseg.jobs.records import Step, due, forget, record_of, remember
 
 log = logging.getLogger(__name__)
-
-RECORDS = ".finished"
-FORMAT_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -46,24 +41,6 @@ class Outcome:
     seconds: float = 0.0
     message: str = ""  # why it failed, or a dry run's plan
     warnings: tuple[str, ...] = ()  # logged on a worker
-
-
-@dataclass(frozen=True)
-class Step:
-    """Outputs that depend on the same files and options of a job."""
-
-    outputs: Mapping[str, Path]
-    ignores: Collection[str] = ()  # options, and `labels` or `model`
-    follows: Path | None = None  # an earlier step's output, which these must never contradict
-
-
-class RunRecord(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """Files go by name, size and time, so that a project's folder may move."""
-
-    version: int
-    inputs: list[tuple[str, str]]
-    options: list[dict[str, Any]]  # of each job
-    followed: str | None = None  # the size and time of the file that the step follows
 
 
 @dataclass(frozen=True)
@@ -80,29 +57,8 @@ class Work:
     def paths(self) -> list[Path]:
         return [path for step in self.steps for path in step.outputs.values()]
 
-    def due(self, record: RunRecord | None = None) -> dict[str, Path]:
-        """The outputs that are missing or out of date.
-
-        Replacing one needs `overwrite`, unless only the file that it follows has changed and
-        nobody has edited it.
-        """
-        record = record or _record_of(self.jobs)
-        wanted: dict[str, Path] = {}
-        for step in self.steps:
-            for name, path in step.outputs.items():
-                if path.exists():
-                    stored = _read(path, step)
-                    reason = _difference(stored, record, step.ignores)
-                    if stored and not reason:
-                        stands = step.follows not in wanted.values()
-                        if not step.follows or (stands and stored.followed == _followed(step)):
-                            continue
-                        if _is_newer(path, _file(path)):
-                            reason = f"was edited, and {step.follows.name} has changed since"
-                    if reason and not self.overwrite:
-                        raise InputError(path, reason, "use `overwrite=True` to replace it")
-                wanted[name] = path
-        return wanted
+    def due(self) -> dict[str, Path]:
+        return due(self.steps, record_of(self.jobs), self.overwrite)
 
     def plan(self, outputs: Mapping[str, Path]) -> Plan:
         plan = self.planner(outputs)
@@ -111,23 +67,13 @@ class Work:
 
     def make(self) -> bool:
         """Make the outputs that are due, and say whether any was."""
-        record = _record_of(self.jobs)
-        if not (outputs := self.due(record)):
-            return False
-
-        def forget() -> None:
-            for path in outputs.values():
-                _file(path).unlink(missing_ok=True)
-
-        # `due` has refused what may not be replaced.
-        run_plan(self.plan(outputs), any(path.exists() for path in outputs.values()), forget)
-        for step in self.steps:
-            own = msgspec.structs.replace(record, followed=_followed(step))
-            for file in (_file(path) for name, path in step.outputs.items() if name in outputs):
-                file.parent.mkdir(exist_ok=True)
-                with atomic_file(file, overwrite=True) as temporary:
-                    temporary.write_bytes(msgspec.json.encode(own))
-        return True
+        record = record_of(self.jobs)
+        if outputs := due(self.steps, record, self.overwrite):
+            # `due` has refused what may not be replaced.
+            replaces = any(path.exists() for path in outputs.values())
+            run_plan(self.plan(outputs), replaces, partial(forget, outputs.values()))
+            remember(self.steps, outputs, record)
+        return bool(outputs)
 
 
 def check_no_input_is_written(works: Sequence[Work]) -> None:
@@ -229,77 +175,3 @@ def _on_worker(shared: Settings, name: str, work: Work) -> Outcome:
     finally:
         logging.getLogger("rasterseg").removeHandler(handler)
     return replace(outcome, warnings=tuple(record.getMessage() for record in handler.buffer))
-
-
-def _record_of(jobs: Sequence[Job]) -> RunRecord:
-    """The record of an output that these jobs would make now."""
-    names = {path: Path(redacted(path)).name for job in jobs for path in job.inputs}
-
-    def portable(value: Any) -> Any:
-        if isinstance(value, list | tuple):
-            return [portable(item) for item in value]
-        return names.get(value, value) if isinstance(value, str) else value
-
-    options = []
-    for job in jobs:
-        keywords = {"images": job.images, "labels": job.labels, "model": job.model}
-        keywords |= {"classes": job.classes, **job.options}
-        options.append({k: portable(value) for k, value in keywords.items() if value is not None})
-    return RunRecord(FORMAT_VERSION, [(n, _stamp(path)) for path, n in names.items()], options)
-
-
-def _file(output: Path) -> Path:
-    return output.parent / RECORDS / f"{output.name}.json"
-
-
-def _stamp(path: str) -> str:
-    return str(stamp([path, *companions(path)]))
-
-
-def _followed(step: Step) -> str | None:
-    return _stamp(str(step.follows)) if step.follows else None
-
-
-def _is_newer(path: Path, other: Path) -> bool:
-    return path.stat().st_mtime_ns > other.stat().st_mtime_ns
-
-
-def _read(output: Path, step: Step) -> RunRecord | None:
-    try:
-        stored = msgspec.json.decode(_file(output).read_bytes(), type=RunRecord)
-        if stored.version == 1:
-            stored = _from_version_1(stored, output, step)
-    except OSError, msgspec.DecodeError:
-        return None
-    return stored if stored.version == FORMAT_VERSION else None
-
-
-def _from_version_1(stored: RunRecord, output: Path, step: Step) -> RunRecord:
-    """It kept the options in groups, and did not note the file that an output follows."""
-    options = []
-    for job in stored.options:
-        flat = dict(job)
-        for group in ("scene", "labelling", "options", "glaciers"):
-            flat |= flat.pop(group, {})
-        options.append({name: value for name, value in flat.items() if is_given(value)})
-    follows = step.follows and step.follows.exists() and not _is_newer(step.follows, output)
-    return RunRecord(2, stored.inputs, options, _followed(step) if follows else None)
-
-
-def _difference(stored: RunRecord | None, now: RunRecord, ignored: Collection[str]) -> str | None:
-    if stored is None:
-        return "exists, but this workflow has no record of making it"
-    (old_files, old_options) = _without(stored, ignored)
-    (files, options) = _without(now, ignored)
-    if changed := old_files ^ files:
-        return f"its input {min(changed)[0]} has changed since it was made"
-    return None if options == old_options else "was made with other options"
-
-
-def _without(record: RunRecord, ignored: Collection[str]) -> tuple[set[tuple[str, str]], list]:
-    """A record's inputs and options, but for some options and the files that only they name."""
-    options = [{k: v for k, v in job.items() if k not in ignored} for job in record.options]
-    named = set()
-    for job in options:
-        named |= {*job["images"], *(value for value in job.values() if isinstance(value, str))}
-    return {entry for entry in record.inputs if entry[0] in named}, options

@@ -3,7 +3,8 @@
 from rasterseg.accuracy.compare import evaluate, evaluation_passes
 from rasterseg.accuracy.measures import Evaluation
 from rasterseg.io.transaction import Transaction
-from rasterseg.jobs.job import Job, Plan, Workload, files_among
+from rasterseg.jobs.job import Job, files_among
+from rasterseg.jobs.plan import Plan, Workload
 from rasterseg.labels.maps import open_map
 
 

@@ -10,14 +10,16 @@ import msgspec
 import xarray as xr
 
 from rasterseg.api.fit import fit
-from rasterseg.api.segment import FOREIGN, checked_outputs, configured, segment, smooth
+from rasterseg.api.segment import FOREIGN, checked_outputs, configured, segment
+from rasterseg.api.smooth import smooth
 from rasterseg.api.write import stage_rasters
 from rasterseg.chunked.plan import PlannedPass
 from rasterseg.chunked.windows import check_workers
 from rasterseg.features.table import Features
 from rasterseg.io.sources import redacted
 from rasterseg.io.transaction import PathLike, Transaction, check_raster_names
-from rasterseg.jobs.job import MODEL_GROUPS, Job, Plan, Workload, describe, files_among
+from rasterseg.jobs.job import MODEL_GROUPS, Job, describe, files_among
+from rasterseg.jobs.plan import Plan, Workload
 from rasterseg.labels.codes import Labels
 from rasterseg.labels.open import open_labels
 from rasterseg.learning.learn import plan_learning

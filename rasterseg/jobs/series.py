@@ -25,7 +25,8 @@ from rasterseg.errors import InputError, option
 from rasterseg.io.read.headers import bands_of
 from rasterseg.io.transaction import PathLike, Transaction, atomic_file, discard, work_folder
 from rasterseg.io.xarrays import grid_of
-from rasterseg.jobs.job import Job, Plan, Workload, describe, files_among, run_plan
+from rasterseg.jobs.job import Job, describe, files_among
+from rasterseg.jobs.plan import Plan, Workload, run_plan
 from rasterseg.jobs.segmentation import bytes_per_pixel, tiling_before_tuning
 from rasterseg.labels.codes import recoded
 from rasterseg.labels.open import open_labels

@@ -14,8 +14,10 @@ from rasterseg.chunked.windows import check_workers
 from rasterseg.errors import InputError, Unfinished
 from rasterseg.io.sources import redacted
 from rasterseg.io.transaction import PathLike, Transaction
-from rasterseg.jobs.batch import Outcome, Step, Work, check_no_input_is_written, run_batch
-from rasterseg.jobs.job import Job, Plan, Workload
+from rasterseg.jobs.batch import Outcome, Work, check_no_input_is_written, run_batch
+from rasterseg.jobs.job import Job
+from rasterseg.jobs.plan import Plan, Workload
+from rasterseg.jobs.records import Step
 from rasterseg.jobs.segmentation import Segmentation
 from rasterseg.jobs.workflow_file import Workflow, opened_workflow
 from rasterseg.model.file import load_model

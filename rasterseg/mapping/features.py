@@ -14,8 +14,9 @@ from rasterseg.chunked.halo import map_tiles
 from rasterseg.chunked.plan import plan_chunks
 from rasterseg.chunked.windows import Reader, from_reader, map_pixels, reader_source, rechunked
 from rasterseg.errors import InputError, option
-from rasterseg.features.neighbourhood import Scale, SunVector
+from rasterseg.features.neighbourhood import Scale
 from rasterseg.features.table import TABLE, FeatureMaker, Features
+from rasterseg.features.terrain import SunVector
 from rasterseg.io.band import check_size
 from rasterseg.io.xarrays import grid_of
 from rasterseg.model.model import ModelBand

@@ -15,7 +15,7 @@ from rasterseg import __version__
 from rasterseg.classifiers.families import StoredClassifier, stored_form
 from rasterseg.classifiers.protocols import Density, ModelShape, is_partition, require
 from rasterseg.errors import InputError
-from rasterseg.features.neighbourhood import SunVector
+from rasterseg.features.terrain import SunVector
 from rasterseg.io.transaction import PathLike, atomic_file
 from rasterseg.model.model import Model
 from rasterseg.options import MAX_LEVELS, MAX_SEGMENTS, MAX_WEIGHT_RATIO

@@ -17,7 +17,7 @@ from rasterseg.glaciers.mapping import labels
 from rasterseg.glaciers.outlines import read_outlines
 from rasterseg.glaciers.roles import ClassRoles, roles_of_legend
 from rasterseg.io.xarrays import grid_of
-from rasterseg.jobs.job import run_plan
+from rasterseg.jobs.plan import run_plan
 from rasterseg.raster.legend import MapClass
 
 SHAPE = (60, 60)

@@ -17,7 +17,8 @@ from rasterseg.glaciers.inventory.make import INVENTORY_FILES
 from rasterseg.glaciers.outlines import GLACIERS, read_outlines
 from rasterseg.io.sources import Source
 from rasterseg.io.transaction import PathLike, Transaction, in_folder
-from rasterseg.jobs.job import Plan, Workload, files_among, run_plan
+from rasterseg.jobs.job import files_among
+from rasterseg.jobs.plan import Plan, Workload, run_plan
 from rasterseg.options import ChangeOptions, OutlineOptions
 
 log = logging.getLogger(__name__)

@@ -20,7 +20,8 @@ from rasterseg.glaciers.inventory.survey import Survey
 from rasterseg.glaciers.roles import describe_classes, roles_of_map
 from rasterseg.io.sources import Source
 from rasterseg.io.transaction import PathLike, Transaction, in_folder
-from rasterseg.jobs.job import Plan, Workload, files_among, run_plan
+from rasterseg.jobs.job import files_among
+from rasterseg.jobs.plan import Plan, Workload, run_plan
 from rasterseg.model.model import Model
 from rasterseg.options import InventoryOptions, OutlineOptions, RoleOptions
 

@@ -21,7 +21,8 @@ from rasterseg.glaciers.roles import ClassRoles, roles_of_legend
 from rasterseg.io.sources import Source, redacted
 from rasterseg.io.transaction import PathLike, Transaction, in_folder
 from rasterseg.io.xarrays import grid_of
-from rasterseg.jobs.job import MODEL_GROUPS, Job, Plan, Workload, run_plan
+from rasterseg.jobs.job import MODEL_GROUPS, Job
+from rasterseg.jobs.plan import Plan, Workload, run_plan
 from rasterseg.jobs.segmentation import Segmentation
 from rasterseg.labels.codes import Labels
 from rasterseg.labels.open import LabelSource

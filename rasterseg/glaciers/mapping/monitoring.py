@@ -19,8 +19,9 @@ from rasterseg.glaciers.mapping.map import (
     segmentation_job,
 )
 from rasterseg.io.transaction import PathLike
-from rasterseg.jobs.batch import Outcome, Step, Work, check_no_input_is_written, run_batch
+from rasterseg.jobs.batch import Outcome, Work, check_no_input_is_written, run_batch
 from rasterseg.jobs.job import MODEL_GROUPS, Job
+from rasterseg.jobs.records import Step
 from rasterseg.jobs.workflow_file import Workflow, opened_workflow
 from rasterseg.options import (
     ChangeOptions,
