@@ -24,7 +24,7 @@ from rasterseg.learning.inputs import FitInputs
 from rasterseg.learning.learn import learn as learn_model
 from rasterseg.learning.shading.settings import check_shading, corrector_options
 from rasterseg.mapping.features import available_features, bands_of_scene
-from rasterseg.mapping.matching import MatchedScene, fingerprint, matched_scene
+from rasterseg.mapping.matching import MatchedScene, array_token, fingerprint, matched_scene
 from rasterseg.mapping.matrices import Table, class_index, pairwise_weights
 from rasterseg.mapping.passes import check_reach
 from rasterseg.model.inference import Inference
@@ -129,7 +129,7 @@ def fit(
     model = learn(scenes, corrector.classes, chosen).model
     shading = {k: v for k, v in corrector.report.choices.items() if k.startswith("shading")}
     report = msgspec.structs.replace(model.report, choices=model.report.choices | shading)
-    return model.replace(corrector=corrector, report=report, scenes={})
+    return model.replace(corrector=corrector, report=report, scenes={}, fingerprints={})
 
 
 def _learn(
@@ -166,8 +166,10 @@ def _learn(
         state = learn_model(inputs)
     keys = [fingerprint(one, array).digest for one, array in zip(scenes, arrays, strict=True)]
     known = dict(zip(keys, state.lattices, strict=True))
+    tokens = dict(zip(map(array_token, scenes, arrays, strict=True), keys, strict=True))
     report = _with_counts(state.model.report, inputs) if labelled else state.model.report
-    return replace(state, model=state.model.replace(scenes=known, features=features, report=report))
+    model = state.model.replace(scenes=known, fingerprints=tokens, features=features, report=report)
+    return replace(state, model=model)
 
 
 def _recoded(scenes: Sequence[MatchedScene], legend: Legend) -> list[MatchedScene]:

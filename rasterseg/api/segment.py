@@ -22,6 +22,7 @@ from rasterseg.learning.shading.start import shading_of_new_scene
 from rasterseg.mapping.features import bands_of_scene
 from rasterseg.mapping.matching import (
     MatchedScene,
+    array_token,
     check_units,
     fingerprint,
     matched_scene,
@@ -123,6 +124,8 @@ def segment(
 
 def _scene_shading(model: Model, matched: MatchedScene, scene: xr.DataArray) -> Lattice | None:
     """Recall the shading of a known scene. Check the units of a new one, and estimate its own."""
+    if (digest := model.fingerprints.get(array_token(matched, scene), "")) in model.scenes:
+        return model.scenes[digest]
     seen = fingerprint(matched, scene)
     if seen.digest in model.scenes:
         return model.scenes[seen.digest]

@@ -163,7 +163,7 @@ class Series(Plan[dict[str, Path]]):
         labels = open_labels(job.labels, scene, **job.group(LabelOptions))
         if loss is not None:
             loss_matrix(loss, labels.legend)  # A bad one costs no fit.
-        model = fit(scene, labels, **self.options).replace(scenes={})
+        model = fit(scene, labels, **self.options).without_scenes()
         for line in describe(model):
             log.info("%s", line)
         self.pins = recoded(labels, model.classes) if "pin_labels" in job.options else None

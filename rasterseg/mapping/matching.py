@@ -107,6 +107,11 @@ def matched_scene(
     return MatchedScene(flipped(data, flips), nodata_of(scene), labels, Preparation(maker))
 
 
+def array_token(matched: MatchedScene, scene: xr.DataArray) -> str:
+    """Names the very array, so that a scene just learned from is known without a read."""
+    return f"{matched.bands.name} {matched.nodata} {grid_of(scene).transform[:6]}"
+
+
 def fingerprint(matched: MatchedScene, scene: xr.DataArray) -> Fingerprint:
     grid = grid_of(scene).north_up
     place = (grid.shape, *(f"{number:z.9g}" for number in grid.transform[:6]))

@@ -92,7 +92,7 @@ def map_scene(
     """
     if model.corrector is not None:
         scene, lattice = scene.corrected(model.corrector, lattice), None
-    model, inference = model.replace(scenes={}, corrector=None), model.inference
+    model, inference = model.without_scenes(), model.inference
     guides, affinity = ([guide.bands], guide.affinity) if guide else ([], None)
     work = _Round(model, partial(marginals, model, lattice), inference.reach, affinity)
     for done in range(STEPS_PER_ROUND, model.inference.steps, STEPS_PER_ROUND):
@@ -108,7 +108,7 @@ def map_scene(
 
 def map_shading(model: Model, lattice: Lattice, labels: da.Array) -> da.Array:
     """(field and image band, y, x) in the bands' own units; NaN where `labels` has no class."""
-    task = partial(_shading, model.replace(scenes={}), lattice)
+    task = partial(_shading, model.without_scenes(), lattice)
     layers = len(model.fields) * len(model.image_bands)
     return map_tiles(task, [labels], name="shading").raster("shading", np.float32, layers)
 

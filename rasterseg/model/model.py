@@ -45,6 +45,7 @@ class Model(msgspec.Struct, frozen=True, dict=True, eq=False, kw_only=True):
     pixel_power: float = 1.0  # calibrates the likelihood for methods other than the tuned one
     shading: Shading | None = None
     scenes: dict[str, Lattice | None] = {}  # those learned from, by fingerprint, with their shading
+    fingerprints: dict[str, str] = {}  # of those, by `array_token`; not saved
     report: Report = Report()
     features: Features | None = None
     # For a q that is no density: a density with shading, which is subtracted before the features.
@@ -95,6 +96,10 @@ class Model(msgspec.Struct, frozen=True, dict=True, eq=False, kw_only=True):
         """(band, channel): what the shading adds to each band, in the band's own units."""
         assert self.shading is not None
         return self.shading.basis * np.array([band.scale for band in self.bands])[:, None]
+
+    def without_scenes(self) -> Model:
+        """All that a tile needs."""
+        return self.replace(scenes={}, fingerprints={}, corrector=None)
 
     def replace(self, **changes: Any) -> Model:
         return msgspec.structs.replace(self, **changes)
