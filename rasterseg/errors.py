@@ -1,5 +1,8 @@
 """The errors that users are meant to see."""
 
+import os
+import re
+
 
 class InputError(ValueError):
     """A file or option cannot be used. It reads as one line, "source: problem; remedy".
@@ -14,10 +17,10 @@ class InputError(ValueError):
         What is wrong, and what to do about it. Either may be empty where the other implies it.
     """
 
-    def __init__(self, source: object, problem: str, remedy: str = "") -> None:
-        self.source = None if source is None else str(source)
-        self.problem, self.remedy = problem, remedy
-        super().__init__(self.source, problem, remedy)
+    def __init__(self, source: object, problem: str = "", remedy: str = "") -> None:
+        self.source = None if source is None else redacted(str(source))
+        self.problem, self.remedy = redacted(problem), remedy
+        super().__init__(self.source, self.problem, remedy)
 
     def __str__(self) -> str:
         advice = "; ".join(filter(None, [self.problem, self.remedy]))
@@ -33,3 +36,11 @@ def option(keyword: str, value: object = None) -> str:
     if value is None:
         return f"`{keyword}`"
     return f"`{keyword}={value!r}`" if isinstance(value, str) else f"`{keyword}={value}`"
+
+
+def redacted(text: str | os.PathLike) -> str:
+    """A path, URL or message without the user, password and query of any URL in it."""
+    # pathlib folds the two slashes of a URL into one.
+    text = re.sub(r"\b(https?|ftp|s3|gs|az):/(?!/)", r"\1://", os.fspath(text))
+    text = re.sub(r"(?<=://)[^/\s]*@", "", text)
+    return re.sub(r"((?:://|/vsi)[^\s?]*)\?[^\s'\"]*", r"\1", text)

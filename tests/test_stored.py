@@ -215,3 +215,13 @@ def test_a_map_gives_its_inventory(year):
     assert_same_table(table, old_table)
     assert shapely.equals(outlines, old_outlines).all()
     assert_same_table(pd.read_csv("made/hypsometry.csv"), pd.read_csv(stored / "hypsometry.csv"))
+
+
+def test_an_inventory_that_the_release_made_beside_a_corrected_map_is_made_again():
+    folder = Path("monitoring/2020")
+    (folder / "classes.tif").touch()
+    (folder / "outlines.gpkg").touch()  # as if made again, from a map of its own
+    (folder / ".finished/outlines.gpkg.json").touch()
+    before = (folder / "outlines.gpkg").stat().st_mtime_ns
+    assert glaciers.run_monitoring("monitoring.toml")[1].status == "mapped"
+    assert (folder / "outlines.gpkg").stat().st_mtime_ns > before

@@ -196,7 +196,7 @@ def demo(folder: Path) -> None:
     values = click.get_current_context().params
     if values["dry_run"]:
         with TemporaryDirectory() as elsewhere:
-            perform(demo_plan(glacier_scene(), Path(elsewhere)))
+            perform(demo_plan(glacier_scene(), folder, values["overwrite"], Path(elsewhere)))
     click.echo(run_demo(folder, values["overwrite"]))
 
 

@@ -25,7 +25,7 @@ def rasterseg() -> None:
 class Messages(logging.Handler):
     """Prints the library's messages, with the options that they name as flags."""
 
-    only: Collection[str] | None = None  # the keywords that are flags, if not all are
+    only: Collection[str] | None = None  # the keywords that are flags, if the others are TOML keys
 
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "Warning: " if record.levelno >= logging.WARNING else ""
@@ -36,7 +36,7 @@ class Messages(logging.Handler):
 
         def flag(found: re.Match[str]) -> str:
             if self.only is not None and found[1] not in self.only:
-                return found[0]
+                return "`file`" if found[1] == "model" else found[0].replace("=True", "=true")
             name = found[1].replace("_", "-")
             value = (found[2] or "").strip("'")
             return f"--{name}" if value in ("", "True") else f"--{name} {value}"

@@ -94,12 +94,12 @@ def large_bodies(mapped: CoverRuns, chosen: np.ndarray, min_area: float) -> np.n
 
 
 def reaches(areas: np.ndarray, min_area: float) -> np.ndarray:
-    """Whether areas count. A hundred 10 m pixels are 0.01 km², however their sum rounds."""
+    """Whether areas are at least `min_area`, with some slack for the rounding of their sums."""
     return (areas > 0) & (areas >= min_area * (1 - 1e-9))
 
 
 def measure(mapped: CoverRuns, zone: np.ndarray, count: int, beyond: np.ndarray) -> pd.DataFrame:
-    """Areas and flags of zones 1 to `count`. Their margins are where they meet runs `beyond`."""
+    """Areas and flags of zones 1 to `count`. The runs flagged in `beyond` are outside all."""
 
     def total(weights: np.ndarray, zones: np.ndarray = zone) -> np.ndarray:
         return np.bincount(zones, weights, count + 1)[1:].astype(float)

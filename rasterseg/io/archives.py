@@ -7,7 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from rasterseg.io.sources import failure, is_remote, redacted
+from rasterseg.errors import redacted
+from rasterseg.io.sources import failure, is_remote
 
 _ARCHIVE = r"\.(?:zip|tar|tar\.gz|tgz)"
 _MEMBER = re.compile(rf"/vsi(?:zip|tar)/(.+?{_ARCHIVE})/(.+)", re.IGNORECASE)

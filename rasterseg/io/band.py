@@ -11,8 +11,7 @@ from typing import Literal
 import numpy as np
 import xarray as xr
 
-from rasterseg.errors import InputError
-from rasterseg.io.sources import redacted
+from rasterseg.errors import InputError, redacted
 from rasterseg.raster.grid import Grid
 
 MAX_BANDS = 512

@@ -14,7 +14,7 @@ from typing import Any
 import rasterio
 from rasterio.errors import NotGeoreferencedWarning
 
-from rasterseg.errors import InputError, Unfinished
+from rasterseg.errors import InputError, Unfinished, redacted
 from rasterseg.io.remote import version_headers
 
 Source = str | os.PathLike
@@ -81,12 +81,6 @@ def companions(path: str) -> list[str]:
         with suppress(InputError), opened(path) as dataset:
             return dataset.files[1:]
     return [stem + other for other in (".dbf", ".prj", ".cpg") if suffix.lower() == ".shp"]
-
-
-def redacted(text: Source) -> str:
-    """A path, URL or message without the user, password and query of any URL in it."""
-    text = re.sub(r"(?<=://)[^/\s]*@", "", os.fspath(text))
-    return re.sub(r"((?:://|/vsi)[^\s?]*)\?[^\s'\"]*", r"\1", text)
 
 
 def stamp(paths: list[str]) -> tuple:
@@ -192,4 +186,4 @@ def failure(path: str, problem: str, remedy: str, error: BaseException) -> Input
     cause = cause.rstrip(".")
     if is_remote(path) and "?" in path:
         cause = cause.replace(path[path.index("?") :], "")
-    return InputError(redacted(path), f"{problem} ({cause[:200]})", remedy)
+    return InputError(path, f"{problem} ({cause[:200]})", remedy)

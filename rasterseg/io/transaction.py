@@ -14,7 +14,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from rasterseg.errors import InputError, Unfinished
+from rasterseg.errors import InputError, Unfinished, redacted
 
 PathLike = str | os.PathLike[str]
 RASTER_SUFFIXES = (".tif", ".tiff", ".zarr")
@@ -61,9 +61,7 @@ def check_targets(
     sources = [Path(os.path.realpath(source)) for source in inputs if os.path.exists(source)]
     seen = set()
     for given in paths:
-        if "://" in str(given) or str(given).startswith("/vsi"):
-            raise InputError(None, "an output cannot be a URL", "write a local file and upload it")
-        path = Path(given)
+        path = _local(given)
         if (real := os.path.realpath(path)) in seen:
             raise InputError(path, "is named for two outputs", "give each its own name")
         seen.add(real)
@@ -74,9 +72,15 @@ def check_targets(
 
 
 def check_raster_names(paths: Iterable[PathLike]) -> None:
-    for path in paths:
-        if Path(path).suffix.lower() not in RASTER_SUFFIXES:
-            raise InputError(Path(path).name, "a raster's name must end in .tif, .tiff or .zarr")
+    for path in map(_local, paths):
+        if path.suffix.lower() not in RASTER_SUFFIXES:
+            raise InputError(path, "a raster's name must end in .tif, .tiff or .zarr")
+
+
+def _local(output: PathLike) -> Path:
+    if "://" in redacted(output) or str(output).startswith("/vsi"):
+        raise InputError(None, "an output cannot be a URL", "write a local file and upload it")
+    return Path(output)
 
 
 def _check_inputs(path: Path, sources: list[Path]) -> None:
@@ -91,8 +95,10 @@ def _check_inputs(path: Path, sources: list[Path]) -> None:
 
 
 def _check_place(path: Path, overwrite: bool) -> None:
-    if not (exists(path.parent) and path.parent.is_dir()):
+    if not exists(path.parent):
         raise InputError(path, f"the folder {path.parent} does not exist", "create it first")
+    if not path.parent.is_dir():
+        raise InputError(path.parent, "is not a folder", "use another name")
     if not os.access(path.parent, os.W_OK | os.X_OK):
         raise InputError(path, f"the folder {path.parent} is not writable", "write elsewhere")
     if exists(path):

@@ -11,9 +11,9 @@ import shapely
 from pyogrio.errors import DataLayerError, DataSourceError
 from rasterio.crs import CRS
 
-from rasterseg.errors import InputError
+from rasterseg.errors import InputError, redacted
 from rasterseg.io.archives import files_in, is_collection, matching
-from rasterseg.io.sources import Source, failure, locate, redacted, without_warnings
+from rasterseg.io.sources import Source, failure, locate, without_warnings
 from rasterseg.raster.grid import Grid, describe_place
 
 log = logging.getLogger(__name__)
@@ -109,7 +109,7 @@ def _layers(path: str, wanted: str | None, choice: str, preferred: str | None) -
     elif len(names) == 1 or (names and _suffix(path) in (".kml", ".kmz")):
         return names
     problem = f"has {len(names)} layers" if wanted is None else f"has no layer {wanted!r}"
-    raise InputError(redacted(path), problem, f"{choice}: {', '.join(names)}")
+    raise InputError(path, problem, f"{choice}: {', '.join(names)}")
 
 
 def _suffix(path: str) -> str:

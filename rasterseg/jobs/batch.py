@@ -22,8 +22,7 @@ from rasterseg.chunked.resources import (
     settings,
 )
 from rasterseg.chunked.windows import check_workers
-from rasterseg.errors import InputError, Unfinished
-from rasterseg.io.sources import redacted
+from rasterseg.errors import InputError, Unfinished, redacted
 from rasterseg.io.transaction import make_folders
 from rasterseg.jobs.job import Job
 from rasterseg.jobs.plan import Plan, describe_plan, run_plan

@@ -25,27 +25,30 @@ _GAP = 10
 _TITLE = 30
 
 
-def demo_plan(made: Synthetic, folder: Path, overwrite: bool = False) -> Segmentation:
-    """Write the scene's files to `folder`, and plan to map it as `rasterseg segment` would."""
+def demo_plan(made: Synthetic, folder: Path, overwrite: bool, inputs_folder: Path) -> Segmentation:
+    """Write the scene's files, and plan to map it as `rasterseg segment` would."""
     outputs = {name: folder / f"{name}.tif" for name in ("labels", "probabilities", "shading")}
     outputs["model"] = folder / "model.json"
-    check_targets([*outputs.values(), folder / _PICTURE], overwrite=overwrite, folder=folder)
     inputs = {
         "image": on_grid(made.image, GRID, band=list(BANDS)),
         "dem": on_grid(made.elevation, GRID),
         "training": _class_raster(made.strokes),
         "truth": _class_raster(made.truth),
     }
-    paths = {name: folder / f"{name}.tif" for name in inputs}
-    with transaction(paths, overwrite=overwrite, folder=folder) as staged:
+    files = [*outputs.values(), *(folder / f"{name}.tif" for name in inputs), folder / _PICTURE]
+    check_targets(files, overwrite=overwrite, folder=folder)
+    paths = {name: inputs_folder / f"{name}.tif" for name in inputs}
+    with transaction(paths, overwrite=overwrite, folder=inputs_folder) as staged:
         stage_rasters(inputs, staged)
-    return Segmentation(Job.of(paths["image"], labels=paths["training"], dem=paths["dem"]), outputs)
+    plan = Segmentation(Job.of(paths["image"], labels=paths["training"], dem=paths["dem"]), outputs)
+    plan.folder = folder
+    return plan
 
 
 def run_demo(folder: Path, overwrite: bool = False) -> str:
     """Map the scene, draw the map, and say how good it is."""
     made = glacier_scene()
-    plan = demo_plan(made, folder, overwrite)
+    plan = demo_plan(made, folder, overwrite, folder)
     model = run_plan(plan, overwrite)
     maps = [
         segment(plan.scene, model, outputs=["labels"], method="none").labels,

@@ -2,7 +2,7 @@
 
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from math import prod
 
@@ -92,7 +92,7 @@ def describe_plan(plan: Plan, overwrite: bool = False) -> str:
     lines = {
         "Grid": f"{grid.shape[1]} x {grid.shape[0]} pixels of {abs(grid.transform.a):g}, {crs}",
         "Bands": f"{len(raster)} of {raster.dtype}, {_size(raster.nbytes)} decoded",
-        "Passes": "; ".join(map(_counted, work.passes)),
+        "Passes": "; ".join(_counted(work.passes)) or "none",
         **_resources(work, plan.outputs),
         **work.notes,
     }
@@ -133,10 +133,11 @@ def _resources(work: Workload, outputs: Mapping[str, PathLike]) -> dict[str, str
     return lines
 
 
-def _counted(planned: PlannedPass) -> str:
-    if planned.least == planned.most:
-        return f"{planned.title} ({planned.most})"
-    return f"{planned.title} ({planned.least} to {planned.most})"
+def _counted(passes: Sequence[PlannedPass]) -> Iterator[str]:
+    for title in dict.fromkeys(planned.title for planned in passes):
+        least = sum(planned.least for planned in passes if planned.title == title)
+        most = sum(planned.most for planned in passes if planned.title == title)
+        yield f"{title} ({most})" if least == most else f"{title} ({least} to {most})"
 
 
 def _size(count: int) -> str:

@@ -7,8 +7,8 @@ from typing import Any
 
 import msgspec
 
-from rasterseg.errors import InputError
-from rasterseg.io.sources import companions, redacted, stamp
+from rasterseg.errors import InputError, redacted
+from rasterseg.io.sources import companions, stamp
 from rasterseg.io.transaction import atomic_file
 from rasterseg.jobs.job import Job, is_given
 
@@ -55,9 +55,10 @@ def due(steps: Sequence[Step], record: RunRecord, overwrite: bool) -> dict[str, 
     """The outputs that are missing or out of date.
 
     Replacing one needs `overwrite`, unless only the file that it follows has changed and nobody
-    has edited it.
+    has edited it. A file that others follow is never replaced once it has been edited.
     """
     wanted: dict[str, Path] = {}
+    followed = [step.follows for step in steps]
     for step in steps:
         for name, path in step.outputs.items():
             if path.exists():
@@ -67,8 +68,11 @@ def due(steps: Sequence[Step], record: RunRecord, overwrite: bool) -> dict[str, 
                     is_remade = step.follows in wanted.values()
                     if not is_remade and stored.followed == _followed(step):
                         continue
-                    if step.follows and _is_newer(path, _file(path)):
+                    if step.follows and _was_edited(path):
                         reason = f"was edited, and {step.follows.name} has changed since"
+                if stored and path in followed and _was_edited(path):
+                    problem = f"was corrected by hand, but {reason}"
+                    raise InputError(path, problem, "move it away to have it made again")
                 if reason and not overwrite:
                     raise InputError(path, reason, "use `overwrite=True` to replace it")
             wanted[name] = path
@@ -102,21 +106,22 @@ def _followed(step: Step) -> str | None:
     return _stamp(str(step.follows)) if step.follows else None
 
 
-def _is_newer(path: Path, other: Path) -> bool:
-    return path.stat().st_mtime_ns > other.stat().st_mtime_ns
+def _was_edited(output: Path) -> bool:
+    """A record is written after its output."""
+    return output.stat().st_mtime_ns > _file(output).stat().st_mtime_ns
 
 
 def _read(output: Path, step: Step) -> RunRecord | None:
     try:
         stored = msgspec.json.decode(_file(output).read_bytes(), type=RunRecord)
         if stored.version == 1:
-            stored = _from_version_1(stored, output, step)
+            stored = _from_version_1(stored, step)
     except OSError, msgspec.DecodeError:
         return None
     return stored if stored.version == FORMAT_VERSION else None
 
 
-def _from_version_1(stored: RunRecord, output: Path, step: Step) -> RunRecord:
+def _from_version_1(stored: RunRecord, step: Step) -> RunRecord:
     """It kept the options in groups, and did not note the file that an output follows."""
     options = []
     for job in stored.options:
@@ -124,7 +129,7 @@ def _from_version_1(stored: RunRecord, output: Path, step: Step) -> RunRecord:
         for group in ("scene", "labelling", "options", "glaciers"):
             flat |= flat.pop(group, {})
         options.append({name: value for name, value in flat.items() if is_given(value)})
-    follows = step.follows and step.follows.exists() and not _is_newer(step.follows, output)
+    follows = step.follows and step.follows.exists() and not _was_edited(step.follows)
     return RunRecord(2, stored.inputs, options, _followed(step) if follows else None)
 
 

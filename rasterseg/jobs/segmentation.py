@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 import msgspec
+import numpy as np
 import xarray as xr
 
 from rasterseg.api.fit import fit
@@ -15,8 +16,8 @@ from rasterseg.api.smooth import smooth
 from rasterseg.api.write import stage_rasters
 from rasterseg.chunked.plan import PlannedPass
 from rasterseg.chunked.windows import check_workers
+from rasterseg.errors import redacted
 from rasterseg.features.table import Features
-from rasterseg.io.sources import redacted
 from rasterseg.io.transaction import PathLike, Transaction, check_raster_names
 from rasterseg.jobs.job import MODEL_GROUPS, Job, describe, files_among
 from rasterseg.jobs.plan import Plan, Workload
@@ -66,9 +67,11 @@ class Segmentation(Plan[Model]):
         model = self.model
         options = parse_options(self.options)
         passes = [] if self.job.labels is None else [PlannedPass("Labels")]
+        notes = {}
         if model is None:
             tiling = tiling_before_tuning(scene, options, self.features)
             classes = self.job.classes
+            notes = {"Sample": "some windows are read to learn from"}
             passes += plan_learning(options, labelled=self.job.labels is not None)
             is_shaded = options.shading in ("shared", "segment")
         else:
@@ -85,7 +88,7 @@ class Segmentation(Plan[Model]):
             passes.append(PlannedPass("Writing"))
         written = bytes_per_pixel(self.rasters, classes, len(scene))
         is_cached = is_shaded or options.fit_on == "all"
-        return Workload(scene, passes, tiling, written, is_shaded, is_cached)
+        return Workload(scene, passes, tiling, written, is_shaded, is_cached, notes)
 
     def run(self, outputs: Transaction) -> Model:
         check_workers(self.scene.data)
@@ -186,6 +189,11 @@ def _stage(
         for keyword, value in given.items():
             is_text = isinstance(value, str | os.PathLike)
             how["options"][keyword] = redacted(value) if is_text else value
-        text = msgspec.json.encode(how, enc_hook=lambda value: type(value).__name__).decode()
+        text = msgspec.json.encode(how, enc_hook=_plain).decode()
         rasters[name] = result[kind].assign_attrs(provenance=text)
     stage_rasters(rasters, outputs)
+
+
+def _plain(value: Any) -> Any:
+    """A NumPy number as Python's. Of anything else, such as an array, only its type is noted."""
+    return value.item() if isinstance(value, np.generic) else type(value).__name__

@@ -11,8 +11,7 @@ from typing import Any
 
 from rasterseg.api.fit import fit
 from rasterseg.chunked.windows import check_workers
-from rasterseg.errors import InputError, Unfinished
-from rasterseg.io.sources import redacted
+from rasterseg.errors import InputError, Unfinished, redacted
 from rasterseg.io.transaction import PathLike, Transaction
 from rasterseg.jobs.batch import Outcome, Work, check_no_input_is_written, run_batch
 from rasterseg.jobs.job import Job
@@ -74,10 +73,11 @@ def run_workflow(
         steps = [Step({"model": model}, ignores=("loss", "pin_labels"))]
         fitting = Work(list(training.values()), steps, planner, folder, overwrite)
         if dry_run and fitting.due():
-            # Each scene is planned with the first labels. Without jobs, no record can match.
+            # Scenes that do not train borrow labels. Without jobs, no record can match.
             labels = next(iter(training.values())).labels
             for name, job in jobs.items():
-                works[name] = replace(mapping(name, replace(job, labels=labels)), jobs=[])
+                planned = job if name in training else replace(job, labels=labels)
+                works[name] = replace(mapping(name, planned), jobs=[])
         else:
             fitting.make()
             left = (name for name in jobs if name not in failures)

@@ -16,8 +16,8 @@ from msgspec import Struct, field
 from rasterseg import options
 from rasterseg.chunked.resources import running
 from rasterseg.declarations import schema
-from rasterseg.errors import InputError
-from rasterseg.io.sources import beside, is_remote, redacted
+from rasterseg.errors import InputError, redacted
+from rasterseg.io.sources import beside, is_remote
 from rasterseg.io.transaction import PathLike
 from rasterseg.jobs.job import FILE_OPTIONS, MODEL_GROUPS, Job
 

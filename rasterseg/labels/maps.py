@@ -12,10 +12,10 @@ import xarray as xr
 from rasterseg.chunked.execute import stream
 from rasterseg.chunked.halo import map_tiles
 from rasterseg.chunked.windows import map_pixels, read_windows
-from rasterseg.errors import InputError
+from rasterseg.errors import InputError, redacted
 from rasterseg.io.band import unique_names
 from rasterseg.io.read.headers import bands_of
-from rasterseg.io.sources import Source, redacted
+from rasterseg.io.sources import Source
 from rasterseg.io.xarrays import PACKING, grid_of, legend_of
 from rasterseg.labels.codes import MAX_CLASSES, too_many_classes
 from rasterseg.labels.rasters import tagged_legend, values_on_grid

@@ -12,9 +12,9 @@ from msgspec.structs import replace
 from rasterseg.chunked.plan import plan_chunks
 from rasterseg.chunked.windows import map_pixels, rechunked
 from rasterseg.declarations import keywords
-from rasterseg.errors import InputError
+from rasterseg.errors import InputError, redacted
 from rasterseg.io.read.headers import holds_raster
-from rasterseg.io.sources import Source, redacted
+from rasterseg.io.sources import Source
 from rasterseg.io.xarrays import band_first, grid_of
 from rasterseg.labels.codes import BLOCK, MAX_CLASSES, Labels, count_values, too_many_classes
 from rasterseg.labels.rasters import LabelSource, Values, values_on_grid

@@ -29,7 +29,7 @@ from rasterseg.io.read.headers import bands_of, holds_zarr, single_band
 from rasterseg.io.read.reader import placement
 from rasterseg.io.read.variables import zarr_raster
 from rasterseg.io.read.warp import Warp
-from rasterseg.io.sources import Source, locate, opened, redacted
+from rasterseg.io.sources import Source, locate, opened
 from rasterseg.io.xarrays import NODATA_KEYS, band_first, grid_of, legend_of, packing
 from rasterseg.raster.grid import Grid
 from rasterseg.raster.legend import Legend, MapClass
@@ -155,7 +155,7 @@ def tagged_legend(band: Band) -> Legend | None:
         return None if text is None else msgspec.json.decode(text, type=Legend)
     except msgspec.DecodeError as error:
         problem = f"its tag RASTERSEG_CLASSES is damaged ({error})"
-        raise InputError(redacted(band.path), problem, "remove it") from None
+        raise InputError(band.path, problem, "remove it") from None
 
 
 def stored_classes(band: Band) -> dict[int, MapClass]:

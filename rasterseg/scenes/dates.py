@@ -10,14 +10,14 @@ import numpy as np
 import xarray as xr
 
 from rasterseg.chunked.windows import map_pixels
-from rasterseg.errors import InputError
+from rasterseg.errors import InputError, redacted
 from rasterseg.io.band import Band
 from rasterseg.io.read.headers import bands_of
 from rasterseg.io.read.reader import Screen
 from rasterseg.io.sensors.clouds import cloud_screens
 from rasterseg.io.sensors.find import find_products
 from rasterseg.io.sensors.product import Product
-from rasterseg.io.sources import Source, redacted
+from rasterseg.io.sources import Source
 from rasterseg.io.xarrays import grid_of
 from rasterseg.options import SceneOptions
 from rasterseg.raster.grid import Grid
@@ -128,7 +128,7 @@ def _of_image(path: Source, position: int, files: int) -> list[_Frame]:
     if len(set(dates) - {None}) > 1:
         return _of_stack(1, bands, 0)
     if files == 1:
-        raise InputError(redacted(path), "is one date", "give more, or name it as a variable")
+        raise InputError(path, "is one date", "give more, or name it as a variable")
     # A name that holds the date, such as a product's, would match no other date's band.
     names = [None if date else band.name for band, date in zip(bands, dates, strict=True)]
     keys = [name if name and names.count(name) == 1 else i for i, name in enumerate(names, 1)]

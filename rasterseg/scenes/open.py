@@ -17,13 +17,13 @@ from numpy.typing import DTypeLike
 from rasterseg.chunked.plan import plan_reading
 from rasterseg.chunked.windows import from_reader, map_pixels
 from rasterseg.declarations import keywords
-from rasterseg.errors import InputError, option
+from rasterseg.errors import InputError, option, redacted
 from rasterseg.io.band import Band, check_size, unique_names
 from rasterseg.io.read.headers import bands_of, holds_raster, single_band, with_fill_declared
 from rasterseg.io.read.reader import Screen, band_reader
 from rasterseg.io.sensors.clouds import cloud_screens
 from rasterseg.io.sensors.find import find_products
-from rasterseg.io.sources import Source, redacted
+from rasterseg.io.sources import Source
 from rasterseg.io.xarrays import grid_of
 from rasterseg.options import SceneOptions
 from rasterseg.raster.grid import Grid

@@ -27,7 +27,7 @@ from rasterseg.tuning.smoothing import (
     plan_smoothing,
     with_enough_iterations,
 )
-from rasterseg.tuning.validation import FOLDS, CrossFit, Score, Settings, Validation
+from rasterseg.tuning.validation import FOLDS, CrossFit, Score, SearchPoint, Validation
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +39,7 @@ _UNLABELLED_PIXELS = 20_000
 
 
 class Trial(NamedTuple):
-    settings: Settings
+    settings: SearchPoint
     fitted: CrossFit
     score: Score
 
@@ -47,7 +47,7 @@ class Trial(NamedTuple):
 class Tuned(NamedTuple):
     """The best settings found, with their held-out score and the labels that gave it."""
 
-    settings: Settings
+    settings: SearchPoint
     score: Score
     pixel_power: float
     validation: Validation
@@ -114,7 +114,7 @@ class Tuner:
         validation = self.validation
         progress = self._start()
         prior_weight = 0.5 if options.prior_weight is None else options.prior_weight
-        settings = Settings(progress.best, prior_weight, first_inference(options, pairwise))
+        settings = SearchPoint(progress.best, prior_weight, first_inference(options, pairwise))
         if not len(validation.judged):  # Every label is a set of classes.
             unscored = Score(np.nan, np.nan, 1.0, np.empty(0))
             return Tuned(replace(settings, unlabelled_share=1.0), unscored, 1.0, validation)
@@ -132,7 +132,7 @@ class Tuner:
         pixel_power = validation.pixel_power(best.fitted.likelihood, best.settings.prior_weight)
         return Tuned(self._calibrated(best, plan.dense), best.score, pixel_power, validation)
 
-    def trial(self, settings: Settings, fitted: CrossFit | None = None) -> Trial:
+    def trial(self, settings: SearchPoint, fitted: CrossFit | None = None) -> Trial:
         """Score the settings, with q fitted anew unless it is given."""
         fitted = fitted or self._cross_fit(settings.hyperparameters)
         score = self.validation.score(fitted.likelihood, settings)
@@ -166,7 +166,7 @@ class Tuner:
         fitted = None if name == "hyperparameters" else trial.fitted
         return lambda value: self.trial(replace(trial.settings, **{name: value}), fitted)
 
-    def _planned(self, settings: Settings, fitted: CrossFit) -> tuple[SmoothingPlan, Trial]:
+    def _planned(self, settings: SearchPoint, fitted: CrossFit) -> tuple[SmoothingPlan, Trial]:
         """The smoothing that suits this q, and its trial at the expected level."""
         plan = plan_smoothing(self.validation, fitted.likelihood, settings, self.options)
         inference = plan.levels[plan.expected]
@@ -229,7 +229,7 @@ class Tuner:
         longer = with_enough_iterations(inference, best.fitted.likelihood, bias, self.options)
         return best if longer is inference else self._varying(best, "inference")(longer)
 
-    def _calibrated(self, best: Trial, dense: bool) -> Settings:
+    def _calibrated(self, best: Trial, dense: bool) -> SearchPoint:
         validation = self.validation
         settings, fitted, score = best
         if self.options.sharpness is not None:

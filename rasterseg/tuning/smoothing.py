@@ -15,7 +15,7 @@ from rasterseg.model.model import Model
 from rasterseg.model.outputs import winners
 from rasterseg.options import MAX_WEIGHT_RATIO, Options
 from rasterseg.sampling.sample import SampleMosaic
-from rasterseg.tuning.validation import Settings, Validation, flat_marginals
+from rasterseg.tuning.validation import SearchPoint, Validation, flat_marginals
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +56,7 @@ class SmoothingPlan(NamedTuple):
 def smoothing_levels(
     options: Options, pairwise: np.ndarray | None, pixel_power: float
 ) -> list[Inference]:
-    """Settings from light to heavy, each with whatever the user fixed."""
+    """SearchPoint from light to heavy, each with whatever the user fixed."""
     method = options.method or "bp"
     potts = options.potts
     if pairwise is not None:
@@ -84,7 +84,7 @@ def first_inference(options: Options, pairwise: np.ndarray | None = None) -> Inf
 
 
 def plan_smoothing(
-    validation: Validation, likelihood: np.ndarray, settings: Settings, options: Options
+    validation: Validation, likelihood: np.ndarray, settings: SearchPoint, options: Options
 ) -> SmoothingPlan:
     """From the noise in held-out likelihoods, and the boundaries in a first map and the labels."""
     prior_weight = settings.prior_weight

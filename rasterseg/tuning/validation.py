@@ -32,7 +32,7 @@ _SHARPNESS = 2.0 ** np.arange(-5, 5.1, 0.25)
 
 
 @dataclass(frozen=True)
-class Settings:
+class SearchPoint:
     """One point of the search."""
 
     hyperparameters: Hyperparameters
@@ -173,7 +173,7 @@ class Validation:
         best = np.where(own, flat, -np.inf).max(0).clip(-20 * len(self.model.bands))
         return CrossFit(qs, likelihood, float((best * self.weights).sum()))
 
-    def marginals(self, likelihood: np.ndarray, settings: Settings) -> np.ndarray:
+    def marginals(self, likelihood: np.ndarray, settings: SearchPoint) -> np.ndarray:
         """Flat marginals at a bounded cost."""
         inference = settings.inference
         if inference.method == "gibbs":
@@ -184,19 +184,19 @@ class Validation:
         values[:] = likelihood
         return flat_marginals(values, self.bias(settings.prior_weight), inference)
 
-    def predict(self, likelihood: np.ndarray, settings: Settings) -> np.ndarray:
+    def predict(self, likelihood: np.ndarray, settings: SearchPoint) -> np.ndarray:
         """Padded (class, judged pixel) probabilities, before calibration."""
         values = gather(self.marginals(likelihood, settings), self.judged)
         to_classes(values, self.model.first_segment)
         return values[: len(self.model.classes)]
 
-    def score(self, likelihood: np.ndarray, settings: Settings) -> Score:
+    def score(self, likelihood: np.ndarray, settings: SearchPoint) -> Score:
         return judge(self.predict(likelihood, settings), self.truth, self.blocks, self.weights)
 
     def pixel_power(self, likelihood: np.ndarray, prior: float) -> float:
         """The power of the likelihood that calibrates it without any smoothing."""
         alone = Inference("none", power=0.25)
-        score = self.score(likelihood, Settings(Hyperparameters(), prior, alone))
+        score = self.score(likelihood, SearchPoint(Hyperparameters(), prior, alone))
         return round(min(alone.power * score.sharpness, 1.0), 3)
 
 

@@ -67,7 +67,7 @@ class Runs:
         return Runs(self.shape, self.starts[first], values[first])
 
     def towards(self, down: int, across: int) -> Contacts:
-        """Contacts with the neighbours in one direction that leads to later positions."""
+        """Contacts with the neighbours `down` rows below and `across` columns to the right."""
         offset = down * self.stride + across
         end = self.starts[-1] + self.lengths[-1] - offset
         cuts = np.concatenate([self.starts, self.starts - offset])
@@ -139,7 +139,7 @@ def position(shape: tuple[int, int], rows: np.ndarray, columns: np.ndarray | int
 
 
 def expanded(starts: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Every integer of some ranges, after the number of the range that it is from."""
+    """For all integers in some ranges: the index of the range, and the integer."""
     which = np.repeat(np.arange(len(starts)), lengths)
     return which, np.arange(len(which)) + (starts + lengths - np.cumsum(lengths))[which]
 

@@ -145,3 +145,19 @@ def test_everest(real_data):
         for name in ("labels.tif", "alone.tif")
     )
     assert together > max(0.87, alone)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "segment image.tif --classes 3 -o URL",
+        "segment image.tif --model URL -o out.tif",
+        "segment image.tif --labels train.tif --loss URL -o out.tif",
+        "glaciers change URL -o out",
+        "run URL",
+    ],
+)
+def test_no_message_holds_a_urls_secrets(capsys, line):
+    assert run(line.replace("URL", "http://me:secret@127.0.0.1/a.tif?key=secret").split()) == 1
+    message = capsys.readouterr().err
+    assert message.startswith("Error: ") and "secret" not in message

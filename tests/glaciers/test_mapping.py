@@ -106,6 +106,22 @@ def test_the_inventory_follows_a_map_corrected_by_hand(site, tmp_path):
     assert not changed
 
 
+def test_a_corrected_map_is_never_replaced(site, tmp_path):
+    project = shutil.copytree(site, tmp_path / "copy")
+    correct_by_hand(project)
+    (project / "dem.tif").touch()
+    outcomes, _ = rerun(project, overwrite=True, dry_run=True)
+    assert "classes.tif: was corrected by hand, but its input dem.tif" in outcomes[1].message
+
+
+def test_pins_from_the_outlines_reach_a_map_that_is_made_again(site, tmp_path):
+    project = shutil.copytree(site, tmp_path / "copy")
+    shutil.rmtree(project / "scenes/2004")
+    before = (open_scene(project / "glaciers/2016/confidence.tif").values == 1).mean()
+    rerun(project, "\nversion = 1", "\nversion = 1\nmodel.pin_labels = true", overwrite=True)
+    assert (open_scene(project / "glaciers/2016/confidence.tif").values == 1).mean() > 0.5 > before
+
+
 def test_an_edited_inventory_is_not_replaced_without_leave(site, tmp_path):
     project = shutil.copytree(site, tmp_path / "copy")
     correct_by_hand(project)
@@ -221,6 +237,7 @@ def test_labels_keep_their_values_and_the_higher_of_two_is_glacier(site, tmp_pat
         ({"labels": "a.tif", "model": "b.json"}, "not both"),
         ({"background": "rock"}, "`background` needs `labels`"),
         ({"band_names": "red,green"}, "each of the 8 image bands"),
+        ({"dem": None}, "give `dem`"),
         ({"min_area": -1}, "`min_area=-1`"),
         ({"shading": "segment"}, "does not apply to a committee"),
         ({"bounds": (480_450, 3_099_000, 480_750, 3_099_500)}, "nothing outside|no ice well"),

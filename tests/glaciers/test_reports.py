@@ -9,7 +9,7 @@ from support.reports import Report
 
 from rasterseg.glaciers import measure_change
 from rasterseg.glaciers.inventory import products, report
-from rasterseg.glaciers.inventory.survey import Product
+from rasterseg.glaciers.inventory.survey import InventoryProduct
 from rasterseg.report.page import Section
 from rasterseg.zonal.statistics import Mean
 
@@ -85,7 +85,10 @@ def test_a_product_needs_only_its_entry(tmp_path, monkeypatch):
         return {"glaciers": high[["high_share"]], "high": high}
 
     section = Section(columns={"high_share": ("High", 2)})
-    table = (*products.PRODUCTS, Product("high", request, measure, section=lambda *_: section))
+    table = (
+        *products.PRODUCTS,
+        InventoryProduct("high", request, measure, section=lambda *_: section),
+    )
     for module in (products, report):
         monkeypatch.setattr(module, "PRODUCTS", table)
     result = inventory(tmp_path, "a", boxes(60))

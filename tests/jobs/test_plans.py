@@ -100,3 +100,10 @@ def test_the_demo_has_a_dry_run(tmp_path, capsys):
 def test_a_dry_run_refuses_what_the_run_would(titles, capsys):
     assert run(f"segment {LEARN} -o map.tif --dry-run".split()) == 1
     assert "already exists" in capsys.readouterr().err
+
+
+def test_a_dry_run_finds_that_a_scene_lacks_its_labels(titles, tmp_path, capsys):
+    more = "'images/a.tif', {images = 'images/b.tif', labels = 'absent.tif'}"
+    (tmp_path / "copy/batch.toml").write_text(WORKFLOW.replace("'images/a.tif'", more))
+    assert run(["run", "batch.toml", "--dry-run"]) == 1
+    assert "absent.tif: no such file" in capsys.readouterr().out

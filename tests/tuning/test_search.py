@@ -14,7 +14,7 @@ from rasterseg.model.inference import Inference
 from rasterseg.options import Options
 from rasterseg.tuning.search import Trial, best_classifier, best_level, best_prior
 from rasterseg.tuning.smoothing import SmoothingPlan
-from rasterseg.tuning.validation import CrossFit, Score, Settings
+from rasterseg.tuning.validation import CrossFit, Score, SearchPoint
 
 SIMPLEST = Hyperparameters.simplest(Options())
 SCARCE, PLENTY = (130,) * 4, (5000,) * 4
@@ -27,7 +27,7 @@ def progress(sizes=PLENTY, smooth=(False,) * 3, dense=False, **given):
 
 def trial(chosen=SIMPLEST, brier=0.2, error=0.1, fit=0.0, prior_weight=0.5, blocks=100):
     score = Score(error, brier, 1.0, np.full(blocks, error / blocks))
-    return Trial(Settings(chosen, prior_weight, Inference()), CrossFit([], None, fit), score)
+    return Trial(SearchPoint(chosen, prior_weight, Inference()), CrossFit([], None, fit), score)
 
 
 def listed(at, **fits):

@@ -14,11 +14,11 @@ import xarray as xr
 
 from rasterseg.chunked.windows import map_pixels, select_bands
 from rasterseg.declarations import take
-from rasterseg.errors import InputError, option
+from rasterseg.errors import InputError, option, redacted
 from rasterseg.glaciers.divides import MIN_AREA_KM2
 from rasterseg.glaciers.outlines import read_outlines
 from rasterseg.glaciers.roles import ClassRoles, class_names, roles_of_map
-from rasterseg.io.sources import Source, redacted
+from rasterseg.io.sources import Source
 from rasterseg.io.xarrays import grid_of
 from rasterseg.jobs.job import describe, files_among
 from rasterseg.labels.maps import open_map

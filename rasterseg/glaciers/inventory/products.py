@@ -10,7 +10,7 @@ from rasterio.crs import CRS
 
 from rasterseg.glaciers.divides import CUT_FLAGS
 from rasterseg.glaciers.inventory.survey import (
-    Product,
+    InventoryProduct,
     Request,
     Statistics,
     Survey,
@@ -241,18 +241,20 @@ def _measure_confidence(_: Survey, statistics: Statistics) -> Tables:
 
 # Columns, layers and the report's sections come in this order.
 PRODUCTS = (
-    Product("terrain", _request_terrain, _measure_terrain, section=showing(**_HEADINGS)),
-    Product(
+    InventoryProduct("terrain", _request_terrain, _measure_terrain, section=showing(**_HEADINGS)),
+    InventoryProduct(
         "hypsometry",
         lambda survey: ({"dem": survey.inputs.heights}, {"bands": Histogram(_band)}),
         _measure_hypsometry,
         {"hypsometry.csv": _thousandths},
         _hypsometry_section,
     ),
-    Product("debris", measure=_measure_debris, section=_debris_section),
-    Product("lakes", measure=_measure_lakes, section=_lakes_section),
-    Product("coverage", measure=_measure_coverage, section=showing(observed_share=("Observed", 2))),
-    Product(
+    InventoryProduct("debris", measure=_measure_debris, section=_debris_section),
+    InventoryProduct("lakes", measure=_measure_lakes, section=_lakes_section),
+    InventoryProduct(
+        "coverage", measure=_measure_coverage, section=showing(observed_share=("Observed", 2))
+    ),
+    InventoryProduct(
         "confidence",
         _request_confidence,
         _measure_confidence,

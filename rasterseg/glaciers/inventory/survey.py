@@ -69,7 +69,7 @@ class Survey:
 
 
 @dataclass(frozen=True)
-class Product:
+class InventoryProduct:
     """Something that an inventory gives. Its parts are called in this order."""
 
     name: str
@@ -129,7 +129,7 @@ def _with_old(
 def _kept(
     table: pd.DataFrame, zone: np.ndarray, min_area: float
 ) -> tuple[pd.DataFrame, np.ndarray, pd.DataFrame]:
-    """The rows that are large enough, the zones numbered to match them, and the other rows."""
+    """The rows of at least `min_area`, `zone` renumbered for them, and the smaller rows."""
     large = divides.reaches(table["area_km2"].to_numpy(), min_area)
     numbers = np.append(0, np.where(large, np.cumsum(large), 0))
     return table[large].reset_index(drop=True), numbers[zone], table[~large]

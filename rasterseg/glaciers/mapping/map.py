@@ -8,7 +8,7 @@ import msgspec
 
 from rasterseg.chunked.windows import check_workers
 from rasterseg.declarations import keywords
-from rasterseg.errors import InputError, option
+from rasterseg.errors import InputError, option, redacted
 from rasterseg.features.table import Features
 from rasterseg.glaciers.divides import MIN_AREA_KM2
 from rasterseg.glaciers.folder import CLASSES
@@ -18,7 +18,7 @@ from rasterseg.glaciers.inventory.products import Inventory
 from rasterseg.glaciers.mapping.labels import OUTLINE_LABEL_PASSES, labels_from_outlines
 from rasterseg.glaciers.outlines import read_outlines
 from rasterseg.glaciers.roles import ClassRoles, roles_of_legend
-from rasterseg.io.sources import Source, redacted
+from rasterseg.io.sources import Source
 from rasterseg.io.transaction import PathLike, Transaction, in_folder
 from rasterseg.io.xarrays import grid_of
 from rasterseg.jobs.job import MODEL_GROUPS, Job
@@ -104,14 +104,16 @@ class GlacierMap(Plan[Inventory | None]):
         if outputs is None:
             inventory = in_folder(folder, {name: name for name in INVENTORY_FILES})
             outputs = self.files | inventory | job.group(SaveOptions)
-        if "model" not in outputs:
+        own = {name: path for name, path in outputs.items() if name not in INVENTORY_FILES}
+        # Pins from the outlines exist only while the model is being learned.
+        pins_outlines = "pin_labels" in job.options and learns_from_outlines(job)
+        if "model" not in own and not (own and pins_outlines):
             job = job.with_model(self.files["model"])
         self.job = job
         self.inputs = job.inputs
         self.outputs = outputs
         self.folder = folder
         self.inventory_files = [name for name in outputs if name in INVENTORY_FILES]
-        own = {name: path for name, path in outputs.items() if name not in INVENTORY_FILES}
         kinds = [name.removeprefix("save_") for name in own]
         task = segmentation_job(job.for_outputs(kinds))
         self.segmentation = Segmentation(task, own, features or Features())
@@ -155,7 +157,7 @@ class GlacierMap(Plan[Inventory | None]):
         if not learns_from_outlines(self.job):
             return self.segmentation.open_labels(self.job.labels)
         source = redacted(self.job.options["outlines"])
-        scratch = outputs["model"].parent
+        scratch = outputs[next(iter(self.outputs))].parent
         taught = labels_from_outlines(self.scene, old["geometry"].to_numpy(), source, scratch)
         return self.segmentation.open_labels(taught)
 
@@ -179,6 +181,8 @@ def learns_from_outlines(job: Job) -> bool:
 def segmentation_job(job: Job) -> Job:
     """What `segment` is to do, checked, and with the defaults for glaciers."""
     options = dict(job.options)
+    if "dem" not in options:
+        raise InputError(None, "glaciers cannot be mapped without heights", "give `dem`")
     if job.labels is not None and job.model is not None and "pin_labels" not in options:
         raise InputError(None, "", "give `labels` or `model`, not both")
     if learns_from_outlines(job):

@@ -85,9 +85,10 @@ def _steps(job: Job, folder: Path, workflow: Workflow) -> list[Step]:
     if not learns_from_outlines(job):
         of_inventory += declared(OutlineOptions)
     of_map = ["labels", "model", *declared(LabelOptions, DecisionOptions, *MODEL_GROUPS)]
+    of_rasters = [*of_inventory, *declared(RoleOptions)]
     return [
-        Step({"model": files.pop("model")}, [*of_inventory, *declared(DecisionOptions)]),
-        Step(files, [*of_inventory, *declared(RoleOptions)]),
+        Step({n: path for n, path in files.items() if n != "model"}, of_rasters),
+        Step({"model": files["model"]}, [*of_inventory, *declared(DecisionOptions)]),
         Step({file: folder / file for file in INVENTORY_FILES}, of_map, follows=folder / CLASSES),
     ]
 

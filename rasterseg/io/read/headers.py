@@ -12,7 +12,7 @@ import numpy as np
 from affine import Affine
 from rasterio.enums import ColorInterp, MaskFlags
 
-from rasterseg.errors import InputError
+from rasterseg.errors import InputError, redacted
 from rasterseg.io.band import (
     Band,
     acquisition_date,
@@ -25,7 +25,7 @@ from rasterseg.io.band import (
 from rasterseg.io.read.reader import band_reader
 from rasterseg.io.read.variables import zarr_bands
 from rasterseg.io.remote import forget_other_versions
-from rasterseg.io.sources import Source, is_remote, locate, opened, redacted, stamp
+from rasterseg.io.sources import Source, is_remote, locate, opened, stamp
 from rasterseg.io.transaction import is_zarr
 from rasterseg.raster.grid import Grid, sample_windows
 from rasterseg.raster.nodata import FILL_VALUES, storable
@@ -64,7 +64,7 @@ def single_band(source: Source, role: str) -> Band:
     bands = bands_of(source)
     if len(bands) > 1:
         problem = f"has {len(bands)} bands, but {role} has one"
-        raise InputError(redacted(source), problem, "check the file")
+        raise InputError(source, problem, "check the file")
     return bands[0]
 
 
@@ -139,7 +139,7 @@ def _of_variables(path: str, variables: list[str]) -> list[Band]:
             found = _described(dataset, variable, alpha=False)
         bands += [replace(band, name=band.name or real_name(name)) for band in found]
     if not bands:
-        raise InputError(redacted(path), "holds no raster bands", "give an image")
+        raise InputError(path, "holds no raster bands", "give an image")
     return bands
 
 
@@ -152,10 +152,10 @@ def _grid(dataset: Any, path: str) -> Grid:
         fit, _, rank, _ = np.linalg.lstsq(pixels, places)
         transform = Affine(*fit.T.ravel().tolist())
         if rank < 3 or np.abs(pixels @ fit - places).max() > abs(transform.determinant) ** 0.5 / 2:
-            raise InputError(redacted(path), "has control points but no grid", "use gdalwarp")
+            raise InputError(path, "has control points but no grid", "use gdalwarp")
         return Grid(dataset.shape, transform, crs or None)
     if transform.is_degenerate or not np.isfinite(transform[:6]).all():
-        raise InputError(redacted(path), "its pixels have no size", "repair its georeferencing")
+        raise InputError(path, "its pixels have no size", "repair its georeferencing")
     return Grid(dataset.shape, transform, dataset.crs or None)
 
 

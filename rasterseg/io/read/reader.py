@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from rasterseg.errors import InputError
+from rasterseg.errors import InputError, redacted
 from rasterseg.io.band import Band
 from rasterseg.io.read.variables import ZarrVariable, opened_field, zarr_raster
 from rasterseg.io.read.warp import Warp
 from rasterseg.io.remote import forget_other_versions
-from rasterseg.io.sources import is_remote, opened, redacted
+from rasterseg.io.sources import is_remote, opened
 from rasterseg.raster.grid import Grid
 from rasterseg.raster.nodata import decode, is_narrow
 from rasterseg.raster.slope import slope_degrees

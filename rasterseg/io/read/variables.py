@@ -15,9 +15,9 @@ import xarray as xr
 from affine import Affine
 from rasterio.crs import CRS
 
-from rasterseg.errors import InputError
+from rasterseg.errors import InputError, redacted
 from rasterseg.io.band import Band, acquisition_date, band_date, real_name
-from rasterseg.io.sources import failure, redacted, stamp
+from rasterseg.io.sources import failure, stamp
 from rasterseg.io.xarrays import band_names, date_of, grid_of, packing, raster_variables
 from rasterseg.raster.grid import Grid
 
@@ -154,7 +154,7 @@ def _opened(path: str) -> Iterator[Any]:
         from pyhdf.SD import SD
     except ImportError:
         remedy = "install rasterseg[hdf4] under Python 3.14, or fetch the product as GeoTIFFs"
-        raise InputError(redacted(path), "reading HDF4 needs pyhdf", remedy) from None
+        raise InputError(path, "reading HDF4 needs pyhdf", remedy) from None
     with _reporting(path, "HDF4", HDF4Error), _LIBRARY:
         file = SD(path)
         try:

@@ -22,7 +22,7 @@ from rasterseg.io.sensors.product import (
     number_after,
     sun_by_name,
 )
-from rasterseg.io.sources import opened, redacted
+from rasterseg.io.sources import opened
 from rasterseg.raster.sun import Sun, sun_distance
 
 log = logging.getLogger(__name__)
@@ -142,7 +142,7 @@ def _stacked(path: str) -> list[tuple[str, Band]]:
         picture = named and named[1] != "3" and "RADIANCE_GAIN" not in dataset.tags(1)
     if picture or len(bands) != len(_TELESCOPES[telescope]):
         remedy = "fetch the files of the bands, or use `sensor='none'`"
-        raise InputError(redacted(path), f"seems to be a picture, not {telescope} bands", remedy)
+        raise InputError(path, f"seems to be a picture, not {telescope} bands", remedy)
     return list(zip(_TELESCOPES[telescope], bands, strict=True))
 
 

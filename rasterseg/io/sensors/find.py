@@ -4,14 +4,14 @@ import os
 import re
 from collections.abc import Sequence
 
-from rasterseg.errors import InputError
+from rasterseg.errors import InputError, redacted
 from rasterseg.io.archives import file_name, files_beside, files_in, is_collection, matching
 from rasterseg.io.read.headers import holds_zarr
 from rasterseg.io.sensors.aster import ASTER
 from rasterseg.io.sensors.landsat import LANDSAT
 from rasterseg.io.sensors.product import Files, Product, Sensor
 from rasterseg.io.sensors.sentinel2 import SENTINEL2
-from rasterseg.io.sources import Source, locate, redacted
+from rasterseg.io.sources import Source, locate
 
 SENSORS = {"aster": ASTER, "landsat": LANDSAT, "sentinel2": SENTINEL2}
 _RASTER = r"\.(tiff?|jp2|hdf|vrt|img)$"

@@ -9,11 +9,10 @@ from enum import StrEnum
 
 import numpy as np
 
-from rasterseg.errors import InputError
+from rasterseg.errors import InputError, redacted
 from rasterseg.io.archives import file_name
 from rasterseg.io.band import Band
 from rasterseg.io.read.headers import bands_of
-from rasterseg.io.sources import redacted
 from rasterseg.raster.sun import Sun, sun_over
 
 log = logging.getLogger(__name__)
@@ -61,7 +60,7 @@ def coded_bands(paths: Iterable[str], pattern: re.Pattern) -> Iterator[tuple[str
             found = next(filter(None, map(pattern.search, labels)), None)
             if found is None:
                 problem = f"no name or description tells what its band {band.index} is"
-                raise InputError(redacted(path), problem, "name it, or use `sensor='none'`")
+                raise InputError(path, problem, "name it, or use `sensor='none'`")
             yield found[1].upper(), band
 
 
@@ -71,7 +70,7 @@ def each_once(coded: Iterable[tuple[str, Band]]) -> dict[str, Band]:
     for code, band in coded:
         if code in bands:
             problem = f"holds band {code}, as {redacted(bands[code].path)} does"
-            raise InputError(redacted(band.path), problem, "name the files to use")
+            raise InputError(band.path, problem, "name the files to use")
         bands[code] = band
     return bands
 

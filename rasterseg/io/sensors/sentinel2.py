@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from rasterseg.errors import redacted
 from rasterseg.io.archives import file_name, matching, text_of
 from rasterseg.io.band import Band
 from rasterseg.io.read.headers import bands_of
@@ -22,7 +23,6 @@ from rasterseg.io.sensors.product import (
     number_after,
     sun_by_name,
 )
-from rasterseg.io.sources import redacted
 from rasterseg.raster.grid import sample_windows
 from rasterseg.raster.sun import Sun
 
