@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import rasterio
+from rasterio.env import get_gdal_config, set_gdal_config
 from rasterio.errors import NotGeoreferencedWarning
 
 from rasterseg.errors import InputError, Unfinished, redacted
@@ -19,9 +20,9 @@ from rasterseg.io.remote import version_headers
 
 Source = str | os.PathLike
 
+# Enough for the blocks that neighbouring windows share. GDAL's default is 5 % of memory.
+_GDAL_CACHE_BYTES = 64 << 20
 _GDAL_DEFAULTS = {
-    # Enough for the blocks that neighbouring windows share. GDAL's default is 5 % of memory.
-    "GDAL_CACHEMAX": 64 << 20,
     "GDAL_HTTP_MAX_RETRY": 5,
     "GDAL_HTTP_RETRY_DELAY": "0.3",
     "GDAL_HTTP_CONNECTTIMEOUT": 30,
@@ -36,8 +37,8 @@ _RASTERIO_LOGGERS = [logging.getLogger(f"rasterio._{n}") for n in ("env", "err",
 _SUBDATASET = re.compile(r'([A-Za-z]\w+:)(?!//)"?(.+?)"?(:[^:]*)$')
 # Python's warning filters are global, so only one thread at a time may change them.
 _FILTERS = threading.RLock()
-_REDACTING = threading.Lock()
-_redacting: list[object] = []  # an entry for each block of `_redacted_logs` that is running
+_SETTING = threading.Lock()
+_cache_sizes: list[int] = []  # GDAL's own, once for each thread that is reading
 
 
 def is_remote(path: str) -> bool:
@@ -86,7 +87,7 @@ def companions(path: str) -> list[str]:
 def stamp(paths: list[str]) -> tuple:
     """Sizes and times, which change with the content: the first path's, and any local one's."""
     if is_remote(paths[0]):
-        with _redacted_logs(), _environment(paths[0]):
+        with _process_settings(), _environment(paths[0]):
             return version_headers(paths[0])
     files: list[Path] = []
     for path in paths:
@@ -108,19 +109,31 @@ without_grid_warnings = partial(without_warnings, NotGeoreferencedWarning)
 
 
 @contextmanager
-def _redacted_logs() -> Iterator[None]:
-    """Keep secrets out of rasterio's logs, for as long as any thread of ours is using it."""
-    with _REDACTING:
-        _redacting.append(None)
+def _process_settings() -> Iterator[None]:
+    """Limit GDAL's cache and keep secrets out of rasterio's logs, while any thread of ours reads.
+
+    Both are settings of the whole process, so the last thread to leave restores them.
+    """
+    with _SETTING:
+        earlier = _cache_sizes[0] if _cache_sizes else get_gdal_config("GDAL_CACHEMAX")
+        if not _cache_sizes and "GDAL_CACHEMAX" not in _users_options():
+            set_gdal_config("GDAL_CACHEMAX", _GDAL_CACHE_BYTES)
+        _cache_sizes.append(earlier)
         for logger in _RASTERIO_LOGGERS:
             logger.addFilter(_redact_record)
     try:
         yield
     finally:
-        with _REDACTING:
-            _redacting.pop()
-            for logger in () if _redacting else _RASTERIO_LOGGERS:
-                logger.removeFilter(_redact_record)
+        with _SETTING:
+            _cache_sizes.pop()
+            if not _cache_sizes:
+                set_gdal_config("GDAL_CACHEMAX", earlier)
+                for logger in _RASTERIO_LOGGERS:
+                    logger.removeFilter(_redact_record)
+
+
+def _users_options() -> set[str]:
+    return {*os.environ, *(rasterio.env.getenv() if rasterio.env.hasenv() else ())}
 
 
 def _environment(path: str) -> rasterio.Env:
@@ -129,8 +142,7 @@ def _environment(path: str) -> rasterio.Env:
     if is_remote(path) and re.search(r"\.(tiff?|vrt)$", redacted(path), re.IGNORECASE):
         # Listing a bucket to find side files can take longer than the read.
         options["GDAL_DISABLE_READDIR_ON_OPEN"] = "EMPTY_DIR"
-    given = {*os.environ, *(rasterio.env.getenv() if rasterio.env.hasenv() else ())}
-    return rasterio.Env(**{key: options[key] for key in options.keys() - given})
+    return rasterio.Env(**{key: options[key] for key in options.keys() - _users_options()})
 
 
 @contextmanager
@@ -143,7 +155,7 @@ def opened(path: str, *, georeferenced: bool = False, version: tuple = ()) -> It
     problem = "cannot be opened as a raster", "check that it is a complete raster file"
     try:
         # Redacted whatever the path, since a local VRT may refer to URLs.
-        with _redacted_logs(), _environment(path):
+        with _process_settings(), _environment(path):
             kept = vars(_per_thread)
             if (known := kept.pop(path, None)) and known[0] == version:
                 dataset = known[1]

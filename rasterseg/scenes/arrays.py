@@ -17,6 +17,7 @@ import numpy as np
 import rioxarray  # noqa: F401  (adds .rio)
 import xarray as xr
 
+from rasterseg.chunked.internals import source_of, with_source
 from rasterseg.chunked.plan import Chunks, chunk_side, plan_chunks
 from rasterseg.chunked.resources import settings
 from rasterseg.chunked.windows import map_pixels, reader_source, rechunked, reversing, stack_bands
@@ -153,10 +154,16 @@ def _lazy(raster: xr.DataArray, chunks: Chunks) -> da.Array:
 
 
 def _per_band(rasters: list[xr.DataArray], name: str, default: bool | int) -> np.ndarray:
-    parts = [np.broadcast_to(r.coords.get(name, default), r.sizes.get("band", 1)) for r in rasters]
+    parts = []
+    for raster in rasters:
+        values = raster[name].compute() if name in raster.coords else default
+        parts.append(np.broadcast_to(values, raster.sizes.get("band", 1)))
     return np.concatenate(parts).astype(type(default))
 
 
 def flipped(array: da.Array, axes: tuple[int, ...]) -> da.Array:
     """The array reversed along `axes`, as in `Grid.flips`. Its chunks' lengths stay in order."""
-    return rechunked(array[reversing(axes)], array.chunks[-2:]) if axes else array
+    if not axes:
+        return array
+    result = rechunked(array[reversing(axes)], array.chunks[-2:])
+    return with_source(result, source_of(result))  # Or `.values` fails with array expressions.

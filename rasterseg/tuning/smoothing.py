@@ -56,7 +56,7 @@ class SmoothingPlan(NamedTuple):
 def smoothing_levels(
     options: Options, pairwise: np.ndarray | None, pixel_power: float
 ) -> list[Inference]:
-    """SearchPoint from light to heavy, each with whatever the user fixed."""
+    """Settings from light to heavy, each with whatever the user fixed."""
     method = options.method or "bp"
     potts = options.potts
     if pairwise is not None:

@@ -10,7 +10,7 @@ from support.labelled_files import patchwork, pixels
 
 RUN = """
 import copy, logging, os, pkgutil, sys, threading, warnings
-import dask, dask.array, numpy as np, psutil, rasterseg
+import dask, dask.array, numpy as np, psutil, rasterio.env, rasterseg
 
 # Libraries may do as they like when they are imported.
 for module in pkgutil.walk_packages(rasterseg.__path__, "rasterseg."):
@@ -25,7 +25,7 @@ def state():
         if isinstance(log, logging.Logger) and (log.level or log.filters or log.handlers)
     }
     files = [file.path for file in psutil.Process().open_files() if file.path.endswith(".tif")]
-    config = copy.deepcopy(dask.config.config)
+    config = copy.deepcopy(dask.config.config), rasterio.env.get_gdal_config("GDAL_CACHEMAX")
     return changed, warnings.filters[:], config, dict(os.environ), files, threading.active_count()
 
 before = state()
@@ -40,6 +40,8 @@ for was, now in zip(before, state()):
 assert "distributed" not in sys.modules
 np.save("values.npy", result.confidence.values)
 np.save("foreign.npy", rasterseg.segment(scene.compute(), model).confidence.values)
+for other in (scene[:, ::-1].compute(), scene.chunk({"y": 64})):
+    assert rasterseg.segment(other, model).labels.values.dtype == np.uint8
 assert dask.array.array_expr_enabled() == (sys.argv[1] == "True")
 """
 
