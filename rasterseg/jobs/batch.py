@@ -57,7 +57,7 @@ class Work:
         return [path for step in self.steps for path in step.outputs.values()]
 
     def due(self) -> dict[str, Path]:
-        return due(self.steps, record_of(self.jobs), self.overwrite)
+        return due(self.steps, self.jobs, record_of(self.jobs), self.overwrite)
 
     def plan(self, outputs: Mapping[str, Path]) -> Plan:
         plan = self.planner(outputs)
@@ -67,7 +67,7 @@ class Work:
     def make(self) -> bool:
         """Make the outputs that are due, and say whether any was."""
         record = record_of(self.jobs)
-        if outputs := due(self.steps, record, self.overwrite):
+        if outputs := due(self.steps, self.jobs, record, self.overwrite):
             # `due` has refused what may not be replaced.
             replaces = any(path.exists() for path in outputs.values())
             run_plan(self.plan(outputs), replaces, partial(forget, outputs.values()))

@@ -8,9 +8,9 @@ from typing import Any
 import msgspec
 
 from rasterseg.errors import InputError, redacted
-from rasterseg.io.sources import companions, stamp
 from rasterseg.io.transaction import atomic_file
 from rasterseg.jobs.job import Job, is_given
+from rasterseg.jobs.side_files import first_states, state_of
 
 RECORDS = ".finished"
 FORMAT_VERSION = 2
@@ -31,12 +31,12 @@ class RunRecord(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     version: int
     inputs: list[tuple[str, str]]
     options: list[dict[str, Any]]  # of each job
-    followed: str | None = None  # the size and time of the file that the step follows
+    followed: str | None = None  # the state of the file that the step follows
 
 
 def record_of(jobs: Sequence[Job]) -> RunRecord:
     """The record of an output that these jobs would make now."""
-    names = {path: Path(redacted(path)).name for job in jobs for path in job.inputs}
+    names = _names(jobs)
 
     def portable(value: Any) -> Any:
         if isinstance(value, list | tuple):
@@ -48,10 +48,12 @@ def record_of(jobs: Sequence[Job]) -> RunRecord:
         keywords = {"images": job.images, "labels": job.labels, "model": job.model}
         keywords |= {"classes": job.classes, **job.options}
         options.append({k: portable(value) for k, value in keywords.items() if value is not None})
-    return RunRecord(FORMAT_VERSION, [(n, _stamp(path)) for path, n in names.items()], options)
+    return RunRecord(FORMAT_VERSION, [(n, state_of(path)) for path, n in names.items()], options)
 
 
-def due(steps: Sequence[Step], record: RunRecord, overwrite: bool) -> dict[str, Path]:
+def due(
+    steps: Sequence[Step], jobs: Sequence[Job], record: RunRecord, overwrite: bool
+) -> dict[str, Path]:
     """The outputs that are missing or out of date.
 
     Replacing one needs `overwrite`, unless only the file that it follows has changed and nobody
@@ -62,7 +64,7 @@ def due(steps: Sequence[Step], record: RunRecord, overwrite: bool) -> dict[str, 
     for step in steps:
         for name, path in step.outputs.items():
             if path.exists():
-                stored = _read(path, step)
+                stored = _read(path, step, jobs)
                 reason = _difference(stored, record, step.ignores)
                 if stored and not reason:
                     is_remade = step.follows in wanted.values()
@@ -98,12 +100,12 @@ def _file(output: Path) -> Path:
     return output.parent / RECORDS / f"{output.name}.json"
 
 
-def _stamp(path: str) -> str:
-    return str(stamp([path, *companions(path)]))
+def _names(jobs: Sequence[Job]) -> dict[str, str]:
+    return {path: Path(redacted(path)).name for job in jobs for path in job.inputs}
 
 
 def _followed(step: Step) -> str | None:
-    return _stamp(str(step.follows)) if step.follows else None
+    return state_of(str(step.follows)) if step.follows else None
 
 
 def _was_edited(output: Path) -> bool:
@@ -111,18 +113,24 @@ def _was_edited(output: Path) -> bool:
     return output.stat().st_mtime_ns > _file(output).stat().st_mtime_ns
 
 
-def _read(output: Path, step: Step) -> RunRecord | None:
+def _read(output: Path, step: Step, jobs: Sequence[Job]) -> RunRecord | None:
     try:
         stored = msgspec.json.decode(_file(output).read_bytes(), type=RunRecord)
         if stored.version == 1:
-            stored = _from_version_1(stored, step)
+            stored = _from_version_1(stored, step, jobs, _file(output).stat().st_mtime_ns)
     except OSError, msgspec.DecodeError:
         return None
     return stored if stored.version == FORMAT_VERSION else None
 
 
-def _from_version_1(stored: RunRecord, step: Step) -> RunRecord:
-    """It kept the options in groups, and did not note the file that an output follows."""
+def _from_version_1(stored: RunRecord, step: Step, jobs: Sequence[Job], time: int) -> RunRecord:
+    """It kept the options in groups, and noted few side files and no file that is followed."""
+    unchanged = {
+        (name, first): state_of(path)
+        for path, name in _names(jobs).items()
+        for first in first_states(path, time)
+    }
+    inputs = [(name, unchanged.get((name, first), "")) for name, first in stored.inputs]
     options = []
     for job in stored.options:
         flat = dict(job)
@@ -130,7 +138,7 @@ def _from_version_1(stored: RunRecord, step: Step) -> RunRecord:
             flat |= flat.pop(group, {})
         options.append({name: value for name, value in flat.items() if is_given(value)})
     follows = step.follows and step.follows.exists() and not _was_edited(step.follows)
-    return RunRecord(2, stored.inputs, options, _followed(step) if follows else None)
+    return RunRecord(2, inputs, options, _followed(step) if follows else None)
 
 
 def _difference(stored: RunRecord | None, now: RunRecord, ignored: Collection[str]) -> str | None:
@@ -144,8 +152,10 @@ def _difference(stored: RunRecord | None, now: RunRecord, ignored: Collection[st
 
 def _without(record: RunRecord, ignored: Collection[str]) -> tuple[set[tuple[str, str]], list]:
     """A record's inputs and options, but for some options and the files that only they name."""
-    options = [{k: v for k, v in job.items() if k not in ignored} for job in record.options]
-    named = set()
-    for job in options:
-        named |= {*job["images"], *(value for value in job.values() if isinstance(value, str))}
+    # An option may give one file or several.
+    options = [
+        {k: v if isinstance(v, list) else [v] for k, v in job.items() if k not in ignored}
+        for job in record.options
+    ]
+    named = {v for job in options for values in job.values() for v in values if isinstance(v, str)}
     return {entry for entry in record.inputs if entry[0] in named}, options
