@@ -1,7 +1,6 @@
 """Which classes of a map are glacier, debris, lake and cloud."""
 
 import logging
-import re
 from collections.abc import Mapping, Sequence
 from enum import IntEnum
 
@@ -11,6 +10,7 @@ import xarray as xr
 from msgspec.structs import astuple
 
 from rasterseg.errors import InputError, option
+from rasterseg.glaciers.class_names import LAND, is_snow_and_ice, is_snow_or_ice, meaning
 from rasterseg.io.xarrays import legend_of
 from rasterseg.labels.codes import count_values
 from rasterseg.raster.legend import Legend, name_key, whole_number
@@ -30,17 +30,6 @@ class Cover(IntEnum):
 
 
 Chosen = str | int | Sequence[str | int]
-# The first pattern found in a name decides: "glacial lake" is a lake, "ice-free" has no role.
-_MEANINGS = (
-    (r"\b(non?|not) ?(glacier|ice|lake|water|cloud)|(ice|glacier|cloud) ?free|\bsea ice", None),
-    (r"\b(off glacier|forefield|foreland|debris (flow|fan|cone))", None),
-    (r"\b(clouds?|cloudy|no ?data|unobserved|unclassified)\b", "cloud"),
-    (r"\b(lakes?|water|ponds?)\b", "lake"),
-    (r"debris ?free|\b(no|non|without) ?debris", "glacier"),
-    (r"\bdebris", "debris"),
-    (r"\b(glaciers?|(clean)?ice|firn|foreground)\b", "glacier"),
-    (r"\bshadows?\b", "cloud"),
-)
 
 
 class ClassRoles(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -87,6 +76,7 @@ def roles_of_map(labels: xr.DataArray, source: str, options: Mapping[str, Chosen
     """
     nodata = labels.rio.nodata
     names = class_names(labels)
+    names.pop(nodata, None)
     known = names or {int(v): str(int(v)) for v in count_values(labels.data, source) if v != nodata}
     if not names and nodata == 0 and len(known) == 1:
         # Or else the glaciers would have no margin, and could never retreat.
@@ -98,10 +88,12 @@ def roles_of_map(labels: xr.DataArray, source: str, options: Mapping[str, Chosen
 def describe_classes(classes: ClassRoles, labels: xr.DataArray) -> str:
     """The roles in one line."""
     names = class_names(labels) | {labels.rio.nodata: "nodata"}
-    titles = ("glacier", "debris-covered glacier", "lake", "unobserved")
+    titles = ("glacier", "debris-covered glacier", "lake", "unobserved", "without ice")
+    roles = astuple(classes)
+    rest = sorted(class_names(labels).keys() - {value for values in roles for value in values})
     return "; ".join(
         f"{title}: {', '.join(names.get(value, str(value)) for value in values)}"
-        for title, values in zip(titles, astuple(classes), strict=True)
+        for title, values in zip(titles, (*roles, rest), strict=True)
         if values
     )
 
@@ -129,9 +121,13 @@ def _completed(
                 name = known.get(value, str(value))
                 raise InputError(f"class {name!r}", f"is given as {' and '.join(both)}")
             roles[value] = both[0]
-    for value, name in names.items():
-        if (meaning := _meaning(name)) and not given.get(meaning):
-            roles.setdefault(value, meaning)
+    guessed = {value: meaning(name) for value, name in names.items() if value not in roles}
+    for value, guess in guessed.items():
+        if guess and guess != LAND and not given.get(guess):
+            roles[value] = guess
+        elif guess in ("glacier", "debris"):
+            message = "%s: the class %r does not count as glacier, as %s does not name it"
+            log.warning(message, source, names[value], option(f"{guess}_class"))
     if not {"glacier", "debris"} & set(roles.values()):
         rest = sorted(known.keys() - roles.keys() - {0})
         is_mask = rest in ([], [1], [255]) or (len(rest) == 1 and 0 in known)
@@ -139,13 +135,23 @@ def _completed(
             remedy = f"give `glacier_class`, from: {_listed(known)}"
             raise InputError(source, "cannot tell which class is glacier", remedy)
         roles |= dict.fromkeys(rest, "glacier")
+    if not given.get("glacier"):
+        _check_doubts(guessed, names, source)
     fields = ClassRoles.__struct_fields__
     return ClassRoles(*(tuple(sorted(v for v in roles if roles[v] == role)) for role in fields))
 
 
-def _meaning(name: str) -> str | None:
-    words = " ".join(re.findall("[a-z]+", name.lower()))
-    return next((role for pattern, role in _MEANINGS if re.search(pattern, words)), None)
+def _check_doubts(guessed: dict[int, str | None], names: dict[int, str], source: str) -> None:
+    """Refuse to leave out a class that may be glacier: snow, or one whose name says nothing."""
+    ice = [names[value] for value, guess in guessed.items() if guess == "glacier"]
+    doubted = [names[value] for value, guess in guessed.items() if guess is None]
+    # Some class must be the land, and a land cover map has its snow with its ice.
+    if (len(doubted) == 1 and LAND not in guessed.values()) or any(map(is_snow_and_ice, ice)):
+        doubted = list(filter(is_snow_or_ice, doubted))
+    if doubted:
+        which = " and ".join(map(repr, doubted))
+        remedy = f"give `glacier_class` for each class that does, from: {_listed(names)}"
+        raise InputError(source, f"cannot tell whether {which} should count as glacier", remedy)
 
 
 def _value(item: str, known: dict[int, str], source: str, keyword: str) -> int:
