@@ -1,21 +1,20 @@
 """The folders that the glacier commands write: their files, and what `change` reads back."""
 
-from collections.abc import Callable, Mapping
+import filecmp
+import hashlib
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Literal
 
 import msgspec
-import numpy as np
 import pandas as pd
 import pyogrio.raw
-import shapely
 from pyogrio.errors import DataLayerError, DataSourceError
-from rasterio.crs import CRS
 
 from rasterseg.errors import InputError
 from rasterseg.glaciers.outlines import GLACIERS
-from rasterseg.io.transaction import exists
-from rasterseg.zonal.polygons import multipolygons
+from rasterseg.io.transaction import PathLike, exists
 
 CLASSES = "classes.tif"
 OUTLINES = "outlines.gpkg"
@@ -34,6 +33,7 @@ class InventoryRecord(msgspec.Struct):
     min_area_km2: float
     model: tuple[str, ...] = ()
     held_out_accuracy: float | None = None
+    map_sha256: str | None = None  # of classes.tif as it was made; empty once it is corrected
     version: int = len(_MIGRATIONS) + 1
 
 
@@ -61,6 +61,35 @@ def read_record(folder: Path) -> InventoryRecord:
         raise InputError(path, f"cannot be read ({error})", "make it again") from None
 
 
+def checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def is_corrected(path: Path) -> bool:
+    """Whether a folder's classes.tif holds work that no run of ours could make again."""
+    record = path.with_name(RECORD)
+    with suppress(OSError, msgspec.DecodeError):
+        made = msgspec.json.decode(record.read_bytes(), type=InventoryRecord).map_sha256
+        if made is not None:
+            return checksum(path) != made
+        # The first release noted no checksum, and wrote the record after the map.
+        if path.stat().st_mtime_ns > record.stat().st_mtime_ns:
+            return True
+    # Our maps have this in their header, until a program saves them anew or moves their tiles.
+    with path.open("rb") as file:
+        return b"KNOWN_INCOMPATIBLE_EDITION=NO" not in file.read(512)
+
+
+def check_not_corrected(output: PathLike, sources: Sequence[str] = ()) -> None:
+    """Refuse to replace a corrected map, unless by a copy of itself among `sources`."""
+    path = Path(output)
+    with suppress(OSError):  # If it cannot be read, writing to it will say so.
+        if is_corrected(path) and not any(filecmp.cmp(path, s, shallow=False) for s in sources):
+            remedy = "give it to `rasterseg glaciers inventory`, or move it away to have a new one"
+            raise InputError(path, "was corrected by hand, and is never replaced", remedy)
+
+
 def old_ids(path: Path) -> set[str]:
     """The ids that an inventory took from old outlines."""
     try:
@@ -80,30 +109,3 @@ def write_csv(table: pd.DataFrame, path: Path) -> None:
     }
     flags = {name: column.astype(int) for name, column in table.items() if column.dtype == bool}
     table.assign(**texts, **flags).to_csv(path, index=False, lineterminator="\r\n")
-
-
-def write_layers(layers: Mapping[str, pd.DataFrame], crs: CRS, path: Path) -> None:
-    """Write tables that have a `geometry` to a GeoPackage. Only the first is written empty."""
-    for number, (name, layer) in enumerate(layers.items()):
-        if "geometry" not in layer or (number and layer.empty):
-            continue
-        table = layer.drop(columns="geometry")
-        pyogrio.raw.write(
-            path,
-            shapely.to_wkb(multipolygons(layer["geometry"].to_numpy(object, copy=True))),
-            [_stored(column) for _, column in table.items()],
-            list(table),
-            field_mask=[column.isna().to_numpy() for _, column in table.items()],
-            layer=name,
-            driver="GPKG",
-            geometry_type="MultiPolygon",
-            crs=crs.to_wkt(),
-            # Older GDALs, as in many a QGIS, warn of the newest version.
-            dataset_options={"VERSION": "1.2"},
-        )
-
-
-def _stored(column: pd.Series) -> np.ndarray:
-    if pd.api.types.is_integer_dtype(column.dtype):
-        return column.to_numpy(np.int64, na_value=0)
-    return column.to_numpy(object if pd.api.types.is_string_dtype(column.dtype) else None)

@@ -72,13 +72,14 @@ class DatedMap:
 class MappedIce:
     """What one map shows in the common CRS, split by the known glaciers as an inventory does."""
 
-    def __init__(self, scene: DatedMap, known: shapely.STRtree, common: Grid) -> None:
+    def __init__(
+        self, scene: DatedMap, known: shapely.STRtree, common: Grid, min_area: float
+    ) -> None:
         self.scene = scene
         self.extent = scene.extent(common)
         near = np.sort(known.query(self.extent, "intersects"))
         outlines = reprojected(known.geometries[near], common.crs, scene.grid)
         classes = convert(scene.record.classes, ClassRoles)
-        min_area = scene.record.min_area_km2
         mapped, zone, ice = find_glaciers(scene.labels, classes, outlines, min_area)
         ice["glacier"] = np.append(near, np.full(len(ice) - len(near), -1))  # -1 until it has one
         ice["geometry"] = scene.placed(outlines_of(mapped.runs.holding(zone), len(ice)), common)

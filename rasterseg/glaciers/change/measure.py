@@ -14,6 +14,7 @@ from rasterseg.glaciers.change.maps import DatedMap, common_grid, inherited_outl
 from rasterseg.glaciers.change.report import change_report
 from rasterseg.glaciers.change.tables import Change, PairRule, tabulate
 from rasterseg.glaciers.inventory.make import INVENTORY_FILES
+from rasterseg.glaciers.layers import write_layers
 from rasterseg.glaciers.outlines import GLACIERS, read_outlines
 from rasterseg.io.sources import Source
 from rasterseg.io.transaction import PathLike, Transaction, in_folder
@@ -68,7 +69,7 @@ class ChangePlan(Plan[Change]):
         output: PathLike,
         outputs: Mapping[str, PathLike] | None = None,
         *,
-        outlines: Source | None = None,
+        outlines: Source | Sequence[Source] | None = None,
         min_observed: float = PairRule.min_observed,
         min_years: float = PairRule.min_years,
         **options: Any,
@@ -123,7 +124,7 @@ class ChangePlan(Plan[Change]):
                 outputs[name].write_text(page, encoding="utf-8")
             else:
                 layers = {GLACIERS: glaciers, "changes": result.changes}
-                folder.write_layers(layers, result.crs, outputs[name])
+                write_layers(layers, result.crs, outputs, name)
         log.info(
             "%d of %d glaciers compared: %+.3f +/- %.3f km2, %+.2f +/- %.2f %% a year",
             total["glaciers"],

@@ -72,11 +72,12 @@ class PairRule:
 def tabulate(maps: list[DatedMap], known: pd.DataFrame, rule: PairRule, common: Grid) -> Change:
     """Read the maps, and compare each glacier on the dates that suit it best."""
     old = shapely.STRtree(known["geometry"])
-    mapped = [MappedIce(each, old, common) for each in maps]
+    # The same for all, or ice that only one inventory leaves out would count as change.
+    least = min(each.record.min_area_km2 for each in maps)
+    mapped = [MappedIce(each, old, common, least) for each in maps]
     glaciers = with_new_glaciers(known, mapped, common)
     assert common.crs is not None
     km2 = common.crs.units_factor[1] ** 2 / 1e6
-    least = min(each.scene.record.min_area_km2 for each in mapped)
     entries = glaciers[["geometry", "rgi_id", "glac_name"]].astype(object).fillna("").to_numpy()
     rows = []
     intervals = []
@@ -84,7 +85,8 @@ def tabulate(maps: list[DatedMap], known: pd.DataFrame, rule: PairRule, common: 
     for number, views in enumerate(observations(glaciers, old, mapped, km2)):
         outline, name, title = entries[number]
         new = number >= len(known)
-        if new and not reaches(np.array([view.ice.area * km2 for view in views]), least).any():
+        areas = [view.ice.area for view in views] + ([] if new else [outline.area])
+        if not reaches(np.array(areas) * km2, least).any():
             continue
         # An outline from the day of a map would stand in for that map.
         days = {view.day for view in views if view.source != "outlines"}

@@ -5,6 +5,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from math import prod
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -32,6 +33,8 @@ from rasterseg.scenes.arrays import as_scene, nodata_of
 from rasterseg.scenes.open import open_scene, read_lazily, terrain_bands
 
 Raster = Source | xr.DataArray
+# Inventories leave out far less. More that leaves no glacier was meant in another unit.
+MOST_MIN_AREA_KM2 = 5
 
 
 class InventoryInputs:
@@ -90,10 +93,18 @@ def check_areas(grid: Grid, source: str, min_area: float) -> None:
         raise InputError(option("min_area", min_area), "", "give km², from 0")
     if not grid.on_earth:
         raise InputError(source, "has no CRS, so areas are unknown", "georeference it")
+    if min_area > max(MOST_MIN_AREA_KM2, prod(grid.shape) * grid.pixel_metres**2 / 1e6):
+        raise mistaken_unit(min_area, "is more than the whole map")
+
+
+def mistaken_unit(min_area: float, problem: str) -> InputError:
+    remedy = f"give km², where {min_area:g} m² is {min_area / 1e6:g}"
+    return InputError(option("min_area", min_area), problem, remedy)
 
 
 def _file_name(given: object) -> str:
-    return PurePosixPath(redacted(given)).name if isinstance(given, str | os.PathLike) else ""
+    paths = [] if isinstance(given, xr.DataArray) else files_among(given)
+    return ", ".join(PurePosixPath(redacted(path)).name for path in paths)
 
 
 def _iso_date(given: object) -> str | None:

@@ -17,6 +17,7 @@ from rasterseg.glaciers.inventory.inputs import InventoryInputs, Raster
 from rasterseg.glaciers.inventory.products import CSV_FILES, Inventory, measure_products
 from rasterseg.glaciers.inventory.report import inventory_report
 from rasterseg.glaciers.inventory.survey import Survey
+from rasterseg.glaciers.layers import write_layers
 from rasterseg.glaciers.roles import describe_classes, roles_of_map
 from rasterseg.io.sources import Source
 from rasterseg.io.transaction import PathLike, Transaction, in_folder
@@ -85,6 +86,8 @@ class InventoryPlan(Plan[Inventory]):
         with suppress(OSError):  # If the folder cannot be read, writing to it will say so.
             if any(os.path.samefile(path, outputs[folder.CLASSES]) for path in files_among(labels)):
                 del outputs[folder.CLASSES]
+        if folder.CLASSES in outputs:
+            folder.check_not_corrected(outputs[folder.CLASSES], files_among(labels))
         self.outputs = outputs
 
     def workload(self) -> Workload:
@@ -124,13 +127,14 @@ def write_inventory(
     tables = measure_products(survey)
     for name in names:
         if name == folder.OUTLINES:
-            folder.write_layers(tables, inputs.grid.crs, staged[name])
+            write_layers(tables, inputs.grid.crs, staged, name)
         elif name in CSV_FILES:
             folder.write_csv(CSV_FILES[name](tables), staged[name])
         elif name == folder.RECORD:
             roles = to_builtins(classes)
             accuracy = inputs.held_out_accuracy
             record = folder.InventoryRecord(date, roles, inputs.min_area, inputs.model, accuracy)
+            record.map_sha256 = _checksum_as_made(staged)
             folder.write_record(record, staged[name])
         elif name == folder.REPORT:
             staged[name].write_text(inventory_report(survey, tables), encoding="utf-8")
@@ -145,3 +149,12 @@ def write_inventory(
     if patchy := int((glaciers["dem_share"] < 0.9).sum()):
         log.warning("the DEM lacks over a tenth of %d glaciers; see their dem_share", patchy)
     return Inventory(**tables, crs=inputs.grid.crs)
+
+
+def _checksum_as_made(outputs: Transaction) -> str:
+    """Of the map that this run writes, or else of the folder's own if nobody has corrected it."""
+    path = outputs.paths[folder.RECORD].with_name(folder.CLASSES)
+    for name, staged in outputs.staged.items():
+        if outputs.paths[name] == path:
+            return folder.checksum(staged)
+    return folder.checksum(path) if path.exists() and not folder.is_corrected(path) else ""

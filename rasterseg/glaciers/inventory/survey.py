@@ -1,5 +1,6 @@
 """The glaciers and lakes of a map, and the form of a product that is measured from them."""
 
+import logging
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,13 +12,15 @@ import shapely
 
 from rasterseg.glaciers import divides
 from rasterseg.glaciers.divides import CUT_FLAGS, CoverRuns
-from rasterseg.glaciers.inventory.inputs import InventoryInputs
+from rasterseg.glaciers.inventory.inputs import MOST_MIN_AREA_KM2, InventoryInputs, mistaken_unit
 from rasterseg.glaciers.outlines import glims_ids, new_ids
 from rasterseg.glaciers.roles import ClassRoles, Cover
 from rasterseg.raster.geodesy import lon_lat
 from rasterseg.report.page import Section
 from rasterseg.zonal.polygons import outlines_of, transformed
 from rasterseg.zonal.statistics import Reductions
+
+log = logging.getLogger(__name__)
 
 type Tables = dict[str, pd.DataFrame]
 type Statistics = Mapping[str, Any]
@@ -43,7 +46,16 @@ class Survey:
         self.classes = classes
         self.mapped = mapped
         glaciers, zone, absent = _kept(_with_old(found, mapped, zone, old), zone, min_area)
+        if glaciers.empty and (mapped.cover >= Cover.ICE).any():
+            error = mistaken_unit(min_area, "leaves no glacier, though the map has ice")
+            if min_area > MOST_MIN_AREA_KM2:
+                raise error
+            if min_area > divides.MIN_AREA_KM2:
+                log.warning("%s", error)
         absent = absent[~absent["is_new"]]
+        # A glacier that was always too small to be listed has not vanished.
+        seen = absent["old_area_km2"].to_numpy(float)
+        absent = absent[divides.reaches(seen, min_area) | absent[CUT_FLAGS].any(axis=1)]
         self.absent = absent.assign(geometry=outlines[absent.index - 1])
         water = mapped.cover == Cover.LAKE
         _, lake = np.unique(divides.large_bodies(mapped, water, min_area), return_inverse=True)

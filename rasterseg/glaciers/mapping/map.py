@@ -11,17 +11,17 @@ from rasterseg.declarations import keywords
 from rasterseg.errors import InputError, option, redacted
 from rasterseg.features.table import Features
 from rasterseg.glaciers.divides import MIN_AREA_KM2
-from rasterseg.glaciers.folder import CLASSES
+from rasterseg.glaciers.folder import CLASSES, check_not_corrected
 from rasterseg.glaciers.inventory.inputs import InventoryInputs, check_areas
 from rasterseg.glaciers.inventory.make import INVENTORY_FILES, inventory_passes, write_inventory
 from rasterseg.glaciers.inventory.products import Inventory
 from rasterseg.glaciers.mapping.labels import OUTLINE_LABEL_PASSES, labels_from_outlines
-from rasterseg.glaciers.outlines import read_outlines
+from rasterseg.glaciers.outlines import check_outline_options, read_outlines
 from rasterseg.glaciers.roles import ClassRoles, roles_of_legend
 from rasterseg.io.sources import Source
 from rasterseg.io.transaction import PathLike, Transaction, in_folder
 from rasterseg.io.xarrays import grid_of
-from rasterseg.jobs.job import MODEL_GROUPS, Job
+from rasterseg.jobs.job import MODEL_GROUPS, Job, files_among
 from rasterseg.jobs.plan import Plan, Workload, run_plan
 from rasterseg.jobs.segmentation import Segmentation
 from rasterseg.labels.codes import Labels
@@ -47,7 +47,7 @@ def map_glaciers(
     images: Source | Sequence[Source],
     output: PathLike,
     *,
-    dem: Source,
+    dem: Source | Sequence[Source],
     labels: LabelSource | None = None,
     model: Model | PathLike | None = None,
     features: Features | None = None,
@@ -105,6 +105,8 @@ class GlacierMap(Plan[Inventory | None]):
             inventory = in_folder(folder, {name: name for name in INVENTORY_FILES})
             outputs = self.files | inventory | job.group(SaveOptions)
         own = {name: path for name, path in outputs.items() if name not in INVENTORY_FILES}
+        if "labels" in own:
+            check_not_corrected(own["labels"])
         # Pins from the outlines exist only while the model is being learned.
         pins_outlines = "pin_labels" in job.options and learns_from_outlines(job)
         if "model" not in own and not (own and pins_outlines):
@@ -156,7 +158,7 @@ class GlacierMap(Plan[Inventory | None]):
         old = read_outlines(grid_of(self.scene), **self.job.group(OutlineOptions))
         if not learns_from_outlines(self.job):
             return self.segmentation.open_labels(self.job.labels)
-        source = redacted(self.job.options["outlines"])
+        source = ", ".join(map(redacted, files_among(self.job.options["outlines"])))
         scratch = outputs[next(iter(self.outputs))].parent
         taught = labels_from_outlines(self.scene, old["geometry"].to_numpy(), source, scratch)
         return self.segmentation.open_labels(taught)
@@ -193,6 +195,7 @@ def segmentation_job(job: Job) -> Job:
         if idle := job.group(LabelOptions).keys() - {"label_extent"}:
             raise InputError(None, f"{option(min(idle))} needs `labels`")
         job = replace(job, labels=options["outlines"])
+    check_outline_options(**job.group(OutlineOptions))
     if job.model is None and options.setdefault("distribution", "committee") == "committee":
         options.setdefault("shading", "none")
     job = replace(job, options=options)
