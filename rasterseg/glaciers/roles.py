@@ -75,10 +75,9 @@ def roles_of_map(labels: xr.DataArray, source: str, options: Mapping[str, Chosen
     If the map names no class, a pass counts its values.
     """
     nodata = labels.rio.nodata
-    names = class_names(labels)
-    names.pop(nodata, None)
+    names = {value: name for value, name in class_names(labels).items() if value != nodata}
     known = names or {int(v): str(int(v)) for v in count_values(labels.data, source) if v != nodata}
-    if not names and nodata == 0 and len(known) == 1:
+    if nodata == 0 and len(known) == 1:
         # Or else the glaciers would have no margin, and could never retreat.
         log.warning("%s: is a mask that declares 0 as nodata; taking 0 as ice-free", source)
         nodata = None
