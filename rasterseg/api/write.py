@@ -34,11 +34,11 @@ from rasterseg.io.write.cog import CogWriter
 from rasterseg.io.write.journal import Journal
 from rasterseg.io.write.tiff_header import TILE, Profile
 from rasterseg.io.write.zarr import STORE_CHUNK, ZarrWriter, require_zarr
-from rasterseg.io.xarrays import grid_of, legend_of
+from rasterseg.io.xarrays import band_first, band_names, grid_of, legend_of, packing, sources_of
 from rasterseg.raster.legend import rgb, with_colors
-from rasterseg.raster.nodata import as_floats
+from rasterseg.raster.nodata import decoded
 from rasterseg.raster.window import Window
-from rasterseg.scenes.arrays import legend_attributes, on_grid
+from rasterseg.scenes.arrays import legend_attributes, on_grid, scaled_once
 
 log = logging.getLogger(__name__)
 
@@ -61,8 +61,8 @@ def write(
     ----------
     array
         A (y, x) or (layer, y, x) raster, lazy or in memory. Or several, as {path: raster}: the
-        work that they share is then done once. Integers keep their type and nodata, and labels
-        their legend. Floats are written as float32, with NaN for nodata.
+        work that they share is then done once. Integers keep their type, nodata, scale and
+        offset, and labels their legend. Floats are written as float32 values, with NaN for nodata.
     path
         Ends in .tif or .tiff for a GeoTIFF, or in .zarr for a store that the workers write.
     overwrite
@@ -96,12 +96,9 @@ def stage_rasters(given: Mapping[str, xr.DataArray], outputs: Transaction) -> No
 
 
 def _sources(raster: xr.DataArray) -> list[str]:
-    """The files that a raster is made from, as noted by us or by xarray's readers."""
     if not isinstance(raster, xr.DataArray):
         raise InputError(None, f"write takes DataArrays, not {type(raster).__name__}")
-    sources = raster.attrs.get("sources", [])
-    opened = [raster.encoding["source"]] if "source" in raster.encoding else []
-    return [*([sources] if isinstance(sources, str) else sources), *opened]
+    return sources_of(raster)
 
 
 def _standard(raster: xr.DataArray, path: Path) -> xr.DataArray:
@@ -121,12 +118,17 @@ def _standard(raster: xr.DataArray, path: Path) -> xr.DataArray:
     for entry in legend:
         rgb(entry.color or "")
     nodata = raster.rio.nodata
-    data = (raster if raster.chunks else raster.chunk(y=_USUAL_SIDE, x=_USUAL_SIDE)).data
-    if data.dtype.kind == "f":
-        if nodata is not None and not np.isnan(nodata):
+    as_bands = scaled_once(band_first(raster, str(path)))
+    packings = packing(as_bands)
+    scalings = [entry[1:] for entry in packings]
+    source = as_bands if as_bands.ndim == raster.ndim else as_bands.expand_dims("band")
+    data = (source if source.chunks else source.chunk(y=_USUAL_SIDE, x=_USUAL_SIDE)).data
+    # A Zarr store has one scale for all its bands.
+    if data.dtype.kind == "f" or (is_zarr(path) and len(set(scalings)) > 1):
+        if set(packings) != {(None, 1, 0)}:
             count = len(data) if data.ndim == 3 else None
-            data = map_pixels(partial(as_floats, nodata=nodata), data, np.float32, count)
-        data, nodata = data.astype(np.float32), np.nan
+            data = map_pixels(partial(_decoded, packings), data, np.float32, count)
+        data, nodata, scalings = data.astype(np.float32), np.nan, []
     else:
         data = data.astype(np.uint8 if data.dtype.kind == "b" else data.dtype.newbyteorder("="))
         limits = np.iinfo(data.dtype)
@@ -135,12 +137,21 @@ def _standard(raster: xr.DataArray, path: Path) -> xr.DataArray:
         if nodata is None and legend and limits.max not in (entry.value for entry in legend):
             nodata = limits.max
     layers = {str(dim): raster[dim].values.tolist() for dim in raster.dims[:-2]}
+    numbered = "band" in layers and raster["band"].dtype.kind in "iu"
+    if numbered and all(described := band_names(raster.rename(None))):
+        layers["band"] = described
     standard = on_grid(data, grid_of(raster), nodata=nodata, **layers)
+    if set(scalings) - {(1, 0)}:
+        standard.attrs["scales"], standard.attrs["offsets"] = zip(*scalings, strict=True)
     standard.attrs |= {k: str(raster.attrs[k]) for k in ("provenance", "date") if k in raster.attrs}
     standard.attrs |= legend_attributes(legend) if legend else {}
     name = raster.name if raster.name != getattr(raster.data, "name", None) else None
     usable = isinstance(name, str) and name.isidentifier() and name not in standard.coords
     return standard.rename(name if usable else "data")
+
+
+def _decoded(packings: list[tuple], block: np.ndarray) -> np.ndarray:
+    return decoded(packings, np.float32, block.reshape(-1, *block.shape[-2:])).reshape(block.shape)
 
 
 def _profile(raster: xr.DataArray) -> Profile:
@@ -160,6 +171,8 @@ def _profile(raster: xr.DataArray) -> Profile:
         tuple(map(str, bands)),
         tags,
         legend if is_labels else (),
+        raster.attrs.get("scales", ()),
+        raster.attrs.get("offsets", ()),
     )
 
 

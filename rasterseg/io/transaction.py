@@ -6,6 +6,7 @@ a rename within one file system. One run at a time holds the folder's lock.
 
 import errno
 import os
+import re
 import shutil
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -15,6 +16,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from rasterseg.errors import InputError, Unfinished, redacted
+from rasterseg.io.sources import companions, opened
 
 PathLike = str | os.PathLike[str]
 RASTER_SUFFIXES = (".tif", ".tiff", ".zarr")
@@ -58,7 +60,7 @@ def check_targets(
 
     An input is never replaced, under any name.
     """
-    sources = [Path(os.path.realpath(source)) for source in inputs if os.path.exists(source)]
+    sources = _files_behind(inputs)
     seen = set()
     for given in paths:
         path = _local(given)
@@ -83,6 +85,27 @@ def _local(output: PathLike) -> Path:
     return Path(output)
 
 
+def _files_behind(inputs: Iterable[PathLike]) -> list[Path]:
+    """The local files and folders that some inputs are read from, through any depth of VRTs."""
+    found: dict[Path, None] = {}
+    waiting = list(map(os.fspath, inputs))
+    while waiting:
+        name = waiting.pop()
+        if not os.path.exists(name):  # as in file://a.tif, ZARR:"a.zarr":/red or ~/a.tif
+            name = os.path.expanduser(re.sub(r'^file://|^\w+:"(.+)".*', r"\1", name))
+        if os.path.exists(name) and (real := Path(os.path.realpath(name))) not in found:
+            found[real] = None
+            waiting += companions(name)
+    return list(found)
+
+
+def _is_foreign_raster(path: Path) -> bool:
+    if path.suffix.lower() in RASTER_SUFFIXES and path.is_file():
+        with suppress(InputError), opened(str(path)) as raster:
+            return "RASTERSEG_VERSION" not in raster.tags()
+    return False
+
+
 def _check_inputs(path: Path, sources: list[Path]) -> None:
     real = Path(os.path.realpath(path))
     for source in sources:
@@ -90,7 +113,8 @@ def _check_inputs(path: Path, sources: list[Path]) -> None:
             raise InputError(path, "is an input, which is never overwritten", "use another name")
         if source.is_relative_to(real) or source.is_relative_to(work_folder(path)):
             raise InputError(path, f"writing it would remove the input {source}", "rename it")
-        if real.is_relative_to(source) and _is_store(source):
+        # A product's folder may take a map, but not in place of one of its own rasters.
+        if real.is_relative_to(source) and (_is_store(source) or _is_foreign_raster(real)):
             raise InputError(path, f"lies inside the input {source}", "write it elsewhere")
 
 

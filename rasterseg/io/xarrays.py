@@ -6,6 +6,7 @@ import numpy as np
 import rioxarray  # noqa: F401  (adds .rio)
 import xarray as xr
 from affine import Affine
+from rasterio.crs import CRS
 
 from rasterseg.errors import InputError
 from rasterseg.io.band import acquisition_date, check_dtype, real_name
@@ -14,7 +15,8 @@ from rasterseg.raster.legend import Legend, MapClass
 from rasterseg.raster.nodata import storable
 
 NODATA_KEYS = ("_FillValue", "missing_value", "fill_value", "nodata")
-PACKING = {*NODATA_KEYS, "scale_factor", "add_offset", "scales", "offsets"}
+SCALING = {"scale_factor", "add_offset", "scales", "offsets"}
+PACKING = {*NODATA_KEYS, *SCALING}
 _AXES = {
     "y": ("y", "lat", "latitude", "northing", "row", "rows", "rlat"),
     "x": ("x", "lon", "long", "longitude", "easting", "col", "cols", "column", "columns", "rlon"),
@@ -57,25 +59,74 @@ def band_first(array: xr.DataArray, name: str) -> xr.DataArray:
 
 
 def grid_of(array: xr.DataArray) -> Grid:
-    """The grid of a raster with the dimensions y and x, also after it has been sliced."""
+    """The grid of a raster with the dimensions y and x, also once it is sliced or coarsened."""
     shape = array.sizes["y"], array.sizes["x"]
-    mapping = array.coords.get(array.rio.grid_mapping)
-    text = None if mapping is None else mapping.attrs.get("GeoTransform")
-    stored = Affine.identity() if text is None else Affine.from_gdal(*map(float, text.split()))
+    stored = _stored_transform(array)
     if "row" in array.coords and "column" in array.coords:
-        (top, down), (left, across) = (_axis(array[name], 0, 1) for name in ("row", "column"))
-        transform = stored @ Affine(across, 0, left, 0, down, top)
-    elif (stored.b or stored.d) and "xc" in array.coords and min(shape):
+        transform = _in_pixels_of(stored, array["row"], array["column"])
+    elif (stored.b or stored.d) and {"xc", "yc"} <= array.coords.keys() and min(shape):
         # rioxarray's coordinates of each pixel on a rotated grid.
-        column, row = ~stored @ (array["xc"].values[0, 0], array["yc"].values[0, 0])
-        transform = stored @ Affine.translation(round(column - 0.5), round(row - 0.5))
+        left, top = (
+            ~stored @ tuple(array[name].isel({dim: 0}).values for name in ("xc", "yc"))
+            for dim in ("x", "y")
+        )
+        rows = xr.DataArray(left[1].round(6), name="y")
+        transform = _in_pixels_of(stored, rows, xr.DataArray(top[0].round(6), name="x"))
     elif stored.b or stored.d or not {"y", "x"} <= array.coords.keys():
         transform = stored
     else:
         top, down = _axis(array["y"], stored.f, stored.e)
         left, across = _axis(array["x"], stored.c, stored.a)
-        transform = Affine(across, 0, left, 0, down, top)
-    return Grid(shape, transform, array.rio.crs or None)
+        transform = _off_corners(Affine(across, 0, left, 0, down, top), array)
+    crs = array.rio.crs
+    if not crs and "epsg" in array.coords and array["epsg"].dtype.kind in "iu":
+        crs = CRS.from_epsg(array["epsg"].item(0))  # stackstac's, which outlives attributes
+    return Grid(shape, transform, crs or None)
+
+
+def _stored_transform(array: xr.DataArray) -> Affine:
+    """That of the raster which the array was cut from."""
+    # The rows hold their own, as rioxarray rewrites the other when it cuts a window.
+    for name in ("row", array.rio.grid_mapping):
+        if name in array.coords and (text := array[name].attrs.get("GeoTransform")):
+            return Affine.from_gdal(*map(float, text.split()))
+    return _declared_transform(array) or Affine.identity()
+
+
+def _declared_transform(array: xr.DataArray) -> Affine | None:
+    """The transform among the attributes, as stackstac leaves it."""
+    found = getattr(array.attrs.get("spec"), "transform", array.attrs.get("transform"))
+    is_affine = isinstance(found, Affine | tuple | list | np.ndarray) and len(found) in (6, 9)
+    return Affine(*found[:6]) if is_affine else None
+
+
+def _in_pixels_of(stored: Affine, rows: xr.DataArray, columns: xr.DataArray) -> Affine:
+    """The transform of pixels whose centres lie at those positions on a stored grid."""
+    (top, down), (left, across) = _axis(rows, 0, 1), _axis(columns, 0, 1)
+    return stored @ Affine(across, 0, left, 0, down, top)
+
+
+def _off_corners(transform: Affine, array: xr.DataArray) -> Affine:
+    """The transform found from coordinates, moved if those are corners, as stackstac's are."""
+    stacked = "spec" in array.attrs or "epsg" in array.coords
+    source = _declared_transform(array)
+    if source is None and stacked:
+        source = Affine.scale(abs(transform.a), -abs(transform.e))  # It snaps its bounds so.
+    if source is None or source.is_degenerate:
+        return transform
+    relative = ~source @ transform
+    for step, edge in ((relative.a, relative.c), (relative.e, relative.f)):
+        # Both in half pixels of the source, in which corners are even and centres odd.
+        halves = np.array([2 * step, 2 * edge + step])
+        period, first = np.rint(halves)
+        if np.abs(halves - (period, first)).max() > 1e-3 or period % 2 or not period:
+            return transform
+        # In steps of two or four pixels, means of corners fall where centres do. Then only
+        # means of centres, from the source's own corner on, outweigh stackstac's default.
+        centres = first % 2 if period % 4 else not stacked or (first - period / 2) % period == 0
+        if centres:
+            return transform
+    return Affine.translation(source.a / 2, source.e / 2) @ transform
 
 
 def legend_of(array: xr.DataArray) -> Legend | None:
@@ -94,16 +145,25 @@ def band_names(array: xr.DataArray) -> list[str | None]:
     count = array.sizes.get("band", 1)
     if "band" in array.coords and array["band"].dtype.kind in "OUST":
         return [str(name) for name in np.atleast_1d(array["band"].values.astype(str))]
-    described = np.atleast_1d(array.attrs.get("long_name", ())).tolist()
     if count == 1 and real_name(array.name):
         return [str(array.name)]
-    if len(described) == count:
-        return [real_name(text) for text in described]
-    return [None] * count
+    described = np.ravel(array.attrs.get("long_name", ()))
+    if len(described) > 1:
+        described = _of_selected_bands(described, array)
+    return [real_name(text) for text in described] if len(described) == count else [None] * count
+
+
+def _of_selected_bands(values: np.ndarray, array: xr.DataArray) -> np.ndarray:
+    """rioxarray leaves a file's lists as they are when bands are selected, but numbers the bands."""
+    numbers = np.ravel(array["band"]) if "band" in array.coords else np.array([])
+    if numbers.dtype.kind not in "iu" or numbers.min() < 1 or numbers.max() > len(values):
+        return values
+    joined = len(set(numbers)) < len(numbers) == len(values)  # from files of one band each
+    return values if joined else values[numbers - 1]
 
 
 def packing(array: xr.DataArray) -> list[tuple[float | None, float, float]]:
-    """The nodata, scale and offset of each band, as far as xarray has not yet applied them."""
+    """The nodata, scale and offset of each band, as the attributes declare them."""
     attrs = array.attrs
     count = array.sizes.get("band", 1)
     declared = next((attrs[key] for key in NODATA_KEYS if attrs.get(key) is not None), None)
@@ -113,18 +173,21 @@ def packing(array: xr.DataArray) -> list[tuple[float | None, float, float]]:
 
     def per_band(plural: str, single: str, default: float) -> list[float]:
         values = np.ravel(attrs.get(plural, attrs.get(single, default))).astype(float)
+        values = _of_selected_bands(values, array)
         if len(values) not in (1, count):
-            # rioxarray leaves the whole file's list in place when bands are selected.
-            numbers = np.ravel(array.coords.get("band", ()))
-            if numbers.dtype.kind not in "iu":
-                raise InputError(
-                    "the array", f"has {count} bands but {len(values)} {plural}", "fix them"
-                )
-            values = values[numbers - 1]
+            problem = f"has {count} bands but {len(values)} {plural}"
+            raise InputError("the array", problem, "fix them")
         return np.broadcast_to(values, count).tolist()
 
     columns = per_band("scales", "scale_factor", 1), per_band("offsets", "add_offset", 0)
     return [(nodata, scale, offset) for scale, offset in zip(*columns, strict=True)]
+
+
+def sources_of(array: xr.DataArray | xr.Dataset) -> list[str]:
+    """The files that an array is made from, as noted by us or by xarray's readers."""
+    noted = array.attrs.get("sources", [])
+    opened = [array.encoding["source"]] if "source" in array.encoding else []
+    return [*([noted] if isinstance(noted, str) else noted), *opened]
 
 
 def date_of(array: xr.DataArray) -> str | None:

@@ -21,16 +21,26 @@ from rasterseg.chunked.internals import source_of, with_source
 from rasterseg.chunked.plan import Chunks, chunk_side, plan_chunks
 from rasterseg.chunked.resources import settings
 from rasterseg.chunked.windows import map_pixels, reader_source, rechunked, reversing, stack_bands
-from rasterseg.errors import InputError
+from rasterseg.errors import InputError, redacted
 from rasterseg.io.band import check_size, unique_names
-from rasterseg.io.xarrays import PACKING, band_names, date_of, grid_of, packing, raster_variables
+from rasterseg.io.xarrays import (
+    PACKING,
+    SCALING,
+    band_names,
+    date_of,
+    grid_of,
+    packing,
+    raster_variables,
+    sources_of,
+)
 from rasterseg.raster.grid import Grid
 from rasterseg.raster.legend import Legend
 from rasterseg.raster.nodata import decoded, is_narrow
+from rasterseg.raster.packing import is_applied, measured, without_fill
 from rasterseg.raster.window import CELL
 
 _KEPT_ATTRIBUTES = (
-    *("sources", "sensor", "sun_azimuth", "sun_elevation", "dem_metres"),
+    *("sensor", "sun_azimuth", "sun_elevation", "dem_metres"),
     *("class_values", "class_names", "class_colors"),
 )
 
@@ -44,7 +54,8 @@ def on_grid(
     coords: dict[str, Any] = {"y": rows * e + f, "x": columns * a + c}
     if b or d:
         # A rotated grid would need two coordinates per pixel. These let `grid_of` place a slice.
-        coords = {"row": ("y", rows), "column": ("x", columns)}
+        origin = {"GeoTransform": " ".join(map(str, grid.transform.to_gdal()))}
+        coords = {"row": ("y", rows, origin), "column": ("x", columns)}
     array = xr.DataArray(data, dims=(*layers, "y", "x"), coords={**layers, **coords})
     array.rio.write_transform(grid.transform, inplace=True)
     if grid.crs is not None:
@@ -82,6 +93,8 @@ def as_scene(array: xr.DataArray | xr.Dataset | np.ndarray) -> xr.DataArray:
         problem = f"expected an xarray DataArray, not {type(array).__name__}"
         raise InputError(None, problem, "open files with open_scene")
     rasters = raster_variables(array, "the array")
+    sources = [source for one in (array, *rasters) for source in sources_of(one)]
+    rasters = [scaled_once(raster) for raster in rasters]
     first = rasters[0]
     if any(raster.shape[-2:] != first.shape[-2:] for raster in rasters):
         raise InputError("the Dataset", "its variables lie on different grids", "select some")
@@ -106,7 +119,57 @@ def as_scene(array: xr.DataArray | xr.Dataset | np.ndarray) -> xr.DataArray:
     scene.attrs.update({key: value for key, value in first.attrs.items() if key in kept})
     if date := date_of(first):
         scene.attrs["date"] = date
+    if sources:
+        scene.attrs["sources"] = list(dict.fromkeys(map(redacted, sources)))
     return scene
+
+
+def scaled_once(raster: xr.DataArray) -> xr.DataArray:
+    """A (band, y, x) or (y, x) raster that declares a scale only if it is still to be applied."""
+    packings = packing(raster)
+    scalings = {entry[1:] for entry in packings} - {(1, 0)}
+    floats = raster.dtype.kind == "f"
+    as_opened = "source" in raster.encoding  # Arithmetic drops the encoding.
+    if not scalings or (as_opened and not floats):
+        return raster
+    nodata = packings[0][0]
+    sample = _sample(raster, nodata)
+    verdicts = set()
+    for scaling in scalings:
+        alike = [entry[1:] == scaling for entry in packings]
+        if len(numbers := measured(sample[alike], nodata)):
+            verdicts.add(is_applied(numbers, *scaling))
+    told = verdicts - {None}
+    if floats and (len(told) > 1 or (verdicts == {None} and not as_opened)):
+        problem = "declares a scale or offset, and its values do not tell whether that is applied"
+        remedy = "apply it if it is not, and delete it from the attributes"
+        raise InputError("the array", problem, remedy)
+    if told != {True} and raster.dtype.kind != "b":
+        return raster
+    if floats and nodata is not None:
+        data = _lazy(raster, _chunks(raster, 4 * len(packings)))
+        data = map_pixels(partial(_without_fill, tuple(packings)), data, data.dtype, len(packings))
+        raster = raster.copy(data=data if raster.ndim == 3 else data[0])
+    result = raster.copy(deep=False)
+    result.attrs = {key: value for key, value in raster.attrs.items() if key not in SCALING}
+    return result
+
+
+def _sample(raster: xr.DataArray, nodata: float | None) -> np.ndarray:
+    """(band, pixel) numbers from the middle, or from all over if the middle is fill."""
+    height, width = raster.shape[-2:]
+    middle = (slice(max(0, side // 2 - 128), side // 2 + 128) for side in (height, width))
+    spread = (slice(None, None, -(-side // 512)) for side in (height, width))
+    for rows, columns in (middle, spread):
+        sample = raster.variable[..., rows, columns].values.reshape(raster.sizes.get("band", 1), -1)
+        if len(np.unique(measured(sample, nodata))) > 1:
+            break
+    return sample
+
+
+def _without_fill(packings: Sequence[tuple], block: np.ndarray) -> np.ndarray:
+    planes = zip(packings, block, strict=True)
+    return np.stack([without_fill(*entry, plane) for entry, plane in planes])
 
 
 def scene_array(

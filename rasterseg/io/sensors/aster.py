@@ -1,22 +1,22 @@
-"""ASTER L1T: one GeoTIFF per band, one per telescope, or HDF4."""
+"""ASTER L1T as one GeoTIFF per band, one per telescope, or HDF4; and AST_07 and AST_09T."""
 
 import logging
 import re
+from dataclasses import replace
 from datetime import datetime
 from math import pi, radians, sin
 
 from rasterseg.errors import InputError
 from rasterseg.io.archives import file_name, matching, text_of
 from rasterseg.io.band import Band
+from rasterseg.io.packing import sample_of
 from rasterseg.io.read.headers import bands_of
 from rasterseg.io.read.variables import granule
+from rasterseg.io.sensors.calibration import BrightnessTemperature, Unit, calibrated
 from rasterseg.io.sensors.product import (
-    BrightnessTemperature,
     Files,
     Product,
     Sensor,
-    Unit,
-    calibrated,
     coded_bands,
     each_once,
     number_after,
@@ -55,8 +55,12 @@ _BAND = re.compile(r"(?<![a-z0-9])(?:B|Band_?|ImageData)0?(3N|1[0-4]|[1-9])(?![a
 _TELESCOPE = re.compile(r"(?<![a-z0-9])(VNIR|SWIR|TIR)(?![a-z0-9])", re.I)
 _IDENTIFIER = re.compile(r"AST_L1T_00(\d)\d{14}", re.I)
 _CONTAINER = rf"\.hdf$|{_TELESCOPE.pattern}(?!_B\d)"
-# Pictures, quality, and the band that looks backwards.
-_AUXILIARY = r"_(V|T|QA|BR|B0?3B)(?![a-z0-9])"
+# Pictures, quality, the band that looks backwards, and the sky's irradiance.
+_AUXILIARY = r"_(V|T|QA|BR|B0?3B|SIR)(?![a-z0-9])|QA_?DataPlane|SkyIrradiance"
+_LEVEL = r"AST_?(L1[ABT]|0\d(?:XT|T)?|14[A-Z]{3})E?(?![a-z0-9])"
+_LEVEL_1 = ("L1T", "L1B", "14OTH", "14DMO")
+_LEVEL_2 = {"07": _REFLECTIVE, "07XT": _REFLECTIVE, "09T": _THERMAL}
+_LEVEL_2_SCALE = 0.001
 
 
 def _read(files: Files) -> Product:
@@ -65,14 +69,17 @@ def _read(files: Files) -> Product:
         return Product("aster", files.name, [], None)
     first = next(iter(found.values()))
     date = files.date or first.date
-    sun = _stated_sun(metadata) or sun_by_name(first, r"(?i)AST_L1T_00\d(\d{14})", "%m%d%Y%H%M%S")
+    sun = _stated_sun(metadata) or sun_by_name(
+        first, r"(?i)AST_\w{2,4}_00\d(\d{14})", "%m%d%Y%H%M%S"
+    )
     if set(found) & set(_TELESCOPES["SWIR"]):
         if date is None:
             log.warning("%s: has no date; its SWIR is useless if from April 2008 on", files.name)
         elif date >= _SWIR_FAILED:
             log.warning("%s: leaving out SWIR, whose detectors failed in April 2008", files.name)
             found = {code: b for code, b in found.items() if code not in _TELESCOPES["SWIR"]}
-    gains = {code: _gain(code, metadata) for code in _REFLECTIVE if code in found}
+    level_2 = {code for code, band in found.items() if _is_level_2(code, band, metadata)}
+    gains = {code: _gain(code, metadata) for code in _REFLECTIVE if code in found.keys() - level_2}
     if lacking := [code for code, gain in gains.items() if gain is None]:
         message = "%s: no XML metadata beside it states the gain of band %s; working in counts"
         log.warning(message, files.name, ", ".join(lacking))
@@ -81,20 +88,44 @@ def _read(files: Files) -> Product:
         light = sin(radians(sun.elevation)) / pi / sun_distance(datetime.fromisoformat(date)) ** 2
     elif len(lacking) < len(gains):
         log.warning("%s: the sun is down or its position unknown; working in radiance", files.name)
-    bands = [_reflective(code, found[code], gain, light) for code, gain in gains.items()]
-    # A count of 1 is zero radiance.
-    bands += [
-        calibrated(found[code], name, Unit.kelvin, gain, -gain, planck)
-        for code, (name, gain, planck) in _THERMAL.items()
+    bands = [
+        calibrated(found[code], name, Unit.reflectance, _LEVEL_2_SCALE)
+        if code in level_2
+        else _reflective(code, found[code], gains[code], light)
+        for code, (name, *_) in _REFLECTIVE.items()
         if code in found
     ]
+    for code, (name, gain, planck) in _THERMAL.items():
+        if code in found:
+            # At level 1, a count of 1 is zero radiance.
+            scaling = (_LEVEL_2_SCALE, 0.0) if code in level_2 else (gain, -gain)
+            bands.append(calibrated(found[code], name, Unit.kelvin, *scaling, planck))
     return Product("aster", files.name, bands, sun)
+
+
+def _is_level_2(code: str, band: Band, metadata: str) -> bool:
+    """Whether a band is corrected for the atmosphere. One of unknown units is refused."""
+    named = re.search(_LEVEL, file_name(band.path), re.I)
+    named = named or re.search(rf"Short_?Name\W+{_LEVEL}", metadata, re.I)
+    level = named[1].upper() if named else None
+    if level in _LEVEL_1 or code in _LEVEL_2.get(str(level), ()):
+        return level in _LEVEL_2
+    if level:
+        problem = f"is ASTER's product {level}, whose units are not known here"
+        raise InputError(band.path, problem, "give L1T, AST_07 or AST_09T, or use `sensor='none'`")
+    most = 4095 if code in _THERMAL else 255
+    if band.dtype != "uint8" and band.scale == 1 and sample_of(band).max(initial=0) > most:
+        problem = f"has numbers above {most}, so it is not L1T, and nothing tells its product level"
+        raise InputError(band.path, problem, "restore its name, or use `sensor='none'`")
+    return False
 
 
 def _reflective(code: str, band: Band, gain: float | None, light: float | None) -> Band:
     name, irradiance, _ = _REFLECTIVE[code]
     if gain is None:
         return calibrated(band, name)
+    if band.dtype == "uint8":  # A scale in the file leads only to radiance.
+        band = replace(band, scale=1.0, offset=0.0)
     scale = gain / (irradiance * light) if light else gain
     return calibrated(band, name, Unit.reflectance if light else Unit.radiance, scale, -scale)
 
@@ -115,7 +146,10 @@ def _bands_and_metadata(files: Files) -> tuple[dict[str, Band], str]:
         for path in files.rasters
         if path not in singles and _telescope(path) not in covered and not path.endswith(".hdf")
     ]
-    coded = [*coded_bands(singles, _BAND), *(pair for path in stacks for pair in _stacked(path))]
+    coded = [
+        *coded_bands(singles, _BAND, _AUXILIARY),
+        *(pair for path in stacks for pair in _stacked(path)),
+    ]
     found = each_once(("3N" if code == "3" else code, band) for code, band in coded)
     tags = []
     for code, band in found.items():
@@ -136,7 +170,7 @@ def _stacked(path: str) -> list[tuple[str, Band]]:
     bands = bands_of(path, alpha=False)
     telescope = _telescope(path)
     if telescope is None or all(_BAND.search(band.name or "") for band in bands):
-        return list(coded_bands([path], _BAND))
+        return list(coded_bands([path], _BAND, _AUXILIARY))
     named = _IDENTIFIER.search(file_name(path))
     with opened(path) as dataset:
         picture = named and named[1] != "3" and "RADIANCE_GAIN" not in dataset.tags(1)
@@ -165,4 +199,11 @@ def _stated_sun(metadata: str) -> Sun | None:
     return None if azimuth is None or elevation is None else Sun(azimuth % 360, elevation)
 
 
-ASTER = Sensor(_IDENTIFIER, _BAND.pattern, _CONTAINER, _AUXILIARY, _read)
+ASTER = Sensor(
+    identifier=_IDENTIFIER,
+    band=_BAND.pattern,
+    container=_CONTAINER,
+    auxiliary=_AUXILIARY,
+    read=_read,
+    siblings=((r"_(VNIR|SWIR|TIR)(_B\w+)?\.tif$", ".xml"),),
+)

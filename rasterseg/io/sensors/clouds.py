@@ -8,9 +8,11 @@ import numpy as np
 
 from rasterseg.io.band import Band
 from rasterseg.io.read.reader import Screen, band_reader
-from rasterseg.io.sensors.product import Product, Unit
+from rasterseg.io.sensors.calibration import Unit
+from rasterseg.io.sensors.product import Product
 from rasterseg.options import SceneOptions
 from rasterseg.raster.grid import sample_windows
+from rasterseg.raster.sun import centre_degrees
 
 log = logging.getLogger(__name__)
 
@@ -19,6 +21,11 @@ _BRIGHT = 0.25
 _MELTING = 273.15
 _LAPSE = 0.0065  # K/m
 _COLDER_THAN_SURFACE = 20.0  # K
+# Tops of ice crystals look like snow. Sunlit snow is seldom as cold as the first, and outside the
+# polar regions never as cold as the second.
+_COLD = _MELTING - 30
+_FRIGID = _MELTING - 45
+_POLAR = 60  # degrees
 
 
 def cloud_screens(
@@ -42,25 +49,36 @@ def _screen(product: Product, terrain: list[Band], masked: bool) -> Screen | Non
     def having(*names: str) -> tuple[Band, ...]:
         return tuple(known[name] for name in names) if known.keys() >= set(names) else ()
 
-    if product.flags is not None:
-        return Screen((product.flags, *having("green", "swir1")), _flagged)
+    if product.flags:
+        spectrum = having("green", "swir1", "thermal") or having("green", "swir1")
+        return Screen((*product.flags, *spectrum), partial(_flagged, len(product.flags)))
+    if product.prepared:
+        return None
+    centre = centre_degrees(product.bands[0].grid)
+    frigid = _FRIGID if centre and abs(centre[1]) < _POLAR else 0.0
     if spectrum := having("green", "nir", "swir1"):
-        return Screen((*spectrum, *having("thermal")), _bright_in_swir)
+        return Screen((*spectrum, *having("thermal")), partial(_bright_in_swir, frigid=frigid))
     screen = None
-    if terrain and (pair := having("green", "thermal")):
+    if (pair := having("green", "thermal")) and terrain:
         surface = _surface_temperature(pair[1], terrain[0])
-        screen = Screen((*pair, terrain[0]), partial(_colder_than, surface))
+        screen = Screen((*pair, terrain[0]), partial(_colder_than, surface, frigid))
+    elif pair and frigid:
+        screen = Screen(pair, partial(_is_frigid, frigid))
     if not masked:
         found = "only high, cold cloud is" if screen else "cloud is not"
         log.warning("%s: with these bands %s screened; `mask` leaves more out", product.name, found)
     return screen
 
 
-def _flagged(
-    flags: np.ndarray, green: np.ndarray | None = None, swir: np.ndarray | None = None
-) -> np.ndarray:
-    """Producers' masks often take snow for cloud, so the spectrum has the last word."""
-    return flags > 0 if green is None or swir is None else (flags > 0) & ~_is_snow(green, swir)
+def _flagged(count: int, *planes: np.ndarray) -> np.ndarray:
+    """From `count` masks, then green, SWIR and perhaps kelvin. Masks often take snow for cloud."""
+    cloud = np.any([flags > 0 for flags in planes[:count]], axis=0)
+    if len(planes) == count:
+        return cloud
+    green, swir, kelvin, *_ = *planes[count:], np.nan
+    # Where no temperature rules out ice cloud, only what is too dark in SWIR for that is kept.
+    coarse = (swir < 0.12) | (green - swir > 0.8 * (green + swir))
+    return cloud & ~(_is_snow(green, swir) & np.where(np.isnan(kelvin), coarse, kelvin > _COLD))
 
 
 def _is_snow(green: np.ndarray, swir: np.ndarray) -> np.ndarray:
@@ -71,20 +89,30 @@ def _is_snow(green: np.ndarray, swir: np.ndarray) -> np.ndarray:
 
 
 def _bright_in_swir(
-    green: np.ndarray, nir: np.ndarray, swir: np.ndarray, thermal: np.ndarray | None = None
+    green: np.ndarray,
+    nir: np.ndarray,
+    swir: np.ndarray,
+    thermal: np.ndarray | None = None,
+    frigid: float = 0.0,
 ) -> np.ndarray:
     """Snow is dark in SWIR. Rock and sand are brighter there than in the visible, or warm."""
     # Any lower, and these take the pale debris of Everest's glaciers for cloud.
     white = (green > _BRIGHT) & (nir > 0.4) & (swir > 0.3) & (nir > swir)
     cloud = white & ~_is_snow(green, swir)
-    return cloud if thermal is None else cloud & ~(thermal > 290)
+    if thermal is None:
+        return cloud
+    return cloud & ~(thermal > 290) | _is_frigid(frigid, green, thermal)
+
+
+def _is_frigid(frigid: float, green: np.ndarray, thermal: np.ndarray) -> np.ndarray:
+    return (thermal < frigid) & (green > _BRIGHT)
 
 
 def _colder_than(
-    surface: float, green: np.ndarray, thermal: np.ndarray, elevation: np.ndarray
+    surface: float, frigid: float, green: np.ndarray, thermal: np.ndarray, elevation: np.ndarray
 ) -> np.ndarray:
     cold = thermal + _LAPSE * elevation < surface - _COLDER_THAN_SURFACE
-    return cold & (green > _BRIGHT) & (thermal < _MELTING - 10)
+    return cold & (green > _BRIGHT) & (thermal < _MELTING - 10) | _is_frigid(frigid, green, thermal)
 
 
 def _surface_temperature(thermal: Band, elevation: Band) -> float:

@@ -2,59 +2,102 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 
 from rasterseg.errors import InputError, redacted
-from rasterseg.io.archives import file_name, files_beside, files_in, is_collection, matching
+from rasterseg.io.archives import (
+    file_name,
+    files_beside,
+    files_in,
+    is_collection,
+    matching,
+    text_of,
+)
+from rasterseg.io.band import acquisition_date
 from rasterseg.io.read.headers import holds_zarr
+from rasterseg.io.remote import forget_other_versions
 from rasterseg.io.sensors.aster import ASTER
+from rasterseg.io.sensors.hls import HLS
 from rasterseg.io.sensors.landsat import LANDSAT
 from rasterseg.io.sensors.product import Files, Product, Sensor
-from rasterseg.io.sensors.sentinel2 import SENTINEL2
-from rasterseg.io.sources import Source, locate
+from rasterseg.io.sensors.sentinel2 import SENTINEL2, is_export
+from rasterseg.io.sources import Source, is_remote, locate, opened
 
-SENSORS = {"aster": ASTER, "landsat": LANDSAT, "sentinel2": SENTINEL2}
+SENSORS = {"aster": ASTER, "hls": HLS, "landsat": LANDSAT, "sentinel2": SENTINEL2}
 _RASTER = r"\.(tiff?|jp2|hdf|vrt|img)$"
 # What comes with a download and holds no pixels to classify.
 _SIDE_FILES = r"\.(xml|txt|met|json|jpe?g|png|ovr|gml|html|md5)$"
+# Files that only their folder ties to an acquisition.
+_UNNAMED = r"(B\d\w|SCL|AOT|WVP|TCI|L2A_PVI|(granule|product)_metadata)(_\d0m)?\.\w+"
 
 
 def find_products(
-    sources: Sequence[Source], sensor: str | None = None, date: str | None = None
+    sources: Sequence[Source],
+    sensor: str | None = None,
+    date: str | None = None,
+    *,
+    every_band: bool = False,
 ) -> tuple[list[Product], list[str]]:
     """The products among the sources, and the paths of the other rasters.
 
     `sensor` is "none" to find no product, or the sensor of every file whatever its name.
+    `every_band` is for a user who chooses or renames bands: none is then left out of their files.
     """
     if sensor not in (None, "none", *SENSORS):
         raise InputError(f"sensor {sensor!r}", "", f"give one of {', '.join(SENSORS)} or none")
     paths = [locate(source) for source in sources]
     if sensor == "none":
         return [], paths
+    read = partial(_read, date, every_band)
     products = []
     plain = []
     for path in paths:
-        if is_collection(path) and not holds_zarr(path) and (found := _inside(path, sensor, date)):
-            products.append(found)
+        if is_collection(path) and not holds_zarr(path) and (found := _inside(path, sensor)):
+            name, key, members, nearby = found
+            products.append(
+                read(name, key, path, _band_files(members, SENSORS[name]), nearby, True)
+            )
         else:
             plain.append(path)
-    for (name, key), members in _grouped(plain, sensor).items():
+    for name, key, members in _acquisitions(plain, sensor):
         kind = SENSORS[name]
-        rasters = _bands(members, kind)
-        if not (sensor or len(rasters) > 1 or matching(members, kind.container)):
+        rasters = _bands(members, kind) if key is not None else members
+        if not (sensor or key is None or len(rasters) > 1 or matching(members, kind.container)):
             continue
-        nearby = list(dict.fromkeys([*members, *_belonging(files_beside(members), kind, key)]))
+        key = _key(members[0], kind) if key is None else key
+        beside = _belonging(files_beside(members), kind, key) if sensor or key else []
+        nearby = list(dict.fromkeys([*members, *beside, *_siblings(rasters, kind)]))
         if sensor or _is_complete(name, key, nearby):
             label = redacted((rasters or members)[0])
             chosen = rasters or _band_files(nearby, kind)
-            products.append(_read(kind, Files(label, chosen, nearby, not rasters, date)))
+            products.append(read(name, key, label, chosen, nearby, not rasters))
             used = {*members, *matching(nearby, _SIDE_FILES)}
             plain = [path for path in plain if path not in used]
     return products, plain
 
 
-def _inside(path: str, sensor: str | None, date: str | None) -> Product | None:
-    """The one product in a folder or archive."""
+def by_name[T](products: Sequence[Product], wanted: T) -> T | list:
+    """The bands that a user asks for, with names in place of the products' codes such as B8A."""
+    names = {code: name for product in products for code, name in product.codes.items()}
+    if wanted is None or not names:
+        return wanted
+    items = str(wanted).split(",") if isinstance(wanted, str | int) else list(wanted)  # type: ignore[call-overload]
+    return [names.get(re.sub("^B0", "B", str(item).strip().upper()), item) for item in items]
+
+
+def files_read_beside(path: str) -> list[str]:
+    """The metadata and quality files of the product that a band's file is named after."""
+    for name, key in _grouped([path], None):
+        nearby = _belonging(files_beside([path]), SENSORS[name], key)
+        return matching(nearby, rf"(MTL\.\w+|\.xml|\.met)$|{SENSORS[name].auxiliary}")
+    return []
+
+
+def _inside(path: str, sensor: str | None) -> tuple[str, str, list[str], list[str]] | None:
+    """The one product in a folder or archive: its sensor, key, named files and all its files."""
     files = files_in(path)
     groups = {
         (name, key): members
@@ -67,20 +110,60 @@ def _inside(path: str, sensor: str | None, date: str | None) -> Product | None:
         raise InputError(path, problem, "name the folder or the files of one")
     if not groups:
         if sensor or (os.path.isdir(path) and matching(files, _RASTER)):
-            problem = f"no file is named like a band of {sensor or 'ASTER, Landsat or Sentinel-2'}"
+            sensors = sensor or "ASTER, HLS, Landsat or Sentinel-2"
+            problem = f"no file is named like a band of {sensors}"
             raise InputError(path, problem, "name the raster files themselves")
         return None
     (((name, key), members),) = groups.items()
-    kind = SENSORS[name]
-    nearby = _belonging(files, kind, key)
-    return _read(kind, Files(path, _band_files(members, kind), nearby, True, date))
+    return name, key, members, _belonging(files, SENSORS[name], key)
 
 
-def _read(kind: Sensor, files: Files) -> Product:
-    product = kind.read(files) if files.rasters else None
+def _read(
+    date: str | None,
+    every_band: bool,
+    sensor: str,
+    key: str,
+    name: str,
+    rasters: list[str],
+    nearby: list[str],
+    whole: bool,
+) -> Product:
+    day = acquisition_date(key, {})
+    files = Files(name, rasters, nearby, whole, key, date or day, every_band)
+    product = SENSORS[sensor].read(files) if rasters else None
     if product is None or not product.bands:
-        raise InputError(files.name, "comes with no usable band", "fetch the product's bands")
-    return product
+        raise InputError(name, "comes with no usable band", "fetch the product's bands")
+    return replace(product, bands=[replace(b, date=b.date or day) for b in product.bands])
+
+
+def _acquisitions(
+    paths: list[str], sensor: str | None
+) -> Iterator[tuple[str, str | None, list[str]]]:
+    """Sensor, key and files of what may be products. A file that is one alone has no key."""
+    groups = _grouped(paths, sensor)
+    named = set() if sensor else {path for members in groups.values() for path in members}
+    stacks = {}
+    for path in matching(paths, r"\.(tiff?|vrt)$"):
+        if path not in named and sensor != "aster":
+            if is_remote(path):
+                forget_other_versions(path)
+            with opened(path) as dataset:
+                # Bytes are a picture.
+                if dataset.count > 1 and (sensor or dataset.dtypes[0] != "uint8"):
+                    stacks[path] = dataset.descriptions
+    if sensor:  # Files with the same bands are dates or neighbours.
+        alone = [path for path, bands in stacks.items() if [*stacks.values()].count(bands) > 1]
+    else:
+        alone = [path for path, bands in stacks.items() if is_export(bands)]
+    yield from ((sensor or "sentinel2", None, [path]) for path in alone)
+    for (name, key), members in groups.items():
+        days: dict[str | None, list[str]] = {}
+        for path in members:
+            if path not in alone:
+                days.setdefault(None if key else acquisition_date(path, {}), []).append(path)
+        # Renamed files are told apart by their dates, if all have one.
+        parts = [[path for day in days.values() for path in day]] if None in days else days.values()
+        yield from ((name, key, part) for part in parts)
 
 
 def _grouped(paths: Sequence[str], sensor: str | None) -> dict[tuple[str, str], list[str]]:
@@ -101,18 +184,41 @@ def _key(path: str, kind: Sensor) -> str:
     """The acquisition that a file is named after, or else, for a name like B02.tif, its folder."""
     name = file_name(path)
     found = kind.identifier.search(name)
-    if found is None and re.fullmatch(r"(B\d\w|SCL)(_\d0m)?\.\w+", name):
+    if found is None and re.fullmatch(_UNNAMED, name):
         found = kind.identifier.search(file_name(os.path.dirname(redacted(path))))
-    return found[0].upper() if found else ""
+    return re.sub(f"(?i){kind.band}|{kind.auxiliary}", "*", found[0]).upper() if found else ""
 
 
 def _belonging(paths: Sequence[str], kind: Sensor, key: str) -> list[str]:
     """The files that are not named after another acquisition."""
     keys = {path: _key(path, kind) for path in paths}
-    if len(set(keys.values()) - {"", key}) > (0 if key else 1):
-        # Among several products, metadata without a name could be any one's.
-        keys = {path: found for path, found in keys.items() if found == key}
-    return [path for path, found in keys.items() if found or not key or "MTD_" in file_name(path)]
+    if not key:
+        alone = len(set(keys.values()) - {""}) <= 1
+        return [path for path, found in keys.items() if alone or not found]
+    # Among several products, metadata without a name could be any one's. Only bands count, as a
+    # SAFE folder and its preview are named otherwise than its bands.
+    alone = {keys[path] for path in _band_files(paths, kind)} <= {"", key}
+    return [
+        path
+        for path, found in keys.items()
+        if found == key or (alone and not found and "MTD_" in file_name(path))
+    ]
+
+
+def _siblings(rasters: list[str], kind: Sensor) -> Iterator[str]:
+    """The metadata and cloud masks that exist beside a URL, whose folder cannot be listed."""
+    for path in rasters[:1]:
+        address, mark, query = path.partition("?")
+        for pattern, replacement in () if os.path.exists(path) else kind.siblings:
+            sibling = re.sub(pattern, replacement, address) + mark + query
+            if sibling != path:
+                with suppress(InputError):
+                    if matching([sibling], _SIDE_FILES):
+                        text_of([sibling])
+                    else:
+                        with opened(sibling):
+                            pass
+                    yield sibling
 
 
 def _bands(paths: Sequence[str], kind: Sensor) -> list[str]:

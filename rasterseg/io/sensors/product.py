@@ -1,21 +1,17 @@
-"""What the sensors' readers share: a product's files, its bands, and their calibration."""
+"""What the sensors' readers share: a product's files, its bands, and its cloud mask."""
 
-import logging
 import re
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from datetime import datetime
-from enum import StrEnum
 
 import numpy as np
 
 from rasterseg.errors import InputError, redacted
-from rasterseg.io.archives import file_name
+from rasterseg.io.archives import file_name, matching
 from rasterseg.io.band import Band
 from rasterseg.io.read.headers import bands_of
 from rasterseg.raster.sun import Sun, sun_over
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -26,7 +22,9 @@ class Files:
     rasters: list[str]  # those to take bands from
     nearby: list[str]  # all that belong to the product, also those that the user did not name
     whole: bool  # the user named the product, and not its bands one by one
-    date: str | None  # the user's
+    key: str  # the acquisition that the files or their folder are named after, or ""
+    date: str | None  # the user's, or else the key's
+    every_band: bool  # the user chooses among the bands
 
 
 @dataclass(frozen=True)
@@ -37,7 +35,9 @@ class Product:
     name: str
     bands: list[Band]
     sun: Sun | None
-    flags: Band | None = None  # 1 where the producer saw cloud
+    flags: tuple[Band, ...] = ()  # 1 where the producer saw cloud
+    codes: Mapping[str, str] = field(default_factory=dict)  # the name of band "B8A" and so on
+    prepared: bool = False  # by a user, who may have removed cloud: only `flags` screen it
 
 
 @dataclass(frozen=True)
@@ -49,13 +49,19 @@ class Sensor:
     container: str  # a file that alone stands for a product
     auxiliary: str  # a raster that is no band
     read: Callable[[Files], Product]
+    # Substitutions that turn a band's URL into those of the metadata and the cloud mask.
+    siblings: tuple[tuple[str, str], ...]
 
 
-def coded_bands(paths: Iterable[str], pattern: re.Pattern) -> Iterator[tuple[str, Band]]:
+def coded_bands(
+    paths: Iterable[str], pattern: re.Pattern, auxiliary: str
+) -> Iterator[tuple[str, Band]]:
     """Each band with its code, which is in the name of a file of one band or else describes it."""
     for path in paths:
         bands = bands_of(path, alpha=False)
         for band in bands:
+            if len(bands) > 1 and re.search(auxiliary, band.name or "", re.IGNORECASE):
+                continue
             labels = [file_name(path) if len(bands) == 1 else "", band.name or ""]
             found = next(filter(None, map(pattern.search, labels)), None)
             if found is None:
@@ -75,45 +81,23 @@ def each_once(coded: Iterable[tuple[str, Band]]) -> dict[str, Band]:
     return bands
 
 
-class Unit(StrEnum):
-    """How far a band could be calibrated."""
-
-    counts = "counts"
-    radiance = "radiance"
-    reflectance = "reflectance"
-    kelvin = "kelvin"
-
-
-@dataclass(frozen=True)
-class BrightnessTemperature:
-    """Kelvin from radiance, by Planck's law: k2 / ln(k1 / radiance + 1)."""
-
-    k1: float
-    k2: float
-
-    def __call__(self, radiance: np.ndarray) -> np.ndarray:
-        return self.k2 / np.log1p(self.k1 / np.where(radiance > 0, radiance, np.nan))
+def cloud_flags(
+    files: Files, name: str, is_cloud: Callable[[np.ndarray], np.ndarray]
+) -> tuple[Band, ...]:
+    """The quality band of that name, if there is one, as 1 for cloud and 0 for the rest."""
+    if paths := matching(files.nearby, rf"(?<![a-z0-9]){name}(?![a-z0-9]).*\.(jp2|tiff?)$"):
+        found = bands_of(paths[0])
+    else:
+        stack = bands_of(files.rasters[0], alpha=False) if len(files.rasters) == 1 else []
+        found = [band for band in stack if (band.name or "").upper() == name.upper()]
+    return tuple(
+        replace(band, scale=1.0, offset=0.0, convert=is_cloud, resampling="nearest")
+        for band in found[:1]
+    )
 
 
-def calibrated(
-    band: Band,
-    name: str,
-    unit: str = Unit.counts,
-    scale: float = 1.0,
-    offset: float = 0.0,
-    convert: Callable[[np.ndarray], np.ndarray] | None = None,
-) -> Band:
-    """A band of counts, where 0 is fill. The highest count, saturation, is a value like any."""
-    if np.dtype(band.dtype).kind == "f":
-        log.warning("%s: holds floats, not counts, so it is not calibrated", redacted(band.path))
-        return replace(band, name=name, unit=Unit.counts, nodata=band.nodata or 0)
-    fill = {"nodata": 0} if band.nodata in (None, 0) else {"valid": (1, np.inf)}
-    return replace(band, name=name, unit=unit, scale=scale, offset=offset, convert=convert, **fill)  # type: ignore[arg-type]
-
-
-def cloud_flags(band: Band, convert: Callable[[np.ndarray], np.ndarray]) -> Band:
-    """A quality band, as 1 for cloud and 0 for the rest."""
-    return replace(band, scale=1.0, offset=0.0, convert=convert, resampling="nearest")
+def any_bit(bits: int, quality: np.ndarray) -> np.ndarray:
+    return np.nan_to_num(quality).astype(np.int32) & bits > 0
 
 
 def number_after(key: str, text: str) -> float | None:

@@ -1,7 +1,9 @@
-"""Sentinel-2: a SAFE folder or loose bands."""
+"""Sentinel-2: a SAFE folder, loose bands, or one file as Earth Engine exports it."""
 
 import logging
 import re
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -10,26 +12,25 @@ from rasterseg.errors import redacted
 from rasterseg.io.archives import file_name, matching, text_of
 from rasterseg.io.band import Band
 from rasterseg.io.read.headers import bands_of
-from rasterseg.io.read.reader import band_reader
+from rasterseg.io.sensors.calibration import Unit, calibrated
 from rasterseg.io.sensors.product import (
     Files,
     Product,
     Sensor,
-    Unit,
-    calibrated,
+    any_bit,
     cloud_flags,
     coded_bands,
     each_once,
     number_after,
     sun_by_name,
 )
-from rasterseg.raster.grid import sample_windows
+from rasterseg.io.sensors.sentinel2_offset import shows_offset
 from rasterseg.raster.sun import Sun
 
 log = logging.getLogger(__name__)
 
 # In the order of the metadata's band_id.
-_NAMES = {
+MSI_NAMES = {
     "1": "coastal",
     "2": "blue",
     "3": "green",
@@ -44,47 +45,64 @@ _NAMES = {
     "11": "swir1",
     "12": "swir2",
 }
+_CODE = r"B0?(8A|1[012]|[1-9])"
+MSI_BAND = re.compile(rf"(?<![a-z0-9]){_CODE}(?![a-z0-9])", re.I)
+_EXPORTED_BAND = re.compile(rf"{_CODE}(?:_median|_mean|,.*)?", re.I)
 _ATMOSPHERIC = ("coastal", "vapour", "cirrus")
-_BAND = re.compile(r"(?<![a-z0-9])B0?(8A|1[012]|[1-9])(?![a-z0-9])", re.I)
-# Cloud shadow, and cloud of medium and high probability.
-_is_cloud = partial(np.isin, test_elements=(3, 8, 9))
+_AUXILIARY = r"(?<![a-z0-9])(SCL|AOT|WVP|TCI|PVI|MSK|QA[126]0)(?![a-z0-9])"
+_METADATA = r"(MTD_(MSIL..|TL)|(granule|product)_metadata)\.xml$"
+_EARTH_SEARCH = r"S2[A-D]_\d\d?[A-Z]{3}_\d{8}_\d+_L2A"
+_OFFSET = -0.1
+_OFFSET_BEGAN = "2022-01-25"
+_CLOUD = {
+    # Cloud shadow, and cloud of medium and high probability.
+    "SCL": partial(np.isin, test_elements=(3, 8, 9)),
+    # Earth Engine fills one or the other, by the date.
+    "QA60": partial(any_bit, 1 << 10),
+    "MSK_CLASSI_OPAQUE": partial(any_bit, 1),
+}
 # Saturation is stored as 65535, which would be a reflectance of 6.5.
 _limited = partial(np.minimum, 2.0)
 
 
+def is_export(descriptions: Sequence[str | None]) -> bool:
+    """Whether a file's bands are described as those of no other sensor are."""
+    names = {(text or "").upper() for text in descriptions}
+    codes = [match[1] for name in names if (match := _EXPORTED_BAND.fullmatch(name))]
+    held = set(codes)
+    if len(held) < len(codes) or "B13" in names or not held & {"2", "3", "4"}:
+        return False
+    marked = names & _CLOUD.keys() or ("12" in held and "10" not in held)
+    return bool("8A" in held or ("8" in held and marked))
+
+
 def _read(files: Files) -> Product:
-    metadata = text_of(matching(files.nearby, r"MTD_(MSIL..|TL)\.xml$"))
-    found = each_once(coded_bands(_finest(files.rasters), _BAND))
-    bands = []
-    unknown = False
-    for position, (code, name) in enumerate(_NAMES.items()):
-        if code in found and not (files.whole and name in _ATMOSPHERIC):
-            scaling = _scaling(found[code], position, metadata)
-            unknown |= scaling is None
-            how = (Unit.reflectance, *scaling, _limited) if scaling else ()
-            bands.append(calibrated(found[code], name, *how))
-    if unknown:
-        message = "%s: without MTD_MSIL2A.xml the offset of its numbers is unknown; using counts"
-        log.warning(message, files.name)
-    if bands:
-        _check_offset(bands[0])
-    classes = _finest(matching(files.nearby, r"(?<![a-z0-9])SCL(?![a-z0-9]).*\.(jp2|tiff?)$"))
-    flags = cloud_flags(bands_of(classes[0])[0], _is_cloud) if classes else None
-    return Product("sentinel2", files.name, bands, _sun(metadata, bands), flags)
+    metadata = text_of(matching(files.nearby, _METADATA))
+    exported = _exported(files)
+    coded = exported or coded_bands(_finest(files.rasters), MSI_BAND, _AUXILIARY)
+    found = each_once((code, band) for code, band in coded if code)
+    known = _calibrated(found, metadata, files, bool(exported))
+    if exported:
+        bands = [known.get(code, band) for code, band in exported]
+    else:
+        bands = [known[code] for code in MSI_NAMES if code in known]
+    if not files.every_band if exported else files.whole:
+        bands = [band for band in bands if band.name not in _ATMOSPHERIC]
+    quality = replace(files, nearby=_finest(files.nearby))
+    flags = tuple(flag for kind in _CLOUD.items() for flag in cloud_flags(quality, *kind))
+    codes = {f"B{code}": MSI_NAMES[code] for code in found}
+    sun = _sun(metadata, bands)
+    return Product("sentinel2", files.name, bands, sun, flags, codes, prepared=bool(exported))
 
 
-def _check_offset(band: Band) -> None:
-    """Some archives apply the offset as they convert ESA's JPEG 2000, and still declare it."""
-    if band.offset >= 0 or matching([band.path], r"\.jp2$"):
-        return
-    read = band_reader([band], band.grid)
-    values = np.hstack([read(window).ravel() for window in sample_windows(band.grid.shape, 32, 3)])
-    if (values < -0.02).sum() > 0.1 * np.isfinite(values).sum():
-        log.warning(
-            "%s: much of its reflectance is negative, so its offset may have been applied twice; "
-            "`sensor='none'` maps it without the cloud screen, which needs true reflectance",
-            redacted(band.path),
-        )
+def _exported(files: Files) -> list[tuple[str, Band]]:
+    """The bands of a product in one file, by code. What its user added, such as NDVI, has none."""
+    bands = bands_of(files.rasters[0], alpha=False) if len(files.rasters) == 1 else []
+    kept = [band for band in bands if not re.search(_AUXILIARY, band.name or "", re.I)]
+    matches = [_EXPORTED_BAND.fullmatch(band.name or "") for band in kept]
+    if len(bands) < 2 or not any(matches):
+        return []
+    return [(m[1].upper() if m else "", band) for m, band in zip(matches, kept, strict=True)]
 
 
 def _finest(paths: list[str]) -> list[str]:
@@ -95,16 +113,55 @@ def _finest(paths: list[str]) -> list[str]:
     return list(kept.values())
 
 
-def _scaling(band: Band, position: int, metadata: str) -> tuple[float, float] | None:
-    """Scale and offset. The date is no guide: reprocessed old scenes have the offset too."""
+def _calibrated(
+    found: dict[str, Band], metadata: str, files: Files, exported: bool
+) -> dict[str, Band]:
+    """The bands by code, less the offset if they hold it."""
+    if not found:
+        return {}
+    stated = {code: _stated_scaling(band, code, metadata, files) for code, band in found.items()}
+    scalings = set(stated.values())
+    by_name = {MSI_NAMES[code]: band for code, band in found.items()}
+    as_shipped = len(matching(files.rasters, r"\.jp2$")) == len(files.rasters)
+    doubtful = None in scalings or (not as_shipped and (1e-4, _OFFSET) in scalings)
+    shown = shows_offset(by_name) if doubtful else None
+    if None in scalings and shown is None:
+        if not (exported or re.search(_EARTH_SEARCH, files.key)):
+            message = (
+                "%s: without MTD_MSIL2A.xml the offset of its numbers is unknown; using counts"
+            )
+            log.warning(message, files.name)
+            return {code: calibrated(band, MSI_NAMES[code]) for code, band in found.items()}
+        if (files.date or next(iter(found.values())).date or "9") >= _OFFSET_BEGAN:
+            message = "%s: has no dark ground to tell by; taking its numbers to be without the "
+            message += "offset of 1000, as usual in this archive; a scale in the file would decide"
+            log.warning(message, files.name)
+    bands = {}
+    for code, band in found.items():
+        scale, offset = stated[code] or (1e-4, _OFFSET if shown else 0.0)
+        offset = 0.0 if shown is False else offset
+        bare = replace(band, scale=1.0, offset=0.0)
+        band = calibrated(bare, MSI_NAMES[code], Unit.reflectance, scale, offset, _limited)
+        # Floats that were divided by 10000, and no more.
+        bands[code] = replace(band, offset=offset) if shown and band.unit else band
+    return bands
+
+
+def _stated_scaling(
+    band: Band, code: str, metadata: str, files: Files
+) -> tuple[float, float] | None:
+    """Scale and offset. The date is no guide to ESA's: reprocessed scenes have the offset too."""
     if band.scale != 1:
-        return band.scale, band.offset
+        return float(f"{band.scale:.6g}"), float(f"{band.offset:.6g}")
     if full := number_after(r"<(?:BOA_)?QUANTIFICATION_VALUE\b[^>]*", metadata):
+        position = list(MSI_NAMES).index(code)
         offset = number_after(rf'_ADD_OFFSET band_id="{position}"', metadata) or 0.0
         return 1 / full, offset / full
-    if baseline := re.search(r"_MSIL[12][AC]_\d{8}T\d{6}_N(\d{4})_", redacted(band.path)):
-        return 1e-4, -0.1 if int(baseline[1]) >= 400 else 0.0
-    return None
+    # Sen2Cor, run by a user, writes N9999 whatever it was given.
+    if baseline := re.search(r"_MSIL[12][AC]_\d{8}T\d{6}_N(0\d{3})_", redacted(band.path)):
+        return 1e-4, _OFFSET if int(baseline[1]) >= 400 else 0.0
+    early = re.search(_EARTH_SEARCH, files.key) and str(files.date) < _OFFSET_BEGAN
+    return (1e-4, 0.0) if early else None
 
 
 def _sun(metadata: str, bands: list[Band]) -> Sun | None:
@@ -118,11 +175,18 @@ def _sun(metadata: str, bands: list[Band]) -> Sun | None:
 
 SENTINEL2 = Sensor(
     identifier=re.compile(
-        r"(?<![A-Z0-9])T\d\d[A-Z]{3}_\d{8}T\d{6}(?=_[A-Z])|S2[A-D]_\d\d?[A-Z]{3}_\d{8}_\d+_L2A"
+        rf"(?<![A-Z0-9])T\d\d[A-Z]{{3}}_\d{{8}}T\d{{6}}(?=_[A-Z])|{_EARTH_SEARCH}"
         r"|S2[A-D]_MSIL[12][AC]_\d{8}T\d{6}"
     ),
-    band=_BAND.pattern,
+    band=MSI_BAND.pattern,
     container=r"(?!)",  # none
-    auxiliary=r"(?<![a-z0-9])(SCL|AOT|WVP|TCI|PVI|MSK)(?![a-z0-9])",
+    auxiliary=_AUXILIARY,
     read=_read,
+    siblings=(
+        (r"R\d0m/(\w+)_B\w\w_\d0m\.", r"R20m/\1_SCL_20m."),
+        (r"/B\w\w\.tif$", "/SCL.tif"),
+        (r"/B\w\w\.tif$", "/granule_metadata.xml"),
+        (r"/IMG_DATA/.*", "/MTD_TL.xml"),
+        (r"(_MSIL(..)_[^/]*\.SAFE)/.*", r"\1/MTD_MSIL\2.xml"),
+    ),
 )

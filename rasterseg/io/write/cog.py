@@ -71,7 +71,7 @@ class CogWriter:
     def __init__(self, path: Path, profile: Profile, chunks: tuple[tuple[int, ...], ...]) -> None:
         self.path = path
         self.profile = profile
-        self.fields = describe(profile)
+        self.fields, self.crs_beside = describe(profile)
         self.shapes = level_shapes(profile.grid.shape)
         self.rows, self.columns = ([0, *accumulate(lengths)] for lengths in chunks)
         seams = self.rows[1:-1] + self.columns[1:-1]
@@ -98,8 +98,8 @@ class CogWriter:
                     else:
                         coarse.seek(start)
                         file.write(framed(coarse.read(length)))
-        if self.profile.classes:
-            Path(f"{staged}.aux.xml").write_bytes(sidecar(self.profile))
+        if self.profile.classes or self.crs_beside:
+            Path(f"{staged}.aux.xml").write_bytes(sidecar(self.profile.classes, self.crs_beside))
         return staged
 
     def _chunk(self, row: int, column: int, scale: int) -> Window:

@@ -12,6 +12,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 import numpy as np
 import rasterio
+from rasterio.crs import CRS
 from rasterio.io import MemoryFile
 
 from rasterseg.io.sources import without_grid_warnings
@@ -48,6 +49,8 @@ class Profile:
     bands: tuple[str, ...]  # one description per band
     tags: dict[str, str]
     classes: Legend = ()  # with colours; empty unless the pixels are class values
+    scales: tuple[float, ...] = ()  # one per band, or none
+    offsets: tuple[float, ...] = ()
 
 
 class Field(NamedTuple):
@@ -66,8 +69,23 @@ def level_shapes(shape: tuple[int, int]) -> list[tuple[int, int]]:
     return shapes
 
 
-def describe(profile: Profile) -> Fields:
-    """The fields that GDAL writes for such a raster, by tag."""
+def describe(profile: Profile) -> tuple[Fields, CRS | None]:
+    """The fields that GDAL writes for such a raster, by tag, and its CRS if they cannot hold it."""
+    crs = profile.grid.crs
+    fields, held = _one_pixel(profile, crs)
+    if crs is None or held == crs:
+        return fields, None
+    if not held:
+        import pyproj
+
+        # Its horizontal part may fit, and places a file that has lost its sidecar.
+        flat = pyproj.CRS(crs.to_wkt(version="WKT2_2019")).to_2d()
+        fields, _ = _one_pixel(profile, CRS.from_wkt(flat.to_wkt()))
+    return fields, crs
+
+
+def _one_pixel(profile: Profile, crs: CRS | None) -> tuple[Fields, CRS | None]:
+    """The fields of a small file, and the CRS that is read back from them."""
     with without_grid_warnings(), rasterio.Env(GDAL_PAM_ENABLED=False), MemoryFile() as memory:
         with memory.open(
             driver="GTiff",
@@ -76,7 +94,7 @@ def describe(profile: Profile) -> Fields:
             count=len(profile.bands),
             dtype=profile.dtype,
             nodata=profile.nodata,
-            crs=profile.grid.crs,
+            crs=crs,
             transform=profile.grid.transform,
             tiled=True,
             blockxsize=TILE,
@@ -89,9 +107,13 @@ def describe(profile: Profile) -> Fields:
         ) as raster:
             raster.update_tags(**profile.tags)
             raster.descriptions = profile.bands
+            if profile.scales:
+                raster.scales, raster.offsets = profile.scales, profile.offsets
             if profile.classes and profile.dtype in (np.uint8, np.uint16):
                 raster.write_colormap(1, {c.value: rgb(c.color or "") for c in profile.classes})
-        return _first_directory(memory.read())
+        tiff = memory.read()
+        with memory.open() as raster:
+            return _first_directory(tiff), raster.crs
 
 
 def _first_directory(tiff: bytes) -> Fields:
@@ -180,11 +202,19 @@ def _even(data: bytes) -> bytes:
     return data + bytes(len(data) % 2)
 
 
-def sidecar(profile: Profile) -> bytes:
-    """The .aux.xml with the class names, for which GeoTIFF has no place that QGIS reads."""
+def sidecar(classes: Legend, crs: CRS | None) -> bytes:
+    """The .aux.xml, for what GeoTIFF has no place for: class names that QGIS reads, some CRSs."""
     root = Element("PAMDataset")
-    band = SubElement(root, "PAMRasterBand", band="1")
-    names = {entry.value: entry.name for entry in profile.classes}
+    if crs is not None:
+        SubElement(root, "SRS").text = crs.to_wkt(version="WKT2_2019")
+    if classes:
+        _name_classes(SubElement(root, "PAMRasterBand", band="1"), classes)
+    indent(root)
+    return tostring(root, encoding="utf-8")
+
+
+def _name_classes(band: Element, classes: Legend) -> None:
+    names = {entry.value: entry.name for entry in classes}
     if min(names) >= 0 and max(names) < 2**16:
         categories = SubElement(band, "CategoryNames")
         for value in range(max(names) + 1):
@@ -196,9 +226,7 @@ def sidecar(profile: Profile) -> bytes:
         definition = SubElement(table, "FieldDefn", index=str(index))
         for key, text in zip(("Name", "Type", "Usage"), column, strict=True):
             SubElement(definition, key).text = str(text)
-    for index, entry in enumerate(profile.classes):
+    for index, entry in enumerate(classes):
         row = SubElement(table, "Row", index=str(index))
         for cell in (entry.value, entry.name, *rgb(entry.color or "")):
             SubElement(row, "F").text = str(cell)
-    indent(root)
-    return tostring(root, encoding="utf-8")

@@ -87,6 +87,9 @@ class ZarrWriter:
         coordinates.to_zarr(self.store, mode="a", zarr_format=2, consolidated=False)
         attributes = {**self.like.attrs, **self.profile.tags, "_ARRAY_DIMENSIONS": self.like.dims}
         attributes.pop("_FillValue", None)
+        if self.profile.scales:
+            attributes["scale_factor"] = attributes.pop("scales")[0]
+            attributes["add_offset"] = attributes.pop("offsets")[0]
         attributes |= {"grid_mapping": "spatial_ref", "coordinates": "spatial_ref"}
         if self.profile.grid.crs is not None:
             attributes["_CRS"] = {"wkt": self.profile.grid.crs.to_wkt()}  # where GDAL looks
