@@ -115,17 +115,20 @@ def _off_corners(transform: Affine, array: xr.DataArray) -> Affine:
     if source is None or source.is_degenerate:
         return transform
     relative = ~source @ transform
-    for step, edge in ((relative.a, relative.c), (relative.e, relative.f)):
-        # Both in half pixels of the source, in which corners are even and centres odd.
-        halves = np.array([2 * step, 2 * edge + step])
-        period, first = np.rint(halves)
-        if np.abs(halves - (period, first)).max() > 1e-3 or period % 2 or not period:
-            return transform
-        # In steps of two or four pixels, means of corners fall where centres do. Then only
-        # means of centres, from the source's own corner on, outweigh stackstac's default.
-        centres = first % 2 if period % 4 else not stacked or (first - period / 2) % period == 0
-        if centres:
-            return transform
+    # In half pixels of the source, where corners are even and centres odd.
+    steps, edges = 2 * np.array([[relative.a, relative.e], [relative.c, relative.f]])
+    halves = np.array([steps, edges + steps / 2])
+    periods, firsts = whole = np.rint(halves)
+    if np.abs(halves - whole).max() > 1e-3 or (periods % 2).any() or not periods.all():
+        return transform
+    if (odd := periods % 4 != 0).any():
+        centres = (firsts[odd] % 2).any()
+    else:
+        # In even steps, means of corners fall where centres do. Only means of centres, from the
+        # source's own corner on, outweigh stackstac's default.
+        centres = not stacked or not ((firsts - periods / 2) % periods).any()
+    if centres:
+        return transform
     return Affine.translation(source.a / 2, source.e / 2) @ transform
 
 
@@ -154,7 +157,7 @@ def band_names(array: xr.DataArray) -> list[str | None]:
 
 
 def _of_selected_bands(values: np.ndarray, array: xr.DataArray) -> np.ndarray:
-    """rioxarray leaves a file's lists as they are when bands are selected, but numbers the bands."""
+    """rioxarray keeps a file's whole lists when bands are selected, but numbers the bands."""
     numbers = np.ravel(array["band"]) if "band" in array.coords else np.array([])
     if numbers.dtype.kind not in "iu" or numbers.min() < 1 or numbers.max() > len(values):
         return values

@@ -115,6 +115,7 @@ def test_late_aster_has_no_swir_and_screens_cold_cloud(tmp_path, caplog):
     assert at(scene, "green", "snow") > 0.9
     assert open_scene(folder, dem=dem).data.name == open_scene(folder, dem=dem).data.name
     assert np.isfinite(at(open_scene(folder), "green", "cloud"))
+    open_scene(sorted(folder.glob("*VNIR*")))
     assert "cloud is not screened" in caplog.text
 
 

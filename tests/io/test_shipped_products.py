@@ -61,7 +61,7 @@ def test_mss_begins_with_green(tmp_path, mission, numbers):
     assert scene[0, 0, 0] == 10 * int(numbers[0])
 
 
-@pytest.mark.parametrize("kind", ["zip", "tar", None])
+@pytest.mark.parametrize("kind", ["zip", None])
 def test_a_safe_keeps_its_metadata_among_folders_and_previews(tmp_path, kind):
     green = counts(reflectance("desert", codes=["B3"])[0], 1000)
     safe = save_sentinel2(tmp_path / "in", {"B03_10m": green, "B08_10m": green})

@@ -55,7 +55,8 @@ def _read(files: Files) -> Product:
         if code in found and (name in _SHARED or not whole)
     ]
     flags = cloud_flags(files, "Fmask", _is_cloud)
-    return Product("hls", files.name, bands, _sun(bands[0]) if bands else None, flags)
+    sun = _sun(bands[0]) if bands else None
+    return Product("hls", files.name, bands, sun, flags, prepared=not files.key.startswith("HLS."))
 
 
 def _mission(files: Files, codes: set[str]) -> str:
