@@ -72,11 +72,11 @@ def test_northern_and_southern_codes_of_one_utm_zone_line_up(tmp_path):
 
 
 @pytest.mark.parametrize("applied", [False, True])
-def test_an_offset_that_was_applied_and_is_still_declared_is_pointed_out(applied, tmp_path, caplog):
+def test_an_offset_that_was_applied_and_is_still_declared(applied, tmp_path):
     """earth-search#71"""
     counts = noise((40, 50)) + (300 if applied else 1300)
     declared = {"scales": [1e-4], "offsets": [-0.1]}
     for band in "B02", "B03":
         save(tmp_path / f"T33TUN_20230101T100000_{band}.tif", counts, properties=declared)
-    assert rasterseg.open_scene(tmp_path).sensor == "sentinel2"
-    assert ("applied twice" in caplog.text) == applied
+    expected = (noise((40, 50)) + 300) / 1e4
+    np.testing.assert_allclose(rasterseg.open_scene(tmp_path)[0], expected, rtol=1e-6)

@@ -88,7 +88,7 @@ def _local(output: PathLike) -> Path:
 def _files_behind(inputs: Iterable[PathLike]) -> list[Path]:
     """The local files and folders that some inputs are read from, through any depth of VRTs."""
     found: dict[Path, None] = {}
-    waiting = list(map(os.fspath, inputs))
+    waiting = [os.fspath(source) for source in inputs]
     while waiting:
         name = waiting.pop()
         if not os.path.exists(name):  # as in file://a.tif, ZARR:"a.zarr":/red or ~/a.tif

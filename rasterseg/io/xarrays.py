@@ -96,8 +96,11 @@ def _stored_transform(array: xr.DataArray) -> Affine:
 def _declared_transform(array: xr.DataArray) -> Affine | None:
     """The transform among the attributes, as stackstac leaves it."""
     found = getattr(array.attrs.get("spec"), "transform", array.attrs.get("transform"))
-    is_affine = isinstance(found, Affine | tuple | list | np.ndarray) and len(found) in (6, 9)
-    return Affine(*found[:6]) if is_affine else None
+    if isinstance(found, Affine):
+        return found
+    if isinstance(found, tuple | list | np.ndarray) and len(found) in (6, 9):
+        return Affine(*found[:6])
+    return None
 
 
 def _in_pixels_of(stored: Affine, rows: xr.DataArray, columns: xr.DataArray) -> Affine:

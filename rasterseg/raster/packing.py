@@ -6,6 +6,8 @@ floats that declare a scale may be counts or values, and only the numbers tell.
 
 import numpy as np
 
+from rasterseg.raster.nodata import FILL_VALUES
+
 _MOST_COUNTS = 2**16
 # With a scale this fine, counts lie far above any value that they can stand for.
 _FINE = 0.02
@@ -40,7 +42,7 @@ def _are_counts(numbers: np.ndarray) -> bool:
 
 def measured(sample: np.ndarray, nodata: float | None) -> np.ndarray:
     """The numbers of a sample that cannot be fill, flat."""
-    return sample[np.isfinite(sample) & (sample != 0) & (sample != nodata)]
+    return sample[np.isfinite(sample) & ~np.isin(sample, (0, *FILL_VALUES)) & (sample != nodata)]
 
 
 def without_fill(nodata: float, scale: float, offset: float, values: np.ndarray) -> np.ndarray:

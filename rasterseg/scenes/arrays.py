@@ -169,7 +169,7 @@ def _sample(raster: xr.DataArray, nodata: float | None) -> np.ndarray:
 
 def _without_fill(packings: Sequence[tuple], block: np.ndarray) -> np.ndarray:
     planes = zip(packings, block, strict=True)
-    return np.stack([without_fill(*entry, plane) for entry, plane in planes])
+    return np.stack([without_fill(fill, scale, offset, p) for (fill, scale, offset), p in planes])
 
 
 def scene_array(

@@ -45,6 +45,7 @@ def test_a_rotated_raster(tmp_path, opener, change):
         assert_written_at(function(array), ROTATED @ inner, tmp_path)
 
 
+@pytest.mark.filterwarnings("ignore:Transform that is non-rectilinear")
 def test_a_window_that_rioxarray_cuts_from_a_rotated_scene(tmp_path):
     scene = open_scene(save(tmp_path / "a.tif", noise((2, 48, 60)), transform=ROTATED))
     part = scene.rio.isel_window(rasterio.windows.Window(11, 7, 20, 20))

@@ -59,7 +59,7 @@ _CONTAINER = rf"\.hdf$|{_TELESCOPE.pattern}(?!_B\d)"
 _AUXILIARY = r"_(V|T|QA|BR|B0?3B|SIR)(?![a-z0-9])|QA_?DataPlane|SkyIrradiance"
 _LEVEL = r"AST_?(L1[ABT]|0\d(?:XT|T)?|14[A-Z]{3})E?(?![a-z0-9])"
 _LEVEL_1 = ("L1T", "L1B", "14OTH", "14DMO")
-_LEVEL_2 = {"07": _REFLECTIVE, "07XT": _REFLECTIVE, "09T": _THERMAL}
+_LEVEL_2 = {"07": [*_REFLECTIVE], "07XT": [*_REFLECTIVE], "09T": [*_THERMAL]}
 _LEVEL_2_SCALE = 0.001
 
 

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -51,29 +51,27 @@ def find_products(
     paths = [locate(source) for source in sources]
     if sensor == "none":
         return [], paths
-    read = partial(_read, date, every_band)
+    asked = partial(Files, date=date, every_band=every_band)
     products = []
     plain = []
     for path in paths:
-        if is_collection(path) and not holds_zarr(path) and (found := _inside(path, sensor)):
-            name, key, members, nearby = found
-            products.append(
-                read(name, key, path, _band_files(members, SENSORS[name]), nearby, True)
-            )
+        if is_collection(path) and not holds_zarr(path) and (found := _inside(path, sensor, asked)):
+            products.append(found)
         else:
             plain.append(path)
-    for name, key, members in _acquisitions(plain, sensor):
+    for name, members, alone in _acquisitions(plain, sensor):
         kind = SENSORS[name]
-        rasters = _bands(members, kind) if key is not None else members
-        if not (sensor or key is None or len(rasters) > 1 or matching(members, kind.container)):
+        key = _key(members[0], kind)
+        rasters = members if alone else _bands(members, kind)
+        if not (sensor or alone or len(rasters) > 1 or matching(members, kind.container)):
             continue
-        key = _key(members[0], kind) if key is None else key
-        beside = _belonging(files_beside(members), kind, key) if sensor or key else []
+        # An export's neighbours have nothing to do with it.
+        beside = [] if alone and not key else _belonging(files_beside(members), kind, key)
         nearby = list(dict.fromkeys([*members, *beside, *_siblings(rasters, kind)]))
         if sensor or _is_complete(name, key, nearby):
             label = redacted((rasters or members)[0])
             chosen = rasters or _band_files(nearby, kind)
-            products.append(read(name, key, label, chosen, nearby, not rasters))
+            products.append(_read(kind, asked(label, chosen, nearby, not rasters, key)))
             used = {*members, *matching(nearby, _SIDE_FILES)}
             plain = [path for path in plain if path not in used]
     return products, plain
@@ -96,8 +94,8 @@ def files_read_beside(path: str) -> list[str]:
     return []
 
 
-def _inside(path: str, sensor: str | None) -> tuple[str, str, list[str], list[str]] | None:
-    """The one product in a folder or archive: its sensor, key, named files and all its files."""
+def _inside(path: str, sensor: str | None, asked: Callable[..., Files]) -> Product | None:
+    """The one product in a folder or archive."""
     files = files_in(path)
     groups = {
         (name, key): members
@@ -115,31 +113,22 @@ def _inside(path: str, sensor: str | None) -> tuple[str, str, list[str], list[st
             raise InputError(path, problem, "name the raster files themselves")
         return None
     (((name, key), members),) = groups.items()
-    return name, key, members, _belonging(files, SENSORS[name], key)
+    kind = SENSORS[name]
+    return _read(
+        kind, asked(path, _band_files(members, kind), _belonging(files, kind, key), True, key)
+    )
 
 
-def _read(
-    date: str | None,
-    every_band: bool,
-    sensor: str,
-    key: str,
-    name: str,
-    rasters: list[str],
-    nearby: list[str],
-    whole: bool,
-) -> Product:
-    day = acquisition_date(key, {})
-    files = Files(name, rasters, nearby, whole, key, date or day, every_band)
-    product = SENSORS[sensor].read(files) if rasters else None
+def _read(kind: Sensor, files: Files) -> Product:
+    day = acquisition_date(files.key, {})
+    product = kind.read(replace(files, date=files.date or day)) if files.rasters else None
     if product is None or not product.bands:
-        raise InputError(name, "comes with no usable band", "fetch the product's bands")
+        raise InputError(files.name, "comes with no usable band", "fetch the product's bands")
     return replace(product, bands=[replace(b, date=b.date or day) for b in product.bands])
 
 
-def _acquisitions(
-    paths: list[str], sensor: str | None
-) -> Iterator[tuple[str, str | None, list[str]]]:
-    """Sensor, key and files of what may be products. A file that is one alone has no key."""
+def _acquisitions(paths: list[str], sensor: str | None) -> Iterator[tuple[str, list[str], bool]]:
+    """The sensor and files of what may be products, and whether one file is a product alone."""
     groups = _grouped(paths, sensor)
     named = set() if sensor else {path for members in groups.values() for path in members}
     stacks = {}
@@ -155,7 +144,7 @@ def _acquisitions(
         alone = [path for path, bands in stacks.items() if [*stacks.values()].count(bands) > 1]
     else:
         alone = [path for path, bands in stacks.items() if is_export(bands)]
-    yield from ((sensor or "sentinel2", None, [path]) for path in alone)
+    yield from ((sensor or "sentinel2", [path], True) for path in alone)
     for (name, key), members in groups.items():
         days: dict[str | None, list[str]] = {}
         for path in members:
@@ -163,7 +152,7 @@ def _acquisitions(
                 days.setdefault(None if key else acquisition_date(path, {}), []).append(path)
         # Renamed files are told apart by their dates, if all have one.
         parts = [[path for day in days.values() for path in day]] if None in days else days.values()
-        yield from ((name, key, part) for part in parts)
+        yield from ((name, part, False) for part in parts)
 
 
 def _grouped(paths: Sequence[str], sensor: str | None) -> dict[tuple[str, str], list[str]]:
