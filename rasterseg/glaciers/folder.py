@@ -26,7 +26,10 @@ _MIGRATIONS: tuple[Callable[[dict], dict], ...] = ()
 
 
 class InventoryRecord(msgspec.Struct):
-    """inventory.json. It names no path, so its folder may be moved. A change needs a migration."""
+    """inventory.json. It names no path, so its folder may be moved.
+
+    Any change but a new optional field needs a migration.
+    """
 
     date: str | None
     classes: dict[Literal["glacier", "debris", "lake", "cloud"], tuple[int, ...]]

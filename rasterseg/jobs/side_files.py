@@ -10,6 +10,7 @@ from xml.etree import ElementTree
 import rasterio
 
 from rasterseg.errors import InputError
+from rasterseg.io.sensors.find import files_read_beside
 from rasterseg.io.sources import is_remote, opened, stamp
 
 _NOTES = ".aux.xml"
@@ -79,10 +80,15 @@ def _files(path: str, seen: set[str]) -> list[str]:
     files = [path, *filter(os.path.isfile, [path + _NOTES])]
     for start, end in names:
         files += [*filter(os.path.isfile, [start + end, start + end.upper()])][:1]
+    files += [file for file in sorted(files_read_beside(path)) if not _is_incidental(file)]
     for source in _listed(path):
-        if source not in seen and not source.lower().endswith((_NOTES, *_TRACES)):
+        if source not in seen and not _is_incidental(source):
             files += [] if is_remote(source) else _files(source, seen)
     return files
+
+
+def _is_incidental(path: str) -> bool:
+    return path.lower().endswith((_NOTES, *_TRACES))
 
 
 def _listed(path: str) -> list[str]:

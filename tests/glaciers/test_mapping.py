@@ -114,6 +114,16 @@ def test_a_corrected_map_is_never_replaced(site, tmp_path):
     assert "classes.tif: was corrected by hand, but its input dem.tif" in outcomes[1].message
 
 
+def test_another_least_area_keeps_a_corrected_map(site, tmp_path):
+    project = shutil.copytree(site, tmp_path / "copy")
+    correct_by_hand(project)
+    changed = rerun(project, "\n[glaciers]", "\n[glaciers]\nmin_area = 0.05", overwrite=True)[1]
+    assert changed == set(INVENTORY_FILES)
+    shutil.rmtree(project / "glaciers/2016/.finished")
+    outcomes, changed = rerun(project, overwrite=True)
+    assert "corrected by hand" in outcomes[1].message and not changed
+
+
 def test_pins_from_the_outlines_reach_a_map_that_is_made_again(site, tmp_path):
     project = shutil.copytree(site, tmp_path / "copy")
     shutil.rmtree(project / "scenes/2004")

@@ -27,7 +27,7 @@ def read(path, content):
 def test_the_format_is_version_1_with_or_without_its_number(tmp_path):
     folder.write_record(RECORD, tmp_path / "written.json")
     written = json.loads((tmp_path / "written.json").read_text())
-    assert written == VERSION_1 | {"version": 1}
+    assert written == VERSION_1 | {"map_sha256": None, "version": 1}
     assert read(tmp_path, written) == read(tmp_path, VERSION_1) == RECORD
 
 

@@ -94,6 +94,17 @@ def test_overviews_and_styles_do_not_count(image, source):
     assert state_of(source) == before
 
 
+@pytest.mark.parametrize("name", ["MTL.txt", "QA_PIXEL.TIF"])
+def test_the_metadata_and_quality_of_a_product_count(tmp_path, name):
+    product = tmp_path / "LC08_L2SP_140041_20201012_20201016_02_T1"
+    band, other = (save(f"{product}_SR_B{n}.TIF", noise((8, 8))) for n in (2, 3))
+    before = state_of(band)
+    view(other)
+    assert state_of(band) == before
+    save(f"{product}_{name}", noise((8, 8)))
+    assert state_of(band) != before
+
+
 def test_edits_to_an_open_geopackage_count(tmp_path):
     path = save_features(tmp_path / "a.gpkg", [box(0, 1, 0, 1)], cover=["ice"])
     with closing(sqlite3.connect(path, autocommit=True)) as editor:
