@@ -28,6 +28,11 @@ def file(text: str, metavar: str = "FILE") -> Option:
     return Option(text, metavar, str, is_file=True)
 
 
+def files(text: str) -> Option:
+    """An option that names one input or several, also by a wildcard."""
+    return Option(text, "FILE", str | list[str], is_file=True, repeats=True)
+
+
 def number(text: str, **bounds: float) -> Option:
     return Option(text, bounds=bounds)
 

@@ -38,6 +38,13 @@ def option(keyword: str, value: object = None) -> str:
     return f"`{keyword}={value!r}`" if isinstance(value, str) else f"`{keyword}={value}`"
 
 
+def check_named(given: object, keyword: str | None = None) -> None:
+    """Refuse an empty name, as an unset variable leaves. It would stand for the current folder."""
+    if isinstance(given, str | list | tuple) and not (given and str(given).strip()):
+        subject = option(keyword) if keyword else "a file's name"
+        raise InputError(None, f"{subject} is empty", "name a file")
+
+
 def redacted(text: str | os.PathLike) -> str:
     """A path, URL or message without the user, password and query of any URL in it."""
     # pathlib folds the two slashes of a URL into one.

@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal, TypedDict
 
 import msgspec
 
-from rasterseg.declarations import Option, declared, file, number, schema
+from rasterseg.declarations import Option, declared, file, files, number, schema
 from rasterseg.errors import InputError, option
 
 MAX_SEGMENTS = 64
@@ -29,6 +29,7 @@ ShadingEstimate = Literal["map", "mean"]
 
 
 type _File = str | os.PathLike | None
+type _Files = _File | Sequence[str | os.PathLike]
 type _Date = str | datetime.date | None
 type _Classes = str | int | Sequence[str | int]
 
@@ -36,7 +37,7 @@ type _Classes = str | int | Sequence[str | int]
 class SceneOptions(TypedDict, total=False):
     """Scene"""
 
-    dem: Annotated[_File, file("Heights, added as the bands elevation (m) and slope (degrees).")]
+    dem: Annotated[_Files, files("Heights, added as the bands elevation (m) and slope (degrees).")]
     bands: Annotated[
         Sequence[int | str] | str | None,
         Option("The image bands to use, by name or by number from 1 across the files.", "A,B,..."),
@@ -49,7 +50,7 @@ class SceneOptions(TypedDict, total=False):
         float | str | None,
         Option("The stored value of missing pixels, if not the declared one.", "VALUE|none"),
     ]
-    mask: Annotated[_File, file("The area to leave out: polygons, or a raster that is not zero.")]
+    mask: Annotated[_Files, files("The area to leave out: polygons, or a raster that is not zero.")]
     grid: Annotated[Any, file("Work on this raster's grid, not on the finest image's.", "RASTER")]
     bounds: Annotated[
         tuple[float, float, float, float] | None,
@@ -62,7 +63,7 @@ class SceneOptions(TypedDict, total=False):
     stack: Annotated[bool, Option("Accept files of different dates as bands.")]
     sensor: Annotated[
         str | None,
-        Option("aster, landsat or sentinel2, if file names do not tell; or none.", "NAME"),
+        Option("aster, hls, landsat or sentinel2, if file names do not tell; or none.", "NAME"),
     ]
     keep_clouds: Annotated[bool, Option("Do not screen a sensor's product for cloud.")]
 
@@ -85,7 +86,7 @@ class LabelOptions(TypedDict, total=False):
     unlabelled: Annotated[
         float | str | None, Option("The value that means no label.", "VALUE|none", int | str)
     ]
-    label_extent: Annotated[Any, file("Where the labels hold: polygons, or a raster's non-zeros.")]
+    label_extent: Annotated[Any, files("Where the labels hold: polygons, or a raster's non-zeros.")]
 
 
 class DecisionOptions(TypedDict, total=False):
@@ -138,7 +139,7 @@ class SeriesOptions(TypedDict, total=False):
 class OutlineOptions(TypedDict, total=False):
     """Old outlines"""
 
-    outlines: Annotated[_File, file("They split the ice into glaciers, and lend their ids.")]
+    outlines: Annotated[Any, files("They split the ice into glaciers, and lend their ids.")]
     outline_layer: Annotated[str | None, Option("The layer to read, if there are several.", "NAME")]
     id_field: Annotated[str | None, Option("The field of ids, if not RGI's or GLIMS's.", "NAME")]
 

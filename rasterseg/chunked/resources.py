@@ -65,12 +65,12 @@ def running(*, progress: bool | None = None, **options: Unpack[RunOptions]) -> I
     >>> with running(memory="2GB", workers=4):
     ...     model = fit(scene, classes=3)
     """
-    cache, scheduler = options.get("cache"), options.get("scheduler")
+    scheduler = options.get("scheduler")
     given = {
         "num_workers": _count(options.get("workers"), "workers"),
         "rasterseg.chunk": _count(options.get("chunk"), "chunk"),
         "rasterseg.memory": _size(options.get("memory"), "memory"),
-        "rasterseg.cache": 0 if cache in (0, "0") else _size(cache, "cache"),
+        "rasterseg.cache": _size(options.get("cache"), "cache", or_none=True),
         "rasterseg.progress": progress,
     }
     with ExitStack() as stack:
@@ -90,13 +90,15 @@ def _count(value: Any, keyword: str) -> int | None:
     return None if value is None else int(value)
 
 
-def _size(value: str | int | None, keyword: str) -> int | None:
+def _size(value: str | int | None, keyword: str, or_none: bool = False) -> int | None:
     if value is None:
         return None
     with suppress(ValueError, OverflowError):
-        if str(value).strip()[:1].isdecimal() and parse_bytes(str(value)) >= _LEAST_MEMORY:
-            return parse_bytes(str(value))
-    raise InputError(option(keyword, value), "", "give a size of at least 10MB, such as 2GB")
+        size = parse_bytes(str(value))
+        if str(value).strip()[:1].isdecimal() and (size >= _LEAST_MEMORY or (or_none and not size)):
+            return size
+    remedy = f"give {'0, or ' if or_none else ''}a size of at least 10MB, such as 2GB"
+    raise InputError(option(keyword, value), "", remedy)
 
 
 def settings() -> Settings:

@@ -1,6 +1,7 @@
 """The commands. Each imports its work late, so that `--help` is quick."""
 
 from collections import Counter
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from textwrap import indent
@@ -10,6 +11,7 @@ import click
 import msgspec
 
 from rasterseg.cli.options import command, overwrite, perform
+from rasterseg.cli.repeats import Files
 from rasterseg.declarations import declared, take
 from rasterseg.options import (
     OF_ONE_DATE,
@@ -32,7 +34,8 @@ _FITTING = (SceneOptions, LabelOptions, Options, InferenceOptions)
 _INVENTORY = (OutlineOptions, RoleOptions, InventoryOptions)
 _OF_A_MODEL = ("pin_labels", "save_shading", "save_model")
 _images = click.argument("images", nargs=-1, required=True, metavar="IMAGE...")
-_labels = click.option("--labels", metavar="FILE", help="Training labels: raster or vectors.")
+_files = partial(click.option, cls=Files)
+_labels = _files("--labels", help="Training labels: raster or vectors.")
 _classes = click.option("--classes", type=int, metavar="N", help="Find N classes, without labels.")
 _map = click.option("-o", "--output", required=True, metavar="FILE", help="The map: .tif or .zarr.")
 _folder = click.option("-o", "--output", required=True, metavar="DIR", help="The folder to write.")
@@ -48,7 +51,7 @@ _folder = click.option("-o", "--output", required=True, metavar="DIR", help="The
 def segment(output: str, **given: Any) -> None:
     """Map a scene, from labels, a number of classes or a saved model.
 
-    IMAGE... are the bands of one acquisition, in any number of files.
+    IMAGE... are the bands of one acquisition, in any number of files. Neighbours are joined.
     """
     from rasterseg.jobs.segmentation import Job, Segmentation
 
@@ -72,7 +75,7 @@ def fit(output: str, **given: Any) -> None:
 @command(InferenceOptions, DecisionOptions, SaveOptions, without=_OF_A_MODEL)
 @click.argument("images", nargs=-1, required=True, metavar="PROBABILITIES...")
 @_map
-@click.option("--guide", multiple=True, metavar="IMAGE", help="Smooth less across its edges.")
+@_files("--guide", metavar="IMAGE", help="Smooth less across its edges.")
 @click.option("--class-names", metavar="A,B,...", help="Names, in band order.")
 @overwrite
 def smooth(output: str, **given: Any) -> None:
@@ -115,7 +118,7 @@ def _variables(_: Any, __: Any, given: tuple[str, ...]) -> dict[str, list[str]]:
     callback=_variables,
     help="A file with one band per date. Repeat it for each variable.",
 )
-@click.option("--labels", required=True, metavar="FILE", help="Training labels of one date.")
+@_files("--labels", required=True, help="Training labels of one date.")
 @click.option("-o", "--output", required=True, metavar="DIR", help="The folder for DATE.tif.")
 @_saves
 @overwrite
@@ -135,7 +138,7 @@ def series(output: str, images: tuple[str, ...] = (), **given: Any) -> None:
 
 @command(LabelOptions)
 @click.argument("images", metavar="MAP")
-@click.option("--reference", required=True, metavar="FILE", help="A raster, polygons or points.")
+@_files("--reference", required=True, help="A raster, polygons or points.")
 @click.option("--probabilities", metavar="FILE", help="The map's, to check their calibration.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON in place of tables.")
 def evaluate(reference: str, as_json: bool = False, **given: Any) -> None:
@@ -202,7 +205,7 @@ def demo(folder: Path) -> None:
 
 @command(*_INVENTORY, *_FITTING, DecisionOptions, SaveOptions)
 @_images
-@click.option("--labels", metavar="FILE", help="Learn from these, not from the outlines.")
+@_files("--labels", help="Learn from these, not from the outlines.")
 @click.option("--model", metavar="FILE", help="Apply the model.json of an earlier run.")
 @_folder
 @overwrite
@@ -221,10 +224,10 @@ def map_command(output: str, **given: Any) -> None:
 
 @command(*_INVENTORY)
 @click.argument("labels", metavar="LABELS.tif")
-@click.option("--dem", required=True, metavar="FILE", help="Heights, in any CRS.")
+@_files("--dem", required=True, help="Heights, in any CRS.")
 @_folder
 @click.option("--date", metavar="YYYY-MM-DD", help="The date that the map shows.")
-@click.option("--image", multiple=True, metavar="FILE", help="The report's picture; repeatable.")
+@_files("--image", metavar="IMAGE", help="The report's picture.")
 @click.option("--confidence", metavar="FILE", help="The map's confidence, for the report.")
 @click.option("--model", metavar="FILE", help="The map's model, for the report.")
 @overwrite

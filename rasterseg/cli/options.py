@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, get_args, get_origin
 
 import click
 
+from rasterseg.cli.repeats import Files, counting_repeats, with_wildcards
 from rasterseg.declarations import Option, declared, take
 from rasterseg.options import RunOptions
 
@@ -20,6 +21,9 @@ class Command(click.Command):
     """A command whose help lists its options by group."""
 
     sections: dict[str, list[click.Option]]
+
+    def parse_args(self, context: click.Context, args: list[str]) -> list[str]:
+        return super().parse_args(context, with_wildcards(self, args))
 
     def format_options(self, context: click.Context, formatter: click.HelpFormatter) -> None:
         grouped = [option for options in self.sections.values() for option in options]
@@ -56,6 +60,8 @@ def command(*groups: type, without: Collection[str] = ()) -> Callable[[Callable]
             click.Option(["--quiet", "-q"], is_flag=True, help="Print only warnings and errors."),
         ]
         made.params += [option for options in made.sections.values() for option in options]
+        for parameter in made.params:
+            counting_repeats(parameter)
         return made
 
     return decorate
@@ -89,11 +95,15 @@ def _flag(name: str, about: Option) -> click.Option:
         how |= {"multiple": True, "callback": _counts_by_class}
     if about.metavar:
         how["metavar"] = about.metavar
-    return click.Option([f"--{name.replace('_', '-')}"], help=about.text, **how)
+    made = Files if about.is_file and about.repeats else click.Option
+    return made([f"--{name.replace('_', '-')}"], help=about.text, **how)
 
 
 def _counts_by_class(_: Any, __: Any, given: tuple[str, ...]) -> dict[str, int] | None:
     pairs = [item.rpartition("=") for text in given for item in text.split(",")]
     if not all(name and count.strip().isdecimal() for name, _, count in pairs):
         raise click.BadParameter("write it as CLASS=N")
-    return {name: int(count) for name, _, count in pairs} or None
+    counts = {name: int(count) for name, _, count in pairs}
+    if any(counts[name] != int(count) for name, _, count in pairs):
+        raise click.BadParameter("give each class one number")
+    return counts or None

@@ -6,13 +6,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import PurePosixPath
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import xarray as xr
 
 from rasterseg.errors import InputError, redacted
 from rasterseg.raster.grid import Grid
+from rasterseg.raster.window import Window
 
 MAX_BANDS = 512
 MAX_SIDE = 1_000_000
@@ -49,6 +50,7 @@ _DATE_PATTERNS = (
     (r"\.(\d{7})T\d{6}", "%Y%j"),
     (r"(?<!\d)(\d{4})[-_.](\d\d)[-_.](\d\d)(?!\d)", "%Y%m%d"),
     (r"(?<!\d)(\d{8})(?:\d{4}|\d{6})?(?!\d)", "%Y%m%d"),
+    (r"(?:^|[-_.]|doy)((?:19[7-9]|20[0-4])\d{4})(?![^-_.])", "%Y%j"),
 )
 
 
@@ -78,12 +80,43 @@ class Band:
     date: str | None = None  # the file's
     own_date: str | None = None  # where the band has one, as in a stack of dates
     stamp: tuple = ()  # changes when the file does
+    fill: tuple[Fill, ...] = ()  # what is missing although the file does not say so
+    spare: int | None = None  # an integer that can mark it, where there is no `nodata`
+    pieces: tuple[Piece, ...] = ()  # of a mosaic, which has no file of its own
 
     @property
     def plain(self) -> bool:
         """Whether the stored numbers are the values, `nodata` apart."""
         changes = (self.valid, self.convert, self.slope, self.alpha, self.masked, self.offset)
-        return self.scale == 1 and not any(changes)
+        is_marked = not self.fill or self.mark is not None
+        return self.scale == 1 and not any(changes) and is_marked
+
+    @property
+    def mark(self) -> float | None:
+        """What stands for a missing pixel among the band's integers."""
+        return self.spare if self.nodata is None else self.nodata
+
+
+@dataclass(frozen=True, eq=False)
+class Fill:
+    """A stored number that means missing, in pixels where some other bands hold it too."""
+
+    value: float
+    witnesses: tuple[Band, ...] = ()  # on the same grid
+    places: tuple[Window, ...] | None = None  # if it is fill only there
+
+
+@dataclass(frozen=True)
+class Piece:
+    """A file or product in a mosaic: for each band of the mosaic its own, if it has that one."""
+
+    bands: tuple[Band | None, ...]
+    screens: tuple[Any, ...] = ()  # each a `Screen`
+    is_product: bool = False
+
+    @property
+    def present(self) -> list[Band]:
+        return [band for band in self.bands if band is not None]
 
 
 def check_size(source: str, bands: int, shape: tuple[int, ...]) -> None:

@@ -1,11 +1,12 @@
 """Paths and URLs of inputs: finding them, naming them without secrets, and opening them."""
 
+import glob
 import logging
 import os
 import re
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -15,10 +16,16 @@ import rasterio
 from rasterio.env import get_gdal_config, set_gdal_config
 from rasterio.errors import NotGeoreferencedWarning
 
-from rasterseg.errors import InputError, Unfinished, redacted
+from rasterseg.errors import InputError, Unfinished, check_named, redacted
 from rasterseg.io.remote import version_headers
 
 Source = str | os.PathLike
+Sources = Source | Iterable[Source]
+WILDCARD = re.compile(r"[*?[]")
+# What a wildcard such as image.* finds beside a raster or a shapefile.
+_SIDE_FILE = re.compile(
+    r"\.(aux\.xml|ovr|msk|tfw|prj|hdr|partial|dbf|shx|cpg|qpj|qix|sb[nx]|shp\.xml|qml)$", re.I
+)
 
 # Enough for the blocks that neighbouring windows share. GDAL's default is 5 % of memory.
 _GDAL_CACHE_BYTES = 64 << 20
@@ -52,6 +59,7 @@ def locate(source: Source) -> str:
     if not isinstance(source, str | os.PathLike):
         raise InputError(None, f"expected a path or a URL, not {type(source).__name__}")
     path = os.fspath(source)
+    check_named(path)
     local = Path(path).expanduser()
     if os.path.exists(local):
         return os.path.abspath(local)
@@ -62,6 +70,63 @@ def locate(source: Source) -> str:
     if parts := _SUBDATASET.match(path):
         return f'{parts[1]}"{locate(parts[2])}"{parts[3]}'
     raise InputError(path, "no such file", "check the path")
+
+
+def matches(pattern: str, folder: Path = Path()) -> list[str]:
+    """The files that a wildcard finds from a folder, in order. Any other name is its own match."""
+    if (
+        is_remote(pattern)
+        or not WILDCARD.search(pattern)
+        or os.path.exists(beside(folder, pattern))
+    ):
+        return [pattern]
+    found = glob.glob(os.path.expanduser(pattern), root_dir=folder, recursive=True)
+    return sorted(path for path in found if not is_side_file(path))
+
+
+def is_side_file(path: str) -> bool:
+    return bool(_SIDE_FILE.search(path))
+
+
+def paths_of(given: Sources, keyword: str | None = None, *, once: bool = True) -> list[str]:
+    """The paths of one input or several, with wildcards expanded and side files left out.
+
+    A wildcard that finds nothing stays, to be reported as a missing file.
+    """
+    paths = []
+    several = isinstance(given, Iterable) and not isinstance(given, str)
+    for source in given if several else [given]:  # type: ignore[union-attr]
+        check_named(source, keyword)
+        name = os.fspath(source) if isinstance(source, Source) else locate(source)
+        paths += matches(name) or [name]
+    check_named(paths, keyword)
+    owners = {name for p in paths if not is_side_file(p) for name in (p, os.path.splitext(p)[0])}
+    paths = [p for p in paths if not is_side_file(p) or _SIDE_FILE.sub("", p) not in owners]
+    return list(dict.fromkeys(paths)) if once else paths
+
+
+def expanded(given: Any, keyword: str) -> Any:
+    """The value of an option that takes files, as one path or a list. Arrays stay as they are."""
+    items = given if isinstance(given, list | tuple) else [given]
+    if not all(isinstance(item, Source) for item in items):
+        return given
+    paths = paths_of(items, keyword)
+    return paths[0] if len(paths) == 1 else paths
+
+
+def files_among(*given: Any) -> list[str]:
+    """The paths among some inputs, and those that arrays, labels and models were made from."""
+    paths: list[str] = []
+    for item in given:
+        if isinstance(item, Source):
+            paths.append(os.fspath(item))
+        elif isinstance(item, list | tuple):
+            paths += files_among(*item)
+        elif hasattr(item, "encoding") and hasattr(item, "attrs"):
+            paths += files_among(item.attrs.get("sources"), item.encoding.get("source"))
+        elif hasattr(item, "files"):
+            paths += files_among(item.files)
+    return paths
 
 
 def beside(folder: Path, source: str) -> str:

@@ -9,7 +9,8 @@ import xarray as xr
 
 from rasterseg.api.segment import settings
 from rasterseg.declarations import declared
-from rasterseg.errors import InputError, option
+from rasterseg.errors import InputError, check_named, option
+from rasterseg.io.sources import expanded, files_among
 from rasterseg.model.model import Model
 from rasterseg.options import (
     DecisionOptions,
@@ -25,6 +26,10 @@ from rasterseg.options import (
 MODEL_GROUPS = (Options, InferenceOptions)
 _NAMING_FILES = (DecisionOptions, SceneOptions, LabelOptions, InferenceOptions, OutlineOptions)
 FILE_OPTIONS = tuple(name for name, about in declared(*_NAMING_FILES).items() if about.is_file)
+LIST_OPTIONS = (
+    "labels",
+    *(name for name in FILE_OPTIONS if declared(*_NAMING_FILES)[name].repeats),
+)
 
 
 @dataclass(frozen=True)
@@ -41,6 +46,11 @@ class Job:
     def of(cls, images: Any, **keywords: Any) -> Self:
         """From keywords, of which None, False and () mean that one was not given."""
         given = {name: value for name, value in keywords.items() if is_given(value)}
+        for name in given.keys() & {"model", *FILE_OPTIONS}:
+            check_named(given[name], name)
+        given |= {name: expanded(given[name], name) for name in LIST_OPTIONS if name in given}
+        if isinstance(images, str | os.PathLike | list | tuple) and images not in ([], ()):
+            images = expanded(images, "images")
         sources = {name: given.pop(name, None) for name in ("labels", "classes", "model")}
         several = isinstance(images, Iterable) and not isinstance(images, str | xr.DataArray)
         return cls(list(images) if several else [images], **sources, options=given)
@@ -87,19 +97,6 @@ class Job:
 
 def is_given(value: Any) -> bool:
     return not (value is None or value is False or (isinstance(value, tuple) and not value))
-
-
-def files_among(*given: object) -> list[str]:
-    """The paths among some inputs, and those that arrays were opened from."""
-    paths: list[str] = []
-    for item in given:
-        if isinstance(item, xr.DataArray):
-            paths += files_among(item.attrs.get("sources"), item.encoding.get("source"))
-        elif isinstance(item, str | os.PathLike):
-            paths.append(os.fspath(item))
-        elif isinstance(item, list | tuple):
-            paths += files_among(*item)
-    return paths
 
 
 def describe(model: Model, fitted: bool = True) -> Iterator[str]:

@@ -136,13 +136,13 @@ class _SharedFit(Plan[None]):
 
     def run(self, outputs: Transaction) -> None:
         labels = {}
-        users = Counter(plan.job.labels for plan in self.scenes.values())
+        users = Counter(str(plan.job.labels) for plan in self.scenes.values())
         for name, plan in list(self.scenes.items()):
             try:
                 labels[name] = plan.open_labels(plan.job.labels)
             except InputError as error:
                 # Labels for a whole region need not reach every scene of it.
-                self._leave_out(name, error, fails=users[plan.job.labels] == 1)
+                self._leave_out(name, error, fails=users[str(plan.job.labels)] == 1)
         check_workers(*(plan.scene.data for plan in self.scenes.values()))
         while self.scenes:
             # The first scene sets the bands, so it must not be the odd one.

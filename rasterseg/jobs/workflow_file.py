@@ -1,7 +1,6 @@
 """The format of a workflow file, and the scenes that one names."""
 
 import difflib
-import glob
 import os
 import re
 import tomllib
@@ -16,14 +15,12 @@ from msgspec import Struct, field
 from rasterseg import options
 from rasterseg.chunked.resources import running
 from rasterseg.declarations import schema
-from rasterseg.errors import InputError, redacted
-from rasterseg.io.sources import beside, is_remote
+from rasterseg.errors import InputError, check_named, option, redacted
+from rasterseg.io.sources import WILDCARD, beside, is_remote, matches
 from rasterseg.io.transaction import PathLike
-from rasterseg.jobs.job import FILE_OPTIONS, MODEL_GROUPS, Job
+from rasterseg.jobs.job import FILE_OPTIONS, LIST_OPTIONS, MODEL_GROUPS, Job
 
 FORMAT_VERSION = 1
-_NOT_SCENES = (".aux.xml", ".ovr", ".msk", ".tfw", ".prj", ".hdr", ".partial")
-_WILDCARD = re.compile(r"[*?[]")
 
 
 Reading: Any = schema(options.SceneOptions)
@@ -39,13 +36,13 @@ class Entry(Reading, kw_only=True):  # type: ignore[call-arg]
 
     images: str | list[str]
     name: str | None = None
-    labels: str | None = None
+    labels: str | list[str] | None = None
 
 
 class Modelling(_ModelOptions):
     """Where the model comes from, and the options of labels, learning and inference."""
 
-    labels: str | None = None
+    labels: str | list[str] | None = None
     classes: int | None = None
     file: str | None = None
     per_scene: bool = False
@@ -153,7 +150,7 @@ def jobs_of(workflow: Workflow, folder: Path) -> dict[str, Job]:
         if name.casefold() in taken:
             raise InputError(None, f"two scenes are named {name}", "give each a name of its own")
         taken.add(name.casefold())
-        jobs[name] = _job(workflow, entry, folder)
+        jobs[name] = _job(workflow, entry, folder, output)
     if not jobs:
         raise InputError("scenes", "is empty", "list at least one")
     return jobs
@@ -174,38 +171,37 @@ def _entries(workflow: Workflow, folder: Path, output: Path) -> Iterator[Entry]:
             raise InputError("scenes", f"nothing matches {item} in {folder}", "check the pattern")
 
 
-def _matches(pattern: str, folder: Path, output: Path) -> list[str]:
-    full = beside(folder, pattern)
-    if is_remote(pattern) or os.path.exists(full) or not _WILDCARD.search(pattern):
-        return [pattern]
-    found = glob.glob(os.path.expanduser(pattern), root_dir=folder, recursive=True)
-    # A wide pattern must not take the last run's maps for scenes.
-    spared = Path(full).is_relative_to(output)
-    return sorted(
-        path
-        for path in found
-        if not path.lower().endswith(_NOT_SCENES)
-        and (spared or not Path(beside(folder, path)).is_relative_to(output))
-    )
+def _matches(pattern: str, folder: Path, output: Path, key: str = "scenes") -> list[str]:
+    check_named(pattern, key)
+    # A wide pattern must not take the last run's maps for inputs.
+    spared = Path(beside(folder, pattern)).is_relative_to(output)
+    found = matches(pattern, folder)
+    return [p for p in found if spared or not Path(beside(folder, p)).is_relative_to(output)]
 
 
 def _name(pattern: str, path: str) -> str:
     """The file's name without its suffix, after those of any folders that a wildcard matched."""
     asked = Path(os.path.expanduser(pattern)).parts
-    wild = [i for i, part in enumerate(asked) if _WILDCARD.search(part) and path != pattern]
+    wild = [i for i, part in enumerate(asked) if WILDCARD.search(part) and path != pattern]
     parts = Path(path).parts[wild[0] : -1] if wild else ()
     last = PurePosixPath(redacted(Path(path).as_posix().replace(":/", "://", 1))).name
     return "_".join([*parts, re.sub(r"(\.tar)?\.[A-Za-z]\w*$", "", last)])
 
 
-def _job(workflow: Workflow, entry: Entry, folder: Path) -> Job:
+def _job(workflow: Workflow, entry: Entry, folder: Path, output: Path) -> Job:
     values: dict[str, Any] = {}
     for table in filter(None, [workflow.glaciers, workflow.reading, workflow.model, entry]):
         values |= _given(table)
     values["model"] = values.pop("file", None)
     for key in ("labels", "model", *FILE_OPTIONS):
-        if values.get(key) is not None:
-            values[key] = beside(folder, values[key].replace("{name}", entry.name))
+        if (given := values.get(key)) is not None:
+            listed = [given] if isinstance(given, str) else given
+            patterns = [text.replace("{name}", entry.name) for text in listed]
+            found = [_matches(p, folder, output, key) or [p] for p in patterns]
+            paths = [beside(folder, path) for some in found for path in some]
+            if len(paths) > 1 and key not in LIST_OPTIONS:
+                raise InputError(option(key, given), f"matches {len(paths)} files", "name one")
+            values[key] = paths[0] if len(paths) == 1 else paths
     for key in ("images", "name", "per_scene", "learn_from", "against_outlines"):
         values.pop(key, None)
     images = [beside(folder, path) for path in entry.images]

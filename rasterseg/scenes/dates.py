@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from math import prod
 from typing import Any
 
 import dask.array as da
@@ -13,19 +14,21 @@ from rasterseg.chunked.windows import map_pixels
 from rasterseg.errors import InputError, redacted
 from rasterseg.io.band import Band
 from rasterseg.io.read.headers import bands_of
-from rasterseg.io.read.reader import Screen
+from rasterseg.io.read.reader import Screen, extent_in
 from rasterseg.io.sensors.clouds import cloud_screens
 from rasterseg.io.sensors.find import find_products
 from rasterseg.io.sensors.product import Product
-from rasterseg.io.sources import Source
+from rasterseg.io.sources import Source, paths_of
 from rasterseg.io.xarrays import grid_of
 from rasterseg.options import SceneOptions
 from rasterseg.raster.grid import Grid
 from rasterseg.raster.nodata import as_floats
 from rasterseg.raster.window import Window
 from rasterseg.scenes.arrays import as_scene, scene_array
+from rasterseg.scenes.mosaic import covering, on_the_scene
 from rasterseg.scenes.open import (
     Mask,
+    dem_and_mask,
     open_mask,
     read_lazily,
     selected_bands,
@@ -47,6 +50,7 @@ class _Frame:
     position: int
     bands: dict[str | int, Band]
     product: Product | None = None
+    in_stack: bool = False  # in a file of many dates
 
     @property
     def source(self) -> str:
@@ -61,7 +65,7 @@ def open_dates(frames: Any, options: Any) -> Dates:
         frames = [frames.isel(time=i) for i in range(frames.sizes["time"])]
     variables = []
     if isinstance(frames, Mapping):
-        variables = [(name, path) for name, paths in frames.items() for path in _listed(paths)]
+        variables = [(name, path) for name, paths in frames.items() for path in paths_of(paths)]
         frames = []
     frames = _listed(frames)
     if not (frames or variables):
@@ -78,8 +82,8 @@ def _listed(given: Any) -> list:
 
 
 def _of_files(images: list[Source], variables: list[tuple], options: SceneOptions) -> Dates:
-    dem = options.get("dem")
-    mask = options.get("mask")
+    dem, mask = dem_and_mask(options)
+    images = paths_of(images, once=False) if images else []
     grid = options.get("grid")
     products, plain = find_products(images, options.get("sensor"))
     frames = []
@@ -92,15 +96,13 @@ def _of_files(images: list[Source], variables: list[tuple], options: SceneOption
         start = sum(name in frame.bands for frame in frames)
         frames += _of_stack(name, bands_of(stack, alpha=False), start)
     days = _by_day(frames, [(frame.date, frame.position, frame.source) for frame in frames])
-    for frame in frames:
-        filled = with_nodata(list(frame.bands.values()), options.get("nodata"))
-        frame.bands.update(zip(frame.bands, filled, strict=True))
+    _find_fill(frames, options.get("nodata"))
     keys = _common_bands(days)
     kept = selected_bands([_band_name(key) for key in keys], options.get("bands"))
     keys = [keys[i] for i in kept]
     every = [band for day in days.values() for frame in day for band in frame.bands.values()]
     target = target_grid(every, _covering(every) if grid is None else grid, options.get("bounds"))
-    terrain = [] if dem is None else terrain_bands(dem)
+    terrain = terrain_bands(dem, target) if dem else []
     hiding = open_mask(mask, target)
     dates: Dates = {}
     for name, day in days.items():
@@ -108,6 +110,18 @@ def _of_files(images: list[Source], variables: list[tuple], options: SceneOption
         screens = cloud_screens(products, terrain, options)
         dates[name] = partial(_read, day, keys, target, terrain, hiding, screens)
     return dates
+
+
+def _find_fill(frames: list[_Frame], nodata: float | str | None) -> None:
+    """Update the frames' bands. A file of many dates is sampled once, and a day's files together."""
+    groups: dict[tuple, list[tuple[_Frame, str | int]]] = {}
+    for frame in frames:
+        taken = frame.source if frame.in_stack else frame.date or frame.position
+        groups.setdefault((frame.in_stack, taken), []).extend((frame, key) for key in frame.bands)
+    for (in_stack, _), slots in groups.items():
+        bands = with_nodata([frame.bands[key] for frame, key in slots], nodata, not in_stack)
+        for (frame, key), band in zip(slots, bands, strict=True):
+            frame.bands[key] = band
 
 
 def _of_arrays(arrays: list) -> Dates:
@@ -138,7 +152,10 @@ def _of_image(path: Source, position: int, files: int) -> list[_Frame]:
 def _of_stack(key: str | int, bands: list[Band], start: int) -> list[_Frame]:
     # The file's own date cannot be that of several bands.
     own = bands[0].date if len(bands) == 1 else None
-    return [_Frame(band.own_date or own, i, {key: band}) for i, band in enumerate(bands, start)]
+    return [
+        _Frame(band.own_date or own, i, {key: band}, in_stack=len(bands) > 1)
+        for i, band in enumerate(bands, start)
+    ]
 
 
 def _by_day[T](items: list[T], frames: list[tuple[str | None, int, str]]) -> dict[str, list[T]]:
@@ -180,17 +197,20 @@ def _band_name(key: str | int) -> str:
 
 
 def _covering(bands: Sequence[Band]) -> Grid:
-    """The finest grid, extended over the frames that touch it and share its pixels."""
-    finest = target_grid(bands, None, None)
-    windows = [whole := Window.of(finest.shape)]
-    for grid in (band.grid for band in bands):
-        if finest.georeferenced and (offset := grid.offset_in(finest)):
-            top, left = offset
-            window = Window(top, top + grid.shape[0], left, left + grid.shape[1])
-            if 0 not in (window & whole.grown(1)).shape:
-                windows.append(window)
-    tops, bottoms, lefts, rights = zip(*windows, strict=True)
-    return finest.part(Window(min(tops), max(bottoms), min(lefts), max(rights)))
+    """The finest grid, extended over the frames that touch it or each other."""
+    grid = target_grid(bands, None, None)
+    left = list(dict.fromkeys(band.grid for band in bands if band.grid.georeferenced))
+
+    def extends(other: Grid) -> bool:
+        window = extent_in(grid, other)
+        inside = prod((window & Window.of(grid.shape).grown(1)).shape)
+        # The same ground on other pixels always overhangs a little.
+        return inside > 0 and (inside < 0.8 * prod(window.shape) or bool(other.offset_in(grid)))
+
+    while touching := list(filter(extends, left)):
+        grid = covering(grid, touching)
+        left = [other for other in left if other not in touching]
+    return grid
 
 
 def _read(
@@ -202,6 +222,9 @@ def _read(
     screens: list[Screen],
 ) -> xr.DataArray:
     found = [(i, f.bands[key]) for f in day for i, key in enumerate(keys) if key in f.bands]
+    # A neighbour may lie outside `bounds`.
+    used = {id(band) for band in on_the_scene([band for _, band in found], grid)}
+    found = [(i, band) for i, band in found if id(band) in used]
     found += enumerate(terrain, len(keys))
     names = [*map(_band_name, keys), *(str(band.name) for band in terrain)]
     if found:
@@ -210,8 +233,9 @@ def _read(
         data = map_pixels(merge, data, np.float32, len(names))
     else:
         data = da.full((len(names), *grid.shape), np.nan, dtype=np.float32)
+    named = [isinstance(key, str) for key in keys] + [True] * len(terrain)
     derived = [i >= len(keys) for i in range(len(names))]
-    scene = scene_array(data, grid, None, names, [True] * len(names), derived)
+    scene = scene_array(data, grid, None, names, named, derived)
     return scene.assign_attrs(sources=list(dict.fromkeys(frame.source for frame in day)))
 
 

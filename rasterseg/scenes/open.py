@@ -2,11 +2,12 @@
 
 import datetime
 import logging
-from collections.abc import Sequence
-from dataclasses import replace
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import fields, replace
 from functools import partial
 from math import prod
-from typing import Unpack
+from typing import Any, Unpack
 
 import dask.array as da
 import numpy as np
@@ -17,13 +18,16 @@ from numpy.typing import DTypeLike
 from rasterseg.chunked.plan import plan_reading
 from rasterseg.chunked.windows import from_reader, map_pixels
 from rasterseg.declarations import keywords
-from rasterseg.errors import InputError, option, redacted
-from rasterseg.io.band import Band, check_size, unique_names
-from rasterseg.io.read.headers import bands_of, holds_raster, single_band, with_fill_declared
+from rasterseg.errors import InputError, check_named, option, redacted
+from rasterseg.io.band import Band, Fill, Piece, check_size, unique_names
+from rasterseg.io.read.fill import with_fill
+from rasterseg.io.read.headers import bands_of, holds_raster, single_band
 from rasterseg.io.read.reader import Screen, band_reader
+from rasterseg.io.read.voids import with_voids
 from rasterseg.io.sensors.clouds import cloud_screens
 from rasterseg.io.sensors.find import find_products
-from rasterseg.io.sources import Source
+from rasterseg.io.sensors.product import Product, Unit
+from rasterseg.io.sources import Source, Sources, files_among, locate, paths_of
 from rasterseg.io.xarrays import grid_of
 from rasterseg.options import SceneOptions
 from rasterseg.raster.grid import Grid
@@ -31,16 +35,18 @@ from rasterseg.raster.nodata import as_floats, storable
 from rasterseg.raster.slope import LAND_HEIGHTS
 from rasterseg.raster.sun import sun_over
 from rasterseg.scenes.arrays import as_scene, flipped, scene_array
+from rasterseg.scenes.mosaic import finest, joined, mosaic, mosaic_band, on_the_scene
 
 log = logging.getLogger(__name__)
 
 Bounds = tuple[float, float, float, float]
 _FOOT = 0.3048
+_HEIGHTS = re.compile(r"(.*[ _])?(elev\w*|heights?|altitude|dem|dsm|dtm|z)([ _(].*)?", re.I)
 # MODIS on Landsat's grid is 278 times its own pixels. Below the floor, a mistake costs little.
 _MOST_GROWTH = 1000
 _SMALL_GRID = 10**7
 # What the user leaves out: by a raster, or by polygons burnt on the scene's grid.
-Mask = Screen | da.Array | None
+Mask = Sequence[Screen | da.Array]
 
 
 @keywords(SceneOptions)
@@ -52,6 +58,7 @@ def open_scene(images: Source | Sequence[Source], **options: Unpack[SceneOptions
     images
         Paths or URLs of rasters, in any CRS and resolution; or the folder, archive or files of
         an ASTER, Landsat or Sentinel-2 product, which is calibrated and screened for cloud.
+        Neighbours become a mosaic, and the others its bands. A path may hold a wildcard.
     **options
 
     Returns
@@ -67,18 +74,18 @@ def open_scene(images: Source | Sequence[Source], **options: Unpack[SceneOptions
     >>> open_scene("image.tif", dem="dem.tif", bands=["nir", 1]).band.values.tolist()
     ['nir', 'green', 'elevation', 'slope']
     """
-    paths = [images] if isinstance(images, Source) else list(images)
-    if not paths:
+    if not (isinstance(images, Source) or (images := list(images))):  # type: ignore[call-overload]
         raise InputError(None, "no image was given", "name at least one raster")
-    dem = options.get("dem")
-    mask = options.get("mask")
+    paths = paths_of(images, once=False)
+    dem, mask = dem_and_mask(options)
     stack = options.get("stack", False)
     moment = _moment(options.get("date"))
     given_day = moment.date().isoformat() if moment else None
     products, plain = find_products(paths, options.get("sensor"), given_day)
-    found = [band for product in products for band in product.bands]
-    found += [band for path in plain for band in bands_of(path)]
-    found = with_nodata(found, options.get("nodata"))
+    files = [Piece(tuple(product.bands), is_product=True) for product in products]
+    files += [Piece(tuple(bands_of(path))) for path in plain]
+    layers = joined(files, stack)
+    found = [band for layer in layers for band in mosaic(layer)]
     if stack:
         found = _named_by_date(found)
     names, named = unique_names([band.name for band in found])
@@ -87,16 +94,18 @@ def open_scene(images: Source | Sequence[Source], **options: Unpack[SceneOptions
     names = [names[i] for i in kept]
     named = [named[i] for i in kept]
     shown_day = _date(chosen, stack)
-    terrain = [] if dem is None else terrain_bands(dem)
+    target = target_grid(chosen, options.get("grid"), options.get("bounds"))
+    terrain = terrain_bands(dem, target) if dem else []
     terrain_names = [str(band.name) for band in terrain]
     if (given_names := options.get("band_names")) is not None:
         names = _checked_names(given_names, len(kept), terrain_names)
         named = [True] * len(kept)
-    sources = [redacted(path) for path in (*paths, dem, mask) if path is not None]
+    like = options.get("grid")
+    read = files_among(paths, dem, mask, like if isinstance(like, Source) else None)
+    sources = [redacted(locate(path)) for path in read]
     # The DEM keeps its names if an image has the same.
     names = unique_names([*terrain_names, *names])[0][len(terrain) :]
-    target = target_grid(chosen, options.get("grid"), options.get("bounds"))
-    screens = cloud_screens(products, terrain, options)
+    chosen, screens = _screened(chosen, products, terrain, options)
     data, nodata = read_lazily(chosen + terrain, target, screens, open_mask(mask, target))
     derived = [band.derived for band in chosen + terrain]
     named += [True] * len(terrain)
@@ -116,17 +125,55 @@ def open_scene(images: Source | Sequence[Source], **options: Unpack[SceneOptions
     return scene
 
 
+def dem_and_mask(options: Mapping[str, Any]) -> list[list[str]]:
+    """The files of each."""
+    given = {key: options.get(key) for key in ("dem", "mask")}
+    return [[] if value is None else paths_of(value, key) for key, value in given.items()]
+
+
+def _screened(
+    bands: list[Band], products: list[Product], terrain: list[Band], options: SceneOptions
+) -> tuple[list[Band], list[Screen]]:
+    """The bands without their fill, and the cloud screens of the products that are no mosaic's."""
+    nodata = options.get("nodata")
+    layers = {id(band.pieces): band.pieces for band in bands if band.pieces}
+    pieces = [piece for layer in layers.values() for piece in layer]
+    stored = [band for band in bands if not band.pieces]
+    stored += [band for piece in pieces for band in piece.present]
+    filled = dict(zip(map(id, stored), with_nodata(stored, nodata), strict=True))
+
+    def owns(product: Product, piece: Piece) -> bool:
+        return piece.is_product and piece.present[0].path in (band.path for band in product.bands)
+
+    def ready(piece: Piece) -> Piece:
+        """Clouds go before pieces are joined, so that a neighbour can show that ground."""
+        screens = cloud_screens([p for p in products if owns(p, piece)], terrain, options)
+        return Piece(tuple(filled.get(id(band), band) for band in piece.bands), tuple(screens))
+
+    result = [filled.get(id(band), band) for band in bands]
+    for key, layer in layers.items():
+        positions = [i for i, band in enumerate(bands) if id(band.pieces) == key]
+        done = tuple(map(ready, layer))
+        whole = [replace(bands[i], pieces=done) for i in positions]
+        # A piece that is all fill shows as such only beside the others.
+        if nodata is None and not layer[0].is_product:
+            whole = with_fill(whole)
+        for i, band in zip(positions, whole, strict=True):
+            result[i] = band
+    alone = [p for p in products if not any(owns(p, piece) for piece in pieces)]
+    return result, cloud_screens(alone, terrain, options)
+
+
 def read_lazily(
     bands: Sequence[Band],
     grid: Grid,
     screens: Sequence[Screen] = (),
-    mask: Mask = None,
+    mask: Mask = (),
     floats: DTypeLike = np.float32,
 ) -> tuple[da.Array, float | None]:
     """Bands on a grid as (band, y, x), and the integer that marks missing pixels, if one does."""
     check_size(redacted(bands[0].path), len(bands), grid.shape)
-    if isinstance(mask, Screen):
-        screens = [*screens, mask]
+    screens = [*screens, *(part for part in mask if isinstance(part, Screen))]
     every = [*bands, *(band for screen in screens for band in screen.inputs)]
     # Resampling is done north-up too. A file without georeferencing has only its stored order.
     flips = grid.flips if all(band.grid.georeferenced for band in every) else ()
@@ -134,54 +181,75 @@ def read_lazily(
     reader = band_reader(bands, grid, screens, floats)
     striped = 2 * sum(band.striped and not band.derived for band in bands) >= len(bands)
     chunks = plan_reading(grid.shape, len(bands) * reader.dtype.itemsize, striped=striped)
-    # Grids as text, which hashes alike in every process.
-    values = [vars(band) | {"grid": _describe(band.grid)} for band in every]
-    tests = [(len(screen.inputs), screen.hides, screen.spared) for screen in screens]
-    token = tokenize(values, _describe(grid), reader.dtype.name, tests)
+    token = tokenize(_identity((tuple(bands), grid, tuple(screens)), {}), reader.dtype.name)
     data = flipped(from_reader(reader, ((len(bands),), *chunks), reader.dtype, token=token), flips)
-    if isinstance(mask, da.Array):
+    if areas := [part for part in mask if isinstance(part, da.Array)]:
         hide = partial(_hide, reader.nodata, [i for i, b in enumerate(bands) if not b.derived])
-        return map_pixels(hide, [data, mask], np.float32, len(bands)), None
+        return map_pixels(hide, [data, *areas], np.float32, len(bands)), None
     return data, reader.nodata
 
 
-def open_mask(source: Source | None, grid: Grid) -> Mask:
-    if source is None:
-        return None
-    if holds_raster(source):
-        return Screen((replace(single_band(source, "a mask"), resampling="nearest"),), _is_set)
-    from rasterseg.scenes.vectors import burn_area
+def open_mask(sources: Sequence[Source], grid: Grid) -> Mask:
+    """Ground is left out if any of the files says so."""
+    rasters = [source for source in sources if holds_raster(source)]
+    mask: list[Screen | da.Array] = []
+    if rasters:
+        how: dict[str, Any] = {"resampling": "nearest", "convert": _where_set}
+        bands = [replace(single_band(source, "a mask"), **how) for source in rasters]
+        mask.append(Screen((mosaic_band(bands, grid),), np.isfinite))
+    if vectors := [source for source in sources if source not in rasters]:
+        from rasterseg.scenes.vectors import burn_area
 
-    return burn_area(source, grid, may_miss=True)
+        mask += [burn_area(source, grid, may_miss=True) for source in vectors]
+    return mask
 
 
-def _is_set(mask: np.ndarray) -> np.ndarray:
-    return np.abs(mask) > 0
+def _where_set(mask: np.ndarray) -> np.ndarray:
+    return np.where(np.abs(mask) > 0, 1, np.nan)
 
 
 def _hide(
-    nodata: float | None, bands: list[int], block: np.ndarray, area: np.ndarray
+    nodata: float | None, bands: list[int], block: np.ndarray, *areas: np.ndarray
 ) -> np.ndarray:
     values = as_floats(block, np.nan if nodata is None else nodata)
-    inside = area != 0
+    inside = np.logical_or.reduce(areas)
     for band in bands:
         values[band][inside] = np.nan
     return values
 
 
-def terrain_bands(dem: Source) -> list[Band]:
-    """Elevation in metres and slope in degrees, from the first band of a DEM."""
-    band = bands_of(dem)[0]
+def terrain_bands(dem: Sources, grid: Grid | None = None) -> list[Band]:
+    """Elevation in metres and slope in degrees, from the tiles of a DEM that lie on a grid."""
+    tiles = on_the_scene([_heights_in(path) for path in paths_of(dem, "dem")], grid)
+    # Where tiles overlap, the finer one counts.
+    tiles.sort(key=lambda tile: round(np.log2(tile.grid.pixel_metres)))
+    band = mosaic_band([with_voids(_in_metres(tile)) for tile in tiles])
+    if band.pieces:  # A tile that is all zeros shows as such only beside the others.
+        band = with_voids(band)
+    elevation = replace(band, name="elevation", derived=True, date=None)
+    return [elevation, replace(elevation, name="slope", slope=True)]
+
+
+def _heights_in(path: str) -> Band:
+    """The only band, or the one that is named for heights."""
+    bands = bands_of(path)
+    named = [band for band in bands if _HEIGHTS.fullmatch(band.name or "")]
+    if len(bands) > 1 and not named:
+        remedy = "give a DEM as `dem`, or describe its band of heights as elevation"
+        raise InputError(path, f"has {len(bands)} bands, like an image, but a DEM has one", remedy)
+    return (named or bands)[0]
+
+
+def _in_metres(band: Band) -> Band:
     crs = band.grid.crs
     if (band.unit or "").lower().endswith(("ft", "foot", "feet")):
         band = replace(band, scale=band.scale * _FOOT, offset=band.offset * _FOOT)
     elif band.unit is None and crs is not None and "foot" in crs.units_factor[0].lower():
-        log.warning("%s: its grid is in feet, but heights are taken as metres", redacted(dem))
+        log.warning("%s: its grid is in feet, but heights are taken as metres", redacted(band.path))
     low, high = sorted((height - band.offset) / band.scale for height in LAND_HEIGHTS)
     # Only the lower end: heights in undeclared feet or centimetres still separate classes.
     valid = (low, np.inf) if band.scale > 0 else (-np.inf, high)
-    elevation = replace(band, name="elevation", derived=True, valid=valid, date=None)
-    return [elevation, replace(elevation, name="slope", slope=True)]
+    return replace(band, valid=valid)
 
 
 def target_grid(
@@ -189,14 +257,11 @@ def target_grid(
 ) -> Grid:
     """The grid of `like` or else of the finest band, cut to `bounds`."""
     if like is None:
-        grids = [band.grid for band in bands]
-        grids = [grid for grid in grids if grid.georeferenced] or grids
-        finest = min(grid.pixel_metres for grid in grids)
-        # Sizes in different CRSs are never quite equal, and the first file should win a tie.
-        grid = next(grid for grid in grids if grid.pixel_metres <= 1.02 * finest)
+        grid = finest([band.grid for band in bands])
     elif isinstance(like, xr.DataArray):
         grid = grid_of(as_scene(like))
     else:
+        check_named(like, "grid")
         grid = like if isinstance(like, Grid) else bands_of(like)[0].grid
     grid = grid if bounds is None else _bounded(grid, bounds)
     largest = max(prod(band.grid.shape) for band in bands)
@@ -228,10 +293,15 @@ def number_or_none(value: float | str, keyword: str) -> float | None:
         raise InputError(option(keyword, value), "", "give a number, or none") from None
 
 
-def with_nodata(bands: list[Band], nodata: float | str | None) -> list[Band]:
+def with_nodata(
+    bands: Sequence[Band], nodata: float | str | None, together: bool = True
+) -> list[Band]:
     """The bands with the user's nodata, or else with the fill that they show."""
     if nodata is None:
-        return with_fill_declared(bands)
+        # A sensor's reader knows its fill.
+        known = [band.unit in Unit and bool(band.nodata == 0 or band.valid) for band in bands]
+        found = iter(with_fill([b for b, k in zip(bands, known, strict=True) if not k], together))
+        return [b if k else next(found) for b, k in zip(bands, known, strict=True)]
     value = number_or_none(nodata, "nodata")
     result = [replace(band, nodata=storable(value, band.dtype)) for band in bands]
     if value is not None and np.isfinite(value) and all(band.nodata is None for band in result):
@@ -297,5 +367,13 @@ def _moment(given: str | datetime.date | None) -> datetime.datetime | None:
         raise InputError(option("date", given), "", "write it as YYYY-MM-DD") from None
 
 
-def _describe(grid: Grid) -> str:
-    return f"{grid.shape} {grid.transform[:6]} {grid.crs and grid.crs.to_wkt()}"
+def _identity(value: Any, known: dict[int, str]) -> Any:
+    """A value in a form that hashes alike in every process. What bands share is hashed once."""
+    if isinstance(value, Grid):
+        return f"{value.shape} {value.transform[:6]} {value.crs and value.crs.to_wkt()}"
+    if isinstance(value, Band | Fill | Piece | Screen):
+        if id(value) not in known:
+            parts = (getattr(value, field.name) for field in fields(value))
+            known[id(value)] = tokenize([_identity(part, known) for part in parts])
+        return known[id(value)]
+    return [_identity(item, known) for item in value] if isinstance(value, tuple) else value

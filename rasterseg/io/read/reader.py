@@ -1,7 +1,7 @@
 """Read any window of a list of bands on one grid."""
 
 import logging
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -13,19 +13,21 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from rasterseg.errors import InputError, redacted
-from rasterseg.io.band import Band
+from rasterseg.io.band import Band, Fill
 from rasterseg.io.read.variables import ZarrVariable, opened_field, zarr_raster
 from rasterseg.io.read.warp import Warp
 from rasterseg.io.remote import forget_other_versions
 from rasterseg.io.sources import is_remote, opened
 from rasterseg.raster.grid import Grid
-from rasterseg.raster.nodata import decode, is_narrow
+from rasterseg.raster.nodata import as_floats, decode, is_narrow
 from rasterseg.raster.slope import slope_degrees
 from rasterseg.raster.window import Window
 
 log = logging.getLogger(__name__)
 
-_READ_TOGETHER = attrgetter("path", "variable", "dtype", "resampling", "masked")
+_READ_TOGETHER = attrgetter("path", "variable", "dtype", "resampling", "masked", "grid")
+_STORED = attrgetter("path", "variable", "index")
+_PACKING = attrgetter("dtype", "nodata", "mark")
 _ORIGIN = attrgetter("path", "variable", "index", "slope", "resampling")
 
 
@@ -36,6 +38,7 @@ class _BandGroup:
     bands: tuple[Band, ...]
     placement: Window | Warp
     flips: tuple[int, ...]  # axes along which the file runs against the target, and is reversed
+    mosaic: _Mosaic | None
 
     @property
     def covers(self) -> bool:
@@ -63,10 +66,54 @@ class _BandGroup:
                 out[:] = np.nan
                 if 0 not in present.shape:
                     out[present.within(wanted)] = read(present)
+        if raw and first.mark is not None:
+            self._mark_fill(out, wanted, first.mark)
+
+    def _mark_fill(self, numbers: np.ndarray, window: Window, mark: float) -> None:
+        is_spare = self.bands[0].nodata is None
+        if not (is_spare or any(band.fill for band in self.bands)):
+            return
+        low, high = numbers.min(), numbers.max()
+        found = list(self._fill_in(numbers, window, low, high))
+        if is_spare and low <= mark <= high:
+            # The sample had no such measurement. As in GDAL's warper, one moves by a count.
+            numbers[numbers == mark] = mark + (1 if mark <= 0 else -1)
+        for position, area in found:
+            numbers[position][area] = mark
+
+    def _fill_in(
+        self, numbers: np.ndarray, window: Window, low: float, high: float
+    ) -> Iterator[tuple[int, np.ndarray]]:
+        """The undeclared fill of each band, among numbers in that range."""
+        areas: dict[Fill, np.ndarray] = {}
+        for position, band in enumerate(self.bands):
+            for fill in (fill for fill in band.fill if low <= fill.value <= high):
+                held = numbers[position] == fill.value
+                if held.any():
+                    if fill not in areas:
+                        areas[fill] = self._area_of(fill, numbers, window)
+                    yield position, held & areas[fill]
+
+    def _area_of(self, fill: Fill, numbers: np.ndarray, window: Window) -> np.ndarray:
+        """Where the value of a fill means that."""
+        grid = self.bands[0].grid
+        area = np.full(window.shape, fill.places is None)
+        for place in fill.places or ():
+            if 0 not in (part := place.flipped(grid.shape, self.flips) & window).shape:
+                area[part.within(window)] = True
+        planes = dict(zip(map(_STORED, self.bands), numbers, strict=False))
+        for band in fill.witnesses:
+            plane = planes.get(_STORED(band))
+            if plane is None:
+                plane = band_reader([band], grid.flipped(self.flips))(window)[0]
+            area &= plane == fill.value
+        return area
 
     def _opened(self, keep: bool) -> AbstractContextManager[Any]:
         """The file as a rasterio dataset, or as something with the same `read`."""
         band = self.bands[0]
+        if self.mosaic is not None:
+            return nullcontext(self.mosaic)
         if band.stamp and is_remote(band.path):
             forget_other_versions(band.path, band.stamp)
         if band.variable is None:
@@ -102,6 +149,11 @@ class _BandGroup:
             hidden = self._numbers(dataset.read_masks, first.index, around) == 0
         for band, stored, plane in zip(self.bands, numbers, values, strict=False):
             decode(stored, plane, band.nodata, band.scale, band.offset, band.valid)
+        if any(band.fill for band in self.bands):
+            low, high = np.fmin.reduce(numbers, None), np.fmax.reduce(numbers, None)
+            for position, area in self._fill_in(numbers, around, low, high):
+                values[position][area] = np.nan
+        for band, plane in zip(self.bands, values, strict=True):
             if hidden is not None:
                 plane[hidden] = np.nan
             if band.convert is not None:
@@ -110,6 +162,38 @@ class _BandGroup:
                 plane[:] = slope_degrees(plane, band.grid.flipped(self.flips), around)
         if margin:
             out[:] = values[window.within(around)]
+        return out
+
+
+@dataclass(frozen=True)
+class _Mosaic:
+    """The part of a rasterio dataset that a group uses, for bands that lie in several files."""
+
+    parts: tuple[tuple[Window, list[int], BandReader], ...]  # where, which bands, and from what
+
+    @classmethod
+    def of(cls, bands: Sequence[Band]) -> _Mosaic:
+        grid = bands[0].grid
+        parts = []
+        for piece in bands[0].pieces:
+            own = {i: b for i, band in enumerate(bands) if (b := piece.bands[band.index - 1])}
+            if own:
+                extents = (extent_in(grid, band.grid) for band in own.values())
+                tops, bottoms, lefts, rights = zip(*extents, strict=True)
+                window = Window(min(tops), max(bottoms), min(lefts), max(rights))
+                reader = band_reader([*own.values()], grid.part(window), piece.screens)
+                parts.append((window, [*own], reader))
+        return cls(tuple(parts))
+
+    def read(self, indexes: list[int], window: tuple) -> np.ndarray:
+        wanted = Window(*window[0], *window[1])
+        out = np.full((len(indexes), *wanted.shape), np.nan, np.float32)
+        for place, positions, reader in self.parts:
+            if 0 not in (part := place & wanted).shape:
+                values = as_floats(reader(part.moved(-place.top, -place.left)), reader.nodata)
+                for position, plane in zip(positions, values, strict=True):
+                    merged = out[position][part.within(wanted)]
+                    np.copyto(merged, plane, where=np.isnan(merged))
         return out
 
 
@@ -159,8 +243,8 @@ def band_reader(
     """A reader of `floats`, or of integers of up to 32 bits as stored, if they need no change."""
     groups = _groups(bands, grid)
     dtype = np.dtype(bands[0].dtype)
-    nodata = bands[0].nodata
-    alike = all(b.plain and (b.dtype, b.nodata) == (bands[0].dtype, nodata) for b in bands)
+    nodata = bands[0].mark
+    alike = all(b.plain and _PACKING(b) == _PACKING(bands[0]) for b in bands)
     if alike and not screens and is_narrow(dtype) and all(group.covers for group in groups):
         return BandReader(groups, (), (), dtype, nodata)
     read = set(map(_ORIGIN, bands))
@@ -187,6 +271,19 @@ def placement(source: Grid, target: Grid, name: str) -> Window | Warp:
     return Warp.between(source, target)
 
 
+def extent_in(frame: Grid, grid: Grid) -> Window:
+    """The rows and columns of `frame`, also beyond its edges, whose centres a grid spans."""
+    if not (frame.georeferenced and grid.georeferenced):
+        return Window.of(frame.shape)
+    lines = np.meshgrid(*(np.linspace(0, length, 17) for length in grid.shape))
+    places = np.array(grid.locate_in(frame, *lines)).reshape(2, -1)
+    places = places[:, np.isfinite(places).all(axis=0)]
+    if not places.size:
+        return Window(0, 0, 0, 0)
+    (top, left), (bottom, right) = places.min(axis=1), places.max(axis=1)
+    return Window(*(round(float(edge)) for edge in (top, bottom, left, right)))
+
+
 def _groups(bands: Iterable[Band], grid: Grid) -> tuple[_BandGroup, ...]:
     return tuple(_group(tuple(alike), grid) for _, alike in groupby(bands, _READ_TOGETHER))
 
@@ -199,4 +296,5 @@ def _group(bands: tuple[Band, ...], grid: Grid) -> _BandGroup:
         raise InputError(name, problem, "georeference both")
     placed = own.georeferenced and grid.georeferenced
     flips = tuple({*own.flips} ^ {*grid.flips}) if placed else ()
-    return _BandGroup(bands, placement(own.flipped(flips), grid, name), flips)
+    mosaic = _Mosaic.of(bands) if bands[0].pieces else None
+    return _BandGroup(bands, placement(own.flipped(flips), grid, name), flips, mosaic)

@@ -1,0 +1,282 @@
+"""Tell fill that a file does not declare from measurements that merely end at the same number.
+
+Shadow, saturation and sea level are reached by degrees, so the pixels beside them come close to
+their value. Fill is cut into ordinary ground. A sample of the raster shows which it is, and the
+reader then finds the fill pixel by pixel.
+"""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from math import isqrt, prod
+from operator import attrgetter
+
+import numpy as np
+
+from rasterseg.errors import redacted
+from rasterseg.io.band import Band, Fill
+from rasterseg.io.read.reader import band_reader
+from rasterseg.raster.grid import sample_windows
+from rasterseg.raster.nodata import FILL_VALUES, as_floats, storable
+from rasterseg.raster.window import Window
+
+log = logging.getLogger(__name__)
+
+_LOW = (0, *(value for value in FILL_VALUES if value < 0))
+# A sensor may saturate at these, so single pixels of them are never fill.
+_HIGH = (255, 9999, 32767, 65535)
+_SAMPLED = 2**22  # numbers; a raster with no more is read whole
+_CORNER = 8
+_TAKEN = attrgetter("date", "grid")
+_LEVELS = 16  # A measured band has at least this many values; a drawing or a flag has not.
+_CLOSE = 0.15  # of the usual distance from the value
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What a sample shows about the pixels that hold one value."""
+
+    count: int = 0
+    solid: bool = False  # they form areas or lines
+    close: float = 0  # the share of all other pixels that come close to the value
+    close_beside: float = 1  # the same among their neighbours
+
+    @property
+    def is_cut(self) -> bool:
+        """Whether they lie in ground that does not lead up to them."""
+        sharp = self.close_beside < min(max(0.25, 1.5 * self.close), 0.5)
+        return self.solid and (not self.close or sharp)
+
+
+def evidence(held: np.ndarray, close: np.ndarray, known: np.ndarray) -> Evidence:
+    """From masks of (window, y, x)."""
+    count = np.count_nonzero(held)
+    others = known & ~held
+    share = np.count_nonzero(close & others) / max(np.count_nonzero(others), 1)
+    if not count:
+        return Evidence(close=share)
+    touching = beside(held)
+    solid = count >= 16 and np.count_nonzero(touching & held) > 0.9 * count
+    rim = close[touching & others]
+    return Evidence(count, bool(solid), share, float(rim.mean()) if rim.size else 1)
+
+
+def beside(values: np.ndarray) -> np.ndarray:
+    """The largest of each pixel's four neighbours."""
+    result = np.zeros_like(values)
+    for to, of in ((result, values), (result.swapaxes(-1, -2), values.swapaxes(-1, -2))):
+        np.maximum(to[..., 1:], of[..., :-1], out=to[..., 1:])
+        np.maximum(to[..., :-1], of[..., 1:], out=to[..., :-1])
+    return result
+
+
+class Sample:
+    """The stored numbers of bands on one grid, as (band, window, y, x), NaN where missing."""
+
+    def __init__(self, bands: Sequence[Band], per_axis: int = 3, most: int = _SAMPLED) -> None:
+        grid = bands[0].grid
+        self.bands = [replace(b, scale=1.0, offset=0.0, convert=None, fill=()) for b in bands]
+        self.is_whole = prod(grid.shape) * len(bands) <= most
+        side = max(32, min(256, isqrt(most // len(bands)) // per_axis))
+        windows = sample_windows(grid.shape, side, per_axis)
+        if self.is_whole:
+            windows = [Window.of(grid.shape)]
+        elif bands[0].striped:
+            # Each row that is touched is decoded in full, so few rows are.
+            width = min(grid.shape[1], side * side // _CORNER)
+            rows = min(grid.shape[0], 2 * _CORNER)
+            tops = np.linspace(0, grid.shape[0] - rows, 2 * per_axis, dtype=int).tolist()
+            lefts = {0, grid.shape[1] - width}
+            windows = [Window(y, y + rows, x, x + width) for y in tops for x in sorted(lefts)]
+        else:
+            windows = [_in_one_block(window, grid.shape) for window in windows]
+        read = band_reader(self.bands, grid)
+        self.windows = windows
+        self.planes = as_floats(np.stack([read(window) for window in windows], 1), read.nodata)
+        self.ranges = [(np.fmin.reduce(p, None), np.fmax.reduce(p, None)) for p in self.planes]
+
+    @cached_property
+    def _probes(self) -> list[np.ndarray]:
+        """Some thousand numbers of each band, apart from all that could be fill."""
+        probes = (plane.ravel()[:: plane.size // 8192 | 1] for plane in self.planes)
+        return [probe[np.isfinite(probe) & ~np.isin(probe, _LOW + _HIGH)] for probe in probes]
+
+    @cached_property
+    def measured(self) -> list[int]:
+        return [i for i, probe in enumerate(self._probes) if len(np.unique(probe)) >= _LEVELS]
+
+    def reach(self, band: int, value: float) -> float:
+        """The distance within which a number is close to the value."""
+        distances = np.abs(self._probes[band] - value)
+        if not distances.size:
+            return 0
+        steps = np.diff(np.unique(distances))
+        return max(_CLOSE * np.median(distances), 2 * steps.min() if len(steps) >= _LEVELS else 0)
+
+    def holds(self, band: int, value: float, reach: float = 0) -> bool:
+        """Whether the value lies in the band's range."""
+        return bool(self.ranges[band][0] - reach <= value <= self.ranges[band][1] + reach)
+
+    def held(self, bands: list[int], value: float) -> np.ndarray:
+        return np.logical_and.reduce([self.planes[i] == value for i in bands])
+
+    def about(self, bands: list[int], value: float, apart: np.ndarray | None = None) -> Evidence:
+        """The evidence on pixels that hold the value in all of these bands."""
+        reaches = {i: self.reach(i, value) for i in bands}
+        if not all(self.holds(i, value, reach) for i, reach in reaches.items()):
+            return Evidence()
+        distances = [np.abs(self.planes[i] - value) for i in bands]
+        close = np.logical_and.reduce([d <= reaches[i] for i, d in zip(bands, distances)])  # noqa: B905
+        if value > 0:  # Bands saturate one after another.
+            close |= np.logical_or.reduce([d == 0 for d in distances])
+        known = np.isfinite(distances[0])
+        if apart is not None:
+            known &= ~apart
+        return evidence(self.held(bands, value) & known, close, known)
+
+    def corners(self, value: float) -> int:
+        """How many of the raster's corners hold the value in every band."""
+        count = 0
+        shape = self.bands[0].grid.shape
+        for corner in sample_windows(shape, _CORNER, 2) if min(shape) >= 4 * _CORNER else []:
+            i, window = next((i, w) for i, w in enumerate(self.windows) if w & corner == corner)
+            count += bool((self.planes[:, i][corner.within(window)] == value).all())
+        return count
+
+
+def _in_one_block(window: Window, shape: tuple[int, int]) -> Window:
+    """Move an inner window to where a file's blocks usually begin."""
+    down = window.top % 256 if window.bottom < shape[0] else 0
+    across = window.left % 256 if window.right < shape[1] else 0
+    return window.moved(-down, -across)
+
+
+def with_fill(bands: Sequence[Band], together: bool = True) -> list[Band]:
+    """The bands of an image, knowing their fill. They are of one date if they go `together`."""
+    result = list(bands)
+    left = list(range(len(bands)))
+    while left:
+        group = [i for i in left if _TAKEN(bands[i]) == _TAKEN(bands[left[0]])]
+        left = [i for i in left if i not in group]
+        for i, band in zip(group, _of_one_grid([bands[i] for i in group], together), strict=True):
+            result[i] = band
+    return result
+
+
+def _of_one_grid(bands: list[Band], together: bool) -> list[Band]:
+    # A declared nodata at the top of the range is in doubt too.
+    tops = [
+        b.nodata if b.dtype[0] == "u" and b.nodata == np.iinfo(b.dtype).max else None for b in bands
+    ]
+    sample = Sample(
+        [replace(b, nodata=None) if top else b for b, top in zip(bands, tops, strict=True)]
+    )
+    name = redacted(bands[0].path)
+    top = next(filter(None, tops), None)
+    kept = top is not None and not _saturates(sample, top)
+    if top and not kept:
+        bands = [replace(b, nodata=None) if b.nodata == top else b for b in bands]
+    elif top:
+        for plane, own in zip(sample.planes, tops, strict=True):
+            plane[plane == own] = np.nan
+    found: list[list[Fill]] = [[] for _ in bands]
+    seen = []
+    for value in _LOW + _HIGH:
+        able = [i for i, b in enumerate(bands) if storable(value, b.dtype) not in (None, b.nodata)]
+        is_declared = value == top and not kept
+        fills, is_seen = _fills(sample, able, value, together, is_declared)
+        for i, fill in fills.items():
+            found[i].append(fill)
+        seen += [value] * is_seen
+        if is_declared:
+            meaning = "missing only where every band holds it" if fills else "a value"
+            message = "%s: its nodata %g is also saturation, so it is %s; `nodata=%g` hides it all"
+            log.warning(message, name, value, meaning, value)
+        elif is_seen:
+            log.warning(
+                "%s: taking %g as nodata, as it is fill; `nodata='none'` keeps it", name, value
+            )
+        elif value == 255 and able and sample.measured and sample.corners(value) == 4:
+            log.warning(
+                "%s: has 255 in its corners, but saturates too; `mask` hides a collar", name
+            )
+    if not any(found):
+        return bands
+    spare = _spare(sample, found, seen)
+    return [replace(b, fill=tuple(f), spare=spare) for b, f in zip(bands, found, strict=True)]
+
+
+def _saturates(sample: Sample, value: float) -> bool:
+    """Whether measurements run into the value. Writers that reserve it pile them up just below."""
+    for band in sample.measured:
+        found = sample.about([band], value)
+        below, lower = (np.count_nonzero(sample.planes[band] == value - step) for step in (1, 2))
+        if found.count >= 16 and found.close and lower and below < 3 * lower:
+            # Apart from a collar, which is the same in every band.
+            every = sample.held(sample.measured, value) if len(sample.measured) > 1 else None
+            alone = sample.about([band], value, every)
+            if alone.count >= 16 and not replace(alone, solid=True).is_cut:
+                return True
+    return False
+
+
+def _fills(
+    sample: Sample, bands: list[int], value: float, together: bool, is_declared: bool
+) -> tuple[dict[int, Fill], bool]:
+    """How each band is to be searched for the value, and whether the sample has any such fill."""
+    if sample.is_whole and not any(sample.holds(i, value) for i in bands):
+        return {}, False
+    measured = [i for i in bands if i in sample.measured]
+    fills: dict[int, Fill] = {}
+    shared = None  # the fill that all bands have in common
+    if together and measured:
+        # A few bands stand for all, as each may be a file of its own.
+        some = sorted({measured[0], measured[len(measured) // 2], measured[-1]})
+        found = sample.about(some, value)
+        if _is_fill(found, value, sample, is_declared):
+            fills = dict.fromkeys(bands, Fill(value, tuple(sample.bands[i] for i in some)))
+            shared = sample.held(some, value) if found.count else None
+    if value == 255 or is_declared:
+        return fills, shared is not None
+    each = {i: sample.about([i], value, shared) for i in (bands if value < 0 else measured)}
+    clear = {i for i, e in each.items() if not e.close and (e.solid or (e.count and value < 0))}
+    is_seen = bool(clear) or shared is not None
+    for i, found in each.items():
+        # Once fill is known, its edge may differ from band to band.
+        follows = is_seen and (found.is_cut or not (found.count or sample.is_whole))
+        unseen = not (sample.is_whole or found.close or found.count) and (value < 0 or not together)
+        if i in clear or follows or unseen:
+            fills[i] = Fill(value)
+    return fills, is_seen
+
+
+def _is_fill(found: Evidence, value: float, sample: Sample, is_declared: bool) -> bool:
+    if not found.count:
+        # What lies outside the sample is fill if nothing in it comes close.
+        return not (sample.is_whole or found.close or value in (255, 9999))
+    if is_declared:
+        return found.is_cut or sample.corners(value) >= 3
+    if found.is_cut or (value <= 0 and not found.close):
+        return True
+    bare = all(b.nodata is None and not (b.alpha or b.masked) for b in sample.bands)
+    least = 2 if value == 0 and len(sample.bands) == 1 else 1
+    return bare and value <= 0 and sample.corners(value) >= least
+
+
+def _spare(sample: Sample, fills: list[list[Fill]], seen: list[int]) -> int | None:
+    """A number of the bands' type that no measurement in the sample has."""
+    if np.dtype(dtype := sample.bands[0].dtype).kind not in "iu":
+        return None
+    for value in (*seen, np.iinfo(dtype).min, np.iinfo(dtype).max):
+        for i, own in enumerate(fills):
+            if sample.holds(i, value):
+                real = sample.planes[i] == value
+                for fill in (fill for fill in own if fill.value == value):
+                    witnesses = [sample.bands.index(band) for band in fill.witnesses]
+                    real &= ~sample.held(witnesses or [i], value)
+                if real.any():
+                    break
+        else:
+            return value
+    return None
