@@ -113,7 +113,7 @@ def _of_files(images: list[Source], variables: list[tuple], options: SceneOption
 
 
 def _find_fill(frames: list[_Frame], nodata: float | str | None) -> None:
-    """Update the frames' bands. A file of many dates is sampled once, and a day's files together."""
+    """Update the bands. A file of many dates is sampled once, and a day's files together."""
     groups: dict[tuple, list[tuple[_Frame, str | int]]] = {}
     for frame in frames:
         taken = frame.source if frame.in_stack else frame.date or frame.position

@@ -1,4 +1,4 @@
-"""Several files as one image: a mosaic where they are neighbours, and a stack where they are bands."""
+"""Several files as one image: a mosaic where they are neighbours, and else a stack of bands."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
