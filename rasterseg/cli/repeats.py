@@ -16,7 +16,8 @@ class Files(click.Option):
 
     def __init__(self, names: list[str], **how: Any) -> None:
         how |= {"multiple": True, "callback": _paths, "help": f"{how['help']} Repeatable."}
-        super().__init__(names, **{"metavar": "FILE"} | how)
+        how.setdefault("metavar", "FILE")
+        super().__init__(names, **how)
 
 
 def _paths(_: Any, option: click.Option, given: tuple[str, ...]) -> Any:

@@ -94,8 +94,8 @@ def paths_of(given: Sources, keyword: str | None = None, *, once: bool = True) -
     A wildcard that finds nothing stays, to be reported as a missing file.
     """
     paths = []
-    several = isinstance(given, Iterable) and not isinstance(given, str)
-    for source in given if several else [given]:  # type: ignore[union-attr]
+    sources: Any = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    for source in sources:
         check_named(source, keyword)
         name = os.fspath(source) if isinstance(source, Source) else locate(source)
         paths += matches(name) or [name]

@@ -196,7 +196,7 @@ def _job(workflow: Workflow, entry: Entry, folder: Path, output: Path) -> Job:
     for key in ("labels", "model", *FILE_OPTIONS):
         if (given := values.get(key)) is not None:
             listed = [given] if isinstance(given, str) else given
-            patterns = [text.replace("{name}", entry.name) for text in listed]
+            patterns = [text.replace("{name}", str(entry.name)) for text in listed]
             found = [_matches(p, folder, output, key) or [p] for p in patterns]
             paths = [beside(folder, path) for some in found for path in some]
             if len(paths) > 1 and key not in LIST_OPTIONS:

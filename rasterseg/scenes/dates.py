@@ -81,7 +81,7 @@ def _listed(given: Any) -> list:
     return [given] if isinstance(given, Source) else list(given)
 
 
-def _of_files(images: list[Source], variables: list[tuple], options: SceneOptions) -> Dates:
+def _of_files(images: Sequence[Source], variables: list[tuple], options: SceneOptions) -> Dates:
     dem, mask = dem_and_mask(options)
     images = paths_of(images, once=False) if images else []
     grid = options.get("grid")

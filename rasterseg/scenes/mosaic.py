@@ -63,8 +63,8 @@ def joined(files: Sequence[Piece], stack: bool = False) -> list[list[Piece]]:
 
     def likeness(file: int, layer: _Layer) -> tuple[bool, float]:
         first = layer.members[0]
-        paths = (files[i].present[0].path for i in (file, first))
-        return dates[file] == dates[first], SequenceMatcher(None, *paths).ratio()
+        one, other = (files[i].present[0].path for i in (file, first))
+        return dates[file] == dates[first], SequenceMatcher(None, one, other).ratio()
 
     layers: list[_Layer] = []
     # Place by place and the fullest first, so that every layer is known before a file picks one.

@@ -28,6 +28,7 @@ _LOW = (0, *(value for value in FILL_VALUES if value < 0))
 _HIGH = (255, 9999, 32767, 65535)
 _SAMPLED = 2**22  # numbers; a raster with no more is read whole
 _CORNER = 8
+_SLIVER = 0.02
 _TAKEN = attrgetter("date", "grid")
 _LEVELS = 16  # A measured band has at least this many values; a drawing or a flag has not.
 _CLOSE = 0.15  # of the usual distance from the value
@@ -45,15 +46,15 @@ class Evidence:
     @property
     def is_cut(self) -> bool:
         """Whether they lie in ground that does not lead up to them."""
-        sharp = self.close_beside < min(max(0.25, 1.5 * self.close), 0.5)
+        sharp = self.close_beside < min(0.01 + 2 * self.close, 0.5)
         return self.solid and (not self.close or sharp)
 
 
 def evidence(held: np.ndarray, close: np.ndarray, known: np.ndarray) -> Evidence:
     """From masks of (window, y, x)."""
-    count = np.count_nonzero(held)
+    count = int(np.count_nonzero(held))
     others = known & ~held
-    share = np.count_nonzero(close & others) / max(np.count_nonzero(others), 1)
+    share = float(np.count_nonzero(close & others) / (np.count_nonzero(others) or 1))
     if not count:
         return Evidence(close=share)
     touching = beside(held)
@@ -113,6 +114,13 @@ class Sample:
             return 0
         steps = np.diff(np.unique(distances))
         return max(_CLOSE * np.median(distances), 2 * steps.min() if len(steps) >= _LEVELS else 0)
+
+    def is_dark_beside(self, band: int, apart: np.ndarray | None) -> bool:
+        """Whether its zeros border on its darkest quarter, as a lake's do in the infrared."""
+        plane = self.planes[band]
+        dark = np.abs(plane) <= np.quantile(np.abs(self._probes[band]), 0.25)
+        known = np.isfinite(plane) & (True if apart is None else ~apart)
+        return evidence((plane == 0) & known, dark, known).close_beside > 0.5
 
     def holds(self, band: int, value: float, reach: float = 0) -> bool:
         """Whether the value lies in the band's range."""
@@ -194,9 +202,10 @@ def _of_one_grid(bands: list[Band], together: bool) -> list[Band]:
             message = "%s: its nodata %g is also saturation, so it is %s; `nodata=%g` hides it all"
             log.warning(message, name, value, meaning, value)
         elif is_seen:
-            log.warning(
-                "%s: taking %g as nodata, as it is fill; `nodata='none'` keeps it", name, value
-            )
+            # Exports are often a row or two short.
+            is_sliver = min(sample.held([i], value).mean() for i in fills) < _SLIVER
+            message = "%s: taking %g as nodata, as it is fill; `nodata='none'` keeps it"
+            log.log(logging.INFO if is_sliver else logging.WARNING, message, name, value)
         elif value == 255 and able and sample.measured and sample.corners(value) == 4:
             log.warning(
                 "%s: has 255 in its corners, but saturates too; `mask` hides a collar", name
@@ -241,6 +250,8 @@ def _fills(
         return fills, shared is not None
     each = {i: sample.about([i], value, shared) for i in (bands if value < 0 else measured)}
     clear = {i for i, e in each.items() if not e.close and (e.solid or (e.count and value < 0))}
+    if value == 0:
+        clear = {i for i in clear if not sample.is_dark_beside(i, shared)}
     is_seen = bool(clear) or shared is not None
     for i, found in each.items():
         # Once fill is known, its edge may differ from band to band.
@@ -257,11 +268,13 @@ def _is_fill(found: Evidence, value: float, sample: Sample, is_declared: bool) -
         return not (sample.is_whole or found.close or value in (255, 9999))
     if is_declared:
         return found.is_cut or sample.corners(value) >= 3
-    if found.is_cut or (value <= 0 and not found.close):
+    if value > 0:
+        return found.is_cut and (not found.close or sample.corners(value) >= 2)
+    if found.is_cut or not found.close:
         return True
     bare = all(b.nodata is None and not (b.alpha or b.masked) for b in sample.bands)
     least = 2 if value == 0 and len(sample.bands) == 1 else 1
-    return bare and value <= 0 and sample.corners(value) >= least
+    return bare and sample.corners(value) >= least
 
 
 def _spare(sample: Sample, fills: list[list[Fill]], seen: list[int]) -> int | None:

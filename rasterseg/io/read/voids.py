@@ -16,6 +16,7 @@ log = logging.getLogger(__name__)
 _CEILINGS = (9999, 32767, 65535)
 _SHORE_METRES = (10, 50)  # the height of the land beside the sea, in plains and in mountains
 _INLAND_METRES = 200  # If a sample is nowhere lower, no coast lies between its windows.
+_LEAST_RIM = 100  # pixels. Round a smaller area, high ground proves little.
 _MOST_PIXELS = 2**24  # of a DEM whose areas of zeros are told apart
 
 
@@ -66,7 +67,7 @@ def _missing_tiles(heights: np.ndarray, shore: float, cliff: float) -> tuple[Win
     )
     boxes = ndimage.find_objects(areas)
     places = []
-    for area in np.flatnonzero((length >= 16) & ((low < 0.1 * length) | (high > 0.1 * length))):
+    for area in np.flatnonzero((length >= _LEAST_RIM) & ((low < 0.1 * length) | (high > 0.1 * length))):
         rows, columns = boxes[area - 1]
         box = Window(rows.start, rows.stop, columns.start, columns.stop)
         if low[area] >= 0.1 * length[area]:
