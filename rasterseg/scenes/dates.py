@@ -16,7 +16,7 @@ from rasterseg.io.band import Band
 from rasterseg.io.read.headers import bands_of
 from rasterseg.io.read.reader import Screen, extent_in
 from rasterseg.io.sensors.clouds import cloud_screens
-from rasterseg.io.sensors.find import find_products
+from rasterseg.io.sensors.find import by_name, find_products
 from rasterseg.io.sensors.product import Product
 from rasterseg.io.sources import Source, paths_of
 from rasterseg.io.xarrays import grid_of
@@ -85,7 +85,7 @@ def _of_files(images: Sequence[Source], variables: list[tuple], options: SceneOp
     dem, mask = dem_and_mask(options)
     images = paths_of(images, once=False) if images else []
     grid = options.get("grid")
-    products, plain = find_products(images, options.get("sensor"))
+    products, plain = find_products(images, options.get("sensor"), every_band="bands" in options)
     frames = []
     for position, product in enumerate(products):
         bands: dict[str | int, Band] = {str(band.name): band for band in product.bands}
@@ -98,7 +98,9 @@ def _of_files(images: Sequence[Source], variables: list[tuple], options: SceneOp
     days = _by_day(frames, [(frame.date, frame.position, frame.source) for frame in frames])
     _find_fill(frames, options.get("nodata"))
     keys = _common_bands(days)
-    kept = selected_bands([_band_name(key) for key in keys], options.get("bands"))
+    kept = selected_bands(
+        [_band_name(key) for key in keys], by_name(products, options.get("bands"))
+    )
     keys = [keys[i] for i in kept]
     every = [band for day in days.values() for frame in day for band in frame.bands.values()]
     target = target_grid(every, _covering(every) if grid is None else grid, options.get("bounds"))

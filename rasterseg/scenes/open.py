@@ -24,9 +24,10 @@ from rasterseg.io.read.fill import with_fill
 from rasterseg.io.read.headers import bands_of, holds_raster, single_band
 from rasterseg.io.read.reader import Screen, band_reader
 from rasterseg.io.read.voids import with_voids
+from rasterseg.io.sensors.calibration import Unit
 from rasterseg.io.sensors.clouds import cloud_screens
-from rasterseg.io.sensors.find import find_products
-from rasterseg.io.sensors.product import Product, Unit
+from rasterseg.io.sensors.find import by_name, find_products
+from rasterseg.io.sensors.product import Product
 from rasterseg.io.sources import Source, Sources, files_among, locate, paths_of
 from rasterseg.io.xarrays import grid_of
 from rasterseg.options import SceneOptions
@@ -81,7 +82,8 @@ def open_scene(images: Source | Sequence[Source], **options: Unpack[SceneOptions
     stack = options.get("stack", False)
     moment = _moment(options.get("date"))
     given_day = moment.date().isoformat() if moment else None
-    products, plain = find_products(paths, options.get("sensor"), given_day)
+    chooses = bool(options.keys() & {"bands", "band_names"})
+    products, plain = find_products(paths, options.get("sensor"), given_day, every_band=chooses)
     files = [Piece(tuple(product.bands), is_product=True) for product in products]
     files += [Piece(tuple(bands_of(path))) for path in plain]
     layers = joined(files, stack)
@@ -89,7 +91,7 @@ def open_scene(images: Source | Sequence[Source], **options: Unpack[SceneOptions
     if stack:
         found = _named_by_date(found)
     names, named = unique_names([band.name for band in found])
-    kept = selected_bands(names, options.get("bands"))
+    kept = selected_bands(names, by_name(products, options.get("bands")))
     chosen = [found[i] for i in kept]
     names = [names[i] for i in kept]
     named = [named[i] for i in kept]

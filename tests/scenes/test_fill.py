@@ -128,7 +128,7 @@ def test_the_sea_keeps_its_level(tmp_path, caplog, scale):
 @pytest.mark.parametrize("left", [10, 150])
 def test_a_missing_tile_on_a_coast_is_told_from_the_sea(tmp_path, left):
     heights = (8 * (COLUMNS - 40) + 10 * relief()).clip(0).round()
-    tile = (ROWS > 60) & (ROWS < 140) & (COLUMNS > left) & (COLUMNS < 220)
+    tile = (ROWS > 60) & (ROWS < 140) & (left < COLUMNS) & (COLUMNS < 220)
     elevation = heights_read(tmp_path, np.where(tile, 0, heights).astype("i2"))[0]
     assert_array_equal(elevation[~tile], heights[~tile])
     assert np.isnan(elevation[tile & (heights > 200)]).all()

@@ -135,7 +135,7 @@ def _scene_on(grid: Grid, raster: Raster | Sequence[Source], name: str) -> xr.Da
 def _open_heights(dem: Raster, grid: Grid) -> da.Array:
     if not isinstance(dem, xr.DataArray):
         # Before resampling, which would blend an undeclared 32767 into the heights around it.
-        return read_lazily([replace(terrain_bands(dem)[0], convert=on_land)], grid)[0]
+        return read_lazily([replace(terrain_bands(dem, grid)[0], convert=on_land)], grid)[0]
     scene = _scene_on(grid, dem, "the DEM")
     names = scene["band"].values.tolist()
     if len(names) > 1 and "elevation" not in names:

@@ -21,6 +21,7 @@ from rasterseg.io.band import (
     check_size,
     real_name,
 )
+from rasterseg.io.packing import scaled_once
 from rasterseg.io.read.variables import zarr_bands
 from rasterseg.io.remote import forget_other_versions
 from rasterseg.io.sources import Source, is_remote, locate, opened, stamp
@@ -47,6 +48,7 @@ def bands_of(source: Source, *, alpha: bool = True) -> list[Band]:
             bands = _described(dataset, path, alpha) if dataset.count else []
         bands = bands or _of_variables(path, variables)
     check_size(redacted(path), len(bands), bands[0].grid.shape)
+    bands = scaled_once(bands)
     if len(bands) == 1 and bands[0].name is None:
         return [replace(bands[0], name=band_in_file_name(path))]
     return bands

@@ -67,7 +67,9 @@ def _missing_tiles(heights: np.ndarray, shore: float, cliff: float) -> tuple[Win
     )
     boxes = ndimage.find_objects(areas)
     places = []
-    for area in np.flatnonzero((length >= _LEAST_RIM) & ((low < 0.1 * length) | (high > 0.1 * length))):
+    for area in np.flatnonzero(
+        (length >= _LEAST_RIM) & ((low < 0.1 * length) | (high > 0.1 * length))
+    ):
         rows, columns = boxes[area - 1]
         box = Window(rows.start, rows.stop, columns.start, columns.stop)
         if low[area] >= 0.1 * length[area]:
