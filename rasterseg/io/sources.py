@@ -7,7 +7,7 @@ import re
 import threading
 import warnings
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -138,6 +138,15 @@ def beside(folder: Path, source: str) -> str:
     if parts := _SUBDATASET.match(source):
         return f'{parts[1]}"{beside(folder, parts[2])}"{parts[3]}'
     return os.path.abspath(folder / os.path.expanduser(source))
+
+
+def companions(path: str) -> list[str]:
+    """The other local files that hold a shapefile's or a VRT's content."""
+    stem, suffix = os.path.splitext(path)
+    if suffix.lower() == ".vrt" and os.path.isfile(path):
+        with suppress(InputError), opened(path) as dataset:
+            return dataset.files[1:]
+    return [stem + other for other in (".dbf", ".prj", ".cpg") if suffix.lower() == ".shp"]
 
 
 def stamp(paths: list[str]) -> tuple:
