@@ -289,7 +289,8 @@ def test_a_workflow_damaged_anywhere_is_planned_or_refused(capsys):
     lines += ['labels = "train.tif"', "potts = 8.0", "segments = {1 = 2}", "[output]"]
     lines += ['folder = "maps"', 'save = ["margin"]', "[running]", "chunk = 128", 'memory = "2GB"']
     values = ["0", "-1", "nan", "inf", "1e300", '""', '"x"', "[]", '[""]', "{}", "true", ""]
-    rng, statuses = np.random.default_rng(0), set()
+    Path("w.toml").write_text("\n".join(lines))
+    rng, statuses = np.random.default_rng(0), {run(["run", "w.toml", "--dry-run"])}
     for row in rng.integers(len(lines), size=80):
         damaged = f"{lines[row].partition(' =')[0]} = {rng.choice(values)}"
         Path("w.toml").write_text("\n".join([*lines[:row], damaged, *lines[row + 1 :]]))
