@@ -1,39 +1,53 @@
 """Compare a map with a reference. Every sum is of integers, so that chunks cannot change it."""
 
+import logging
+from functools import partial
 from math import prod
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import xarray as xr
+from msgspec.structs import replace
 
 from rasterseg.accuracy.measures import BOUNDARY_REACH, Evaluation, calibration_sums, summarise
 from rasterseg.chunked.execute import stream
 from rasterseg.chunked.halo import map_tiles
 from rasterseg.chunked.plan import PlannedPass
-from rasterseg.chunked.windows import rechunked
-from rasterseg.errors import InputError
+from rasterseg.chunked.windows import read_windows, rechunked
+from rasterseg.declarations import keywords
+from rasterseg.errors import InputError, redacted
 from rasterseg.io.transaction import PathLike
 from rasterseg.io.xarrays import grid_of, legend_of
-from rasterseg.labels.codes import MAX_CLASSES, Labels, count_values, too_many_classes
+from rasterseg.labels.codes import (
+    MAX_CLASSES,
+    Labels,
+    codes_against_names,
+    count_values,
+    too_many_classes,
+)
 from rasterseg.labels.maps import open_map, open_probabilities
-from rasterseg.labels.open import open_labels
+from rasterseg.labels.open import labels_on
 from rasterseg.labels.rasters import values_on_grid
+from rasterseg.options import LabelOptions
 from rasterseg.raster.geodesy import true_areas, uniform_area
-from rasterseg.raster.grid import Grid
-from rasterseg.raster.legend import Legend, MapClass, name_key
+from rasterseg.raster.grid import Grid, sample_windows
+from rasterseg.raster.legend import Legend, MapClass, name_key, whole_number
 from rasterseg.raster.morphology import dilated
 from rasterseg.raster.window import CELL, Window
 from rasterseg.scenes.arrays import nodata_of, on_grid
 
+log = logging.getLogger(__name__)
+
 _AREA_STEP = 2.0**-24  # Areas are summed as whole multiples of this share of a pixel.
 
 
+@keywords(LabelOptions)
 def evaluate(
     labels: PathLike | xr.DataArray,
     reference: Any,
     *,
     probabilities: PathLike | xr.DataArray | None = None,
-    **options: Any,
+    **options: Unpack[LabelOptions],
 ) -> Evaluation:
     """Compare a class map with a reference, on the map's grid.
 
@@ -45,11 +59,10 @@ def evaluate(
     labels
         The map: a file, or a (y, x) array.
     reference
-        A raster, polygons or points, in any CRS.
+        A raster, polygons or points, in any CRS; or several such files.
     probabilities
         The map's (class, y, x) probabilities, to measure their calibration.
     **options
-        How to read the reference, as for `open_labels`: `label_field`, `background` and so on.
 
     Examples
     --------
@@ -57,8 +70,11 @@ def evaluate(
     True
     """
     mapped, legend = _open(labels)
-    truth = open_labels(reference, mapped, **options)
-    matched_by = "name" if truth.named and _named(legend) else "value"
+    map_name = "the map" if isinstance(labels, xr.DataArray) else redacted(labels)
+    truth = labels_on(reference, mapped, options, partial(_is_mapped, mapped, legend))
+    matched_by = "name" if _named(truth.legend) and _named(legend) else "value"
+    if matched_by == "value" and not truth.coded:
+        raise codes_against_names(map_name, truth.source)
     partners = _partners(truth.legend, legend, matched_by)
     if matched_by == "name" and max(partners) < 0:
         problem = f"none of its classes ({_names(truth.legend)}) is in the map ({_names(legend)})"
@@ -80,7 +96,18 @@ def evaluate(
         raise InputError(truth.source, "gives no single class to any pixel that the map has")
     totals["area"] = totals["area"][:-1] * counter.area_step
     unit = "km2" if counter.grid.on_earth else "pixels"
-    return summarise(totals, legend, truth.legend, partners, matched_by=matched_by, area_unit=unit)
+    result = summarise(
+        totals, legend, truth.legend, partners, matched_by=matched_by, area_unit=unit
+    )
+    if matched_by == "value" and (pairs := _better_pairs(result)):
+        # rasterseg numbers names in this order, and a reference need not.
+        names = [name_key(entry.name) for entry in legend if entry.value]
+        if _named(legend) and len(names) > 1 and names == sorted(names):
+            raise codes_against_names(truth.source, f"{map_name}, whose values do not fit them")
+        note = f"The two sides may number their classes differently: far more agree if {pairs}."
+        log.warning("%s", note)
+        result = replace(result, notes=(note, *result.notes))
+    return result
 
 
 def evaluation_passes(has_probabilities: bool) -> list[PlannedPass]:
@@ -108,8 +135,42 @@ def _open(labels: PathLike | xr.DataArray) -> tuple[xr.DataArray, Legend]:
     return mapped, tuple(classes[value] for value in sorted(classes))
 
 
+def _is_mapped(mapped: xr.DataArray, legend: Legend, _blocks: object, value: float) -> float:
+    """1 if the map has a class of that value, and else 0. What fills its corners may be none."""
+    entry = next((entry for entry in legend if entry.value == value), None)
+    if entry is None or entry.is_named or mapped.rio.nodata is not None:
+        return entry is not None
+    corners = read_windows(mapped.data, sample_windows(mapped.shape, 8, 2))
+    return sum((corner == value).all() for corner in corners) < 3
+
+
+def _better_pairs(result: Evaluation) -> str:
+    """Another pairing of the classes, in words, if it would remove most of the errors."""
+    confusion = np.array(result.confusion)
+    errors = confusion.sum() - confusion.trace()
+    least_gain = max(errors / 2, 10)
+    if confusion.max(axis=1).sum() - confusion.trace() < least_gain:
+        return ""
+    from scipy.optimize import linear_sum_assignment
+
+    rows, columns = linear_sum_assignment(confusion, maximize=True)
+    if confusion[rows, columns].sum() - confusion.trace() < least_gain:
+        return ""
+    return ", ".join(
+        f"the reference's {result.classes[row].reference_value} is the map's {result.classes[column].value}"
+        for row, column in zip(rows, columns, strict=True)
+        if row != column and confusion[row, column]
+    )
+
+
 def _named(legend: Legend) -> bool:
-    return any(entry.is_named for entry in legend)
+    return any(whole_number(entry.name) is None for entry in legend)
+
+
+def _number(entry: MapClass) -> int:
+    """A class named "10" is the class 10 of another file, whatever value stands for it here."""
+    number = whole_number(entry.name)
+    return entry.value if number is None else number
 
 
 def _names(legend: Legend) -> str:
@@ -124,7 +185,7 @@ def _partners(legend: Legend, among: Legend, by: str) -> list[int]:
 
     def same_value(one: MapClass, other: MapClass) -> bool:
         # Among named classes, one that is only a number can still be known by it.
-        return one.value == other.value and not (one.is_named and other.is_named)
+        return _number(one) == _number(other) and not (_named((one,)) and _named((other,)))
 
     partners = [-1] * len(legend)
     for same in (same_name, same_value) if by == "name" else (same_value,):
@@ -132,7 +193,7 @@ def _partners(legend: Legend, among: Legend, by: str) -> list[int]:
             free = (i for i, other in enumerate(among) if i not in partners and same(entry, other))
             if partners[index] < 0:
                 partners[index] = next(free, -1)
-    if by == "name" and len(legend) == len(among) == 2 and partners.count(-1) == 1:
+    if len(legend) == len(among) == 2 and partners.count(-1) == 1:
         # Outlines that nobody named are whatever is not the background.
         lone = partners.index(-1)
         other = 1 - max(partners)

@@ -51,7 +51,10 @@ class Calibration(msgspec.Struct, frozen=True):
 
 
 class ClassScore(msgspec.Struct, frozen=True):
-    """One class on both sides. A measure that would divide by zero is None."""
+    """One class on both sides. A measure that would divide by zero is None.
+
+    Where the reference is scattered, the measures weigh each pixel by the area that it stands for.
+    """
 
     name: str
     value: int | None  # in the map; None if its legend lacks the class
@@ -132,8 +135,16 @@ def summarise(
             estimates[place] = Estimate(share.value * total, share.margin and share.margin * total)
     in_map = dict(enumerate(legend))
     in_reference = dict(zip(places, reference, strict=True))
+    sampling: Sampling = "patches" if 2 * totals["adjoining"] > pixels else "scattered"
+    if pixels == table[:, :-1].sum():
+        sampling = "complete"
+    # A sample stratified by the map has too many points in its rare classes. So each point counts
+    # for the area that it stands for, as in Olofsson et al. (2014).
+    weights = areas / np.maximum(confusion.sum(axis=0), 1) if sampling == "scattered" else 1
     classes = tuple(
-        _score(in_map.get(i), in_reference.get(i), confusion, i, areas[i], estimates.get(i))
+        _score(
+            in_map.get(i), in_reference.get(i), confusion, weights, i, areas[i], estimates.get(i)
+        )
         for i in range(size)
     )
     left_out = LeftOut(
@@ -141,9 +152,6 @@ def summarise(
         set_valued=int(table[single.stop :].sum()),
         unobserved=int(table[single, -1].sum()),
     )
-    sampling: Sampling = "patches" if 2 * totals["adjoining"] > pixels else "scattered"
-    if pixels == table[:, :-1].sum():
-        sampling = "complete"
     return Evaluation(
         accuracy=float(confusion.trace() / pixels),
         mean_iou=float(np.mean([score.iou for score in classes if score.iou is not None])),
@@ -165,21 +173,21 @@ def _score(
     mapped: MapClass | None,
     reference: MapClass | None,
     confusion: np.ndarray,
+    weights: np.ndarray | int,
     index: int,
     area: float,
     estimate: Estimate | None,
 ) -> ClassScore:
-    hits = int(confusion[index, index])
-    actual = int(confusion[index].sum())
-    claimed = int(confusion[:, index].sum())
+    weighted = confusion * weights
+    hits, actual, claimed = weighted[index, index], weighted[index].sum(), weighted[:, index].sum()
     sides = [side for side in (mapped, reference) if side]
     return ClassScore(
         name=next((side.name for side in sides if side.is_named), sides[0].name),
         value=mapped.value if mapped else None,
         reference_name=reference.name if reference else None,
         reference_value=reference.value if reference else None,
-        reference_pixels=actual,
-        map_pixels=claimed,
+        reference_pixels=int(confusion[index].sum()),
+        map_pixels=int(confusion[:, index].sum()),
         precision=_ratio(hits, claimed),
         recall=_ratio(hits, actual),
         f1=_ratio(2 * hits, actual + claimed),

@@ -49,7 +49,8 @@ def _scores(evaluation: Evaluation) -> list[str]:
             reference += f" ({score.reference_value})"
         shares = map(_percent, (score.precision, score.recall, score.f1, score.iou))
         rows.append([score.name, value, reference, f"{score.reference_pixels:,}", *shares])
-    return [f"Classes, matched by {evaluation.matched_by}", *_table(rows)]
+    weighted = " and weighted by area" if evaluation.sampling == "scattered" else ""
+    return [f"Classes, matched by {evaluation.matched_by}{weighted}", *_table(rows)]
 
 
 def _confusion(evaluation: Evaluation) -> list[str]:

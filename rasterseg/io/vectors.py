@@ -1,6 +1,8 @@
 """Polygons, lines and points from any vector file, repaired and in a grid's CRS."""
 
 import logging
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import PurePosixPath
@@ -8,25 +10,33 @@ from pathlib import PurePosixPath
 import numpy as np
 import pyogrio
 import shapely
+from affine import Affine
 from pyogrio.errors import DataLayerError, DataSourceError
 from rasterio.crs import CRS
 
 from rasterseg.errors import InputError, redacted
+from rasterseg.io.antimeridian import folded, period_of, unwrapped
 from rasterseg.io.archives import files_in, is_collection, matching
+from rasterseg.io.read.headers import holds_raster
 from rasterseg.io.sources import Source, failure, locate, without_warnings
 from rasterseg.raster.grid import Grid, describe_place
 
 log = logging.getLogger(__name__)
 
+FOLDER = "folder"  # the field that tells a feature's folder, in a KML file with several
 _LON_LAT = CRS.from_epsg(4326)
-_TURNS = (-360, 0, 360)  # Longitudes may run to 360, and grids across the antimeridian.
 _X_COLUMNS = ("x", "easting", "east", "point_x", "xcoord", "lon", "long", "lng", "longitude")
 _Y_COLUMNS = ("y", "northing", "north", "point_y", "ycoord", "lat", "lat", "lat", "latitude")
+# As Earth Engine and GeoPandas write them. GDAL itself reads a column named WKT.
+_SHAPE_COLUMNS = {".geo": shapely.from_geojson, "geometry": shapely.from_wkt}
 # What KML gives every feature, beside its name.
 _KML_FIELDS = (
     *("id", "description", "timestamp", "begin", "end", "altitudemode"),
     *("tessellate", "extrude", "visibility", "draworder", "icon"),
 )
+
+
+Part = tuple[np.ndarray, dict[str, np.ndarray], CRS | None]  # geometries, attributes and CRS
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,14 +78,12 @@ def read_features(
     try:
         # GDAL remarks on things that we repair or do not use, such as open rings and ids.
         with without_warnings(Warning):
-            parts = [_read_layer(path, each) for each in _layers(path, layer, choice, preferred)]
+            layers = {n: _read_layer(path, n) for n in _layers(path, layer, choice, preferred)}
     except (DataSourceError, DataLayerError, UnicodeDecodeError) as error:
+        _refuse_raster(path)
         problem = "cannot be opened as a raster or as vectors"
         raise failure(path, problem, "check the format, and save text as UTF-8", error) from None
-    geometries = np.concatenate([part[0] for part in parts])
-    crs = parts[0][2]
-    shared = [key for key in parts[0][1] if all(key in part[1] for part in parts)]
-    table = {key: np.concatenate([part[1][key] for part in parts]) for key in shared}
+    geometries, table, crs = _joined(layers)
     rows = np.flatnonzero(np.isfinite(shapely.bounds(geometries)).all(axis=1))
     if not len(rows):
         raise InputError(name, "has no features with a geometry", "check the file and the layer")
@@ -84,17 +92,46 @@ def read_features(
     boxes = shapely.bounds(geometries[rows])
     crs = _settled_crs(crs, boxes, grid, name)
     place = describe_place(np.median(boxes[:, :2], axis=0), crs)
-    rows = rows[_meet(boxes, crs, grid)]
-    geometries = _densified(geometries[rows], crs, grid)
-    geometries = shapely.transform(geometries, partial(grid.project, crs=crs), interleaved=False)
-    coordinates, owners = shapely.get_coordinates(geometries, return_index=True)
-    geometries[owners[~np.isfinite(coordinates).all(axis=1)]] = shapely.Point()
+    geometries = unwrapped(geometries[rows], period_of(crs))
+    near = _meet(shapely.bounds(geometries), crs, grid)
+    geometries = _on_grid(geometries[near], crs, grid)
+    kept = ~shapely.is_empty(geometries)
+    return VectorLayer(name, geometries[kept], rows[near][kept], table, place)
+
+
+def _refuse_raster(path: str) -> None:
+    if holds_raster(path):
+        remedy = "give polygons, as in a GeoPackage or a shapefile"
+        raise InputError(path, "is a raster, but vectors are needed", remedy) from None
+
+
+def _joined(layers: dict[str, Part]) -> Part:
+    """One layer, or the folders of a KML file with the fields that all of them have."""
+    layers = {name: part for name, part in layers.items() if len(part[0])} or layers
+    shapes, tables, systems = zip(*layers.values(), strict=True)
+    shared = [key for key in tables[0] if all(key in table for table in tables)]
+    table = {key: np.concatenate([table[key] for table in tables]) for key in shared}
+    if len(layers) > 1:
+        # GDAL numbers folders of the same name.
+        folders = np.array([re.sub(r" \(#\d+\)$", "", name) for name in layers], object)
+        table.setdefault(FOLDER, folders.repeat(list(map(len, shapes))))
+    return np.concatenate(shapes), table, systems[0]
+
+
+def _on_grid(geometries: np.ndarray, crs: CRS | None, grid: Grid) -> np.ndarray:
+    """Valid, and in the grid's CRS. One that this CRS does not reach is empty."""
+    period = period_of(grid.crs)
+    if crs is not None and grid.crs is not None and crs != grid.crs:
+        dense = _densified(geometries, crs, grid)
+        geometries = shapely.transform(dense, partial(grid.project, crs=crs), interleaved=False)
+        coordinates, owners = shapely.get_coordinates(geometries, return_index=True)
+        geometries[owners[~np.isfinite(coordinates).all(axis=1)]] = shapely.Point()
+        geometries = unwrapped(geometries, period)
     broken = ~shapely.is_valid(geometries)
     geometries[broken] = shapely.make_valid(
         geometries[broken], method="structure", keep_collapsed=False
     )
-    kept = ~shapely.is_empty(geometries)
-    return VectorLayer(name, geometries[kept], rows[kept], table, place)
+    return folded(geometries, period, grid.centre[0])
 
 
 def _layers(path: str, wanted: str | None, choice: str, preferred: str | None) -> list[str]:
@@ -108,6 +145,8 @@ def _layers(path: str, wanted: str | None, choice: str, preferred: str | None) -
         return [preferred]
     elif len(names) == 1 or (names and _suffix(path) in (".kml", ".kmz")):
         return names
+    if not names:
+        _refuse_raster(path)
     problem = f"has {len(names)} layers" if wanted is None else f"has no layer {wanted!r}"
     raise InputError(path, problem, f"{choice}: {', '.join(names)}")
 
@@ -116,11 +155,18 @@ def _suffix(path: str) -> str:
     return PurePosixPath(redacted(path)).suffix.lower()
 
 
-def _read_layer(path: str, layer: str) -> tuple[np.ndarray, dict[str, np.ndarray], CRS | None]:
+def _read_layer(path: str, layer: str) -> Part:
+    # pyogrio would read a table in the locale's encoding.
+    encoding = "UTF-8" if _suffix(path) in (".csv", ".tsv") else None
     meta, _, shapes, columns = pyogrio.raw.read(
-        path, layer=layer, force_2d=True, datetime_as_string=True
+        path, layer=layer, encoding=encoding, force_2d=True, datetime_as_string=True
     )
-    table = {str(key).strip(): column for key, column in zip(meta["fields"], columns, strict=True)}
+    keys = meta["fields"]
+    if meta["encoding"] == "ISO-8859-1":
+        # A shapefile that names no encoding. Like QGIS, we take it to be UTF-8.
+        keys = _as_utf8(keys)
+        columns = [_as_utf8(column) if column.dtype == object else column for column in columns]
+    table = {str(key).strip(): column for key, column in zip(keys, columns, strict=True)}
     if shapes is None:
         return _table_points(redacted(path), table)
     unused = _KML_FIELDS if _suffix(path) in (".kml", ".kmz") else ["wkt"]
@@ -131,8 +177,19 @@ def _read_layer(path: str, layer: str) -> tuple[np.ndarray, dict[str, np.ndarray
     return shapely.from_wkb(shapes, on_invalid="fix"), table, crs
 
 
-def _table_points(name: str, table: dict[str, np.ndarray]) -> tuple[np.ndarray, dict, CRS | None]:
+def _as_utf8(cells: Iterable[str | None]) -> np.ndarray:
+    return np.array(
+        [cell and cell.encode("latin-1").decode(errors="replace") for cell in cells], object
+    )
+
+
+def _table_points(name: str, table: dict[str, np.ndarray]) -> Part:
     keys = {key.lower(): key for key in table}
+    for title, parse in _SHAPE_COLUMNS.items():
+        if title in keys:
+            shapes = parse(table.pop(keys[title]), on_invalid="ignore")
+            if shapely.get_num_coordinates(shapes).any():
+                return shapes, table, _LON_LAT if title == ".geo" else None
     pairs = [(x, y) for x, y in zip(_X_COLUMNS, _Y_COLUMNS, strict=True) if {x, y} <= keys.keys()]
     if not pairs:
         problem = f"has no coordinates among its columns ({', '.join(table)[:200]!r})"
@@ -168,8 +225,12 @@ def _settled_crs(crs: CRS | None, boxes: np.ndarray, grid: Grid, name: str) -> C
 def _extent(grid: Grid, crs: CRS | None) -> np.ndarray:
     """The grid's (left, bottom, right, top) in a CRS; NaN if that CRS does not reach it."""
     mesh = np.meshgrid(*(np.linspace(-1, length + 1, 65) for length in grid.shape))
-    frame = Grid((1, 1), grid.transform.identity(), crs)
-    points = np.reshape(frame.project(*grid.coordinates(*mesh), grid.crs), (2, -1))
+    origin = Grid((1, 1), Affine.identity(), crs)
+    points = np.reshape(origin.project(*grid.coordinates(*mesh), grid.crs), (2, -1))
+    if period := period_of(crs):
+        # In one piece, though it may lie across the antimeridian.
+        middle = np.nan_to_num(points[0, points.shape[1] // 2])
+        points[0] -= period * np.round((points[0] - middle) / period)
     return np.concatenate([np.fmin.reduce(points, axis=1), np.fmax.reduce(points, axis=1)])
 
 
@@ -177,20 +238,25 @@ def _meet(boxes: np.ndarray, crs: CRS | None, grid: Grid) -> np.ndarray:
     """Which boxes meet the grid's own, in their CRS."""
     west, south, east, north = _extent(grid, crs)
     left, bottom, right, top = boxes.T
-    turns = _TURNS if crs is not None and crs.is_geographic else (0,)
-    across = [(right >= west + turn) & (left <= east + turn) for turn in turns]
+    across = [(right >= west + turn) & (left <= east + turn) for turn in _turns(crs)]
     return np.any(across, axis=0) & (top >= south) & (bottom <= north)
 
 
-def _densified(geometries: np.ndarray, crs: CRS | None, grid: Grid) -> np.ndarray:
+def _turns(crs: CRS | None) -> tuple[float, ...]:
+    """The shifts of x that lead to the same place."""
+    period = period_of(crs)
+    return (-period, 0, period) if period else (0,)
+
+
+def _densified(geometries: np.ndarray, crs: CRS, grid: Grid) -> np.ndarray:
     """With vertices about every 2 km, because a long straight edge bends in another CRS."""
-    if crs is None or grid.crs is None or crs == grid.crs:
-        return geometries
     if crs.is_geographic:
         # A projection fails far from its zone, so the likes of a whole continent are cut short.
         left, _, right, _ = shapely.bounds(geometries).T
         vast = right - left > 60
         extent = _extent(grid, crs) + (-1, -1, 1, 1)
-        near = shapely.union_all([shapely.box(*extent + (turn, 0, turn, 0)) for turn in _TURNS])
+        near = shapely.union_all(
+            [shapely.box(*extent + (turn, 0, turn, 0)) for turn in _turns(crs)]
+        )
         geometries[vast] = shapely.intersection(shapely.make_valid(geometries[vast]), near)
     return shapely.segmentize(geometries, 0.02 if crs.is_geographic else 2000 / crs.units_factor[1])

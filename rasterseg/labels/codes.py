@@ -40,6 +40,10 @@ class Labels:
         Where the labels came from, for messages.
     named
         Whether the classes have names, and not only numbers.
+    coded
+        Whether the classes' values are the source's own. If not, they only count its names.
+    files
+        The files that were read.
     """
 
     legend: Legend
@@ -48,6 +52,8 @@ class Labels:
     counts: np.ndarray
     source: str
     named: bool
+    coded: bool = True
+    files: tuple[str, ...] = ()
 
 
 def too_many_classes(source: str) -> InputError:
@@ -100,8 +106,20 @@ def _count_cells(source: str, core: Window, _: Window, block: np.ndarray) -> tup
 
 
 def merged_legend(opened: Sequence[Labels]) -> Legend:
-    """Scenes share a class by its name. Values are kept unless two names would have the same."""
+    """Labels share a class by its name. Values are kept unless two names would have the same.
+
+    A class that is only a number is the one to which other labels give that value.
+    """
     by_name = {name_key(entry.name): entry for one in reversed(opened) for entry in one.legend}
+    bare = [one for one in opened if not one.named]
+    if bare and len(bare) < len(opened):
+        named = [one for one in opened if one.named]
+        codes = {(name_key(c.name), c.value) for one in named for c in one.legend if c.is_named}
+        values = {value for _, value in codes}
+        agreed = len(codes) == len(values) == len(dict(codes))
+        if not (agreed and all(one.coded for one in named)):
+            raise codes_against_names(bare[0].source, named[0].source)
+        by_name = {key: c for key, c in by_name.items() if c.is_named or c.value not in values}
     entries = list(by_name.values())
     if len({entry.value for entry in entries}) < len(entries):
         ordered = (by_name[key] for key in sorted(by_name))
@@ -109,12 +127,22 @@ def merged_legend(opened: Sequence[Labels]) -> Legend:
     return tuple(sorted(entries, key=lambda entry: entry.value))
 
 
+def codes_against_names(coded: str, named: str) -> InputError:
+    problem = f"its classes are only numbers, and nothing ties them to the names in {named}"
+    return InputError(
+        coded, problem, "give both names, or add a field of these numbers to the names"
+    )
+
+
 def recoded(labels: Labels, legend: Legend) -> Labels:
     """The same labels under another legend. Classes that it lacks become unlabelled."""
     if labels.legend == legend:
         return labels
-    same = [[name_key(a.name) == name_key(b.name) for b in legend] for a in labels.legend]
-    rows = [tuple(row) for row in labels.permits @ np.array(same)]
+    same = np.array([[name_key(a.name) == name_key(b.name) for b in legend] for a in labels.legend])
+    for row, entry in zip(same, labels.legend, strict=True):
+        if not (entry.is_named or row.any()):
+            row[:] = [entry.value == other.value for other in legend]
+    rows = [tuple(row) for row in labels.permits @ same]
     singles = [tuple(row) for row in np.eye(len(legend), dtype=bool)]
     sets = list(dict.fromkeys([*singles, *(row for row in rows[1:] if any(row))]))
     table = np.array([0, *(1 + sets.index(row) if any(row) else 0 for row in rows[1:])], np.uint16)

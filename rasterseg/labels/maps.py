@@ -13,14 +13,15 @@ from rasterseg.chunked.execute import stream
 from rasterseg.chunked.halo import map_tiles
 from rasterseg.chunked.windows import map_pixels, read_windows
 from rasterseg.errors import InputError, redacted
-from rasterseg.io.band import unique_names
+from rasterseg.io.band import Band, real_name, unique_names
 from rasterseg.io.read.headers import bands_of
-from rasterseg.io.sources import Source
+from rasterseg.io.sources import Source, opened
 from rasterseg.io.xarrays import PACKING, grid_of, legend_of
 from rasterseg.labels.codes import MAX_CLASSES, too_many_classes
-from rasterseg.labels.rasters import tagged_legend, values_on_grid
+from rasterseg.labels.names import tagged_legend
+from rasterseg.labels.rasters import values_on_grid
 from rasterseg.raster.grid import sample_windows
-from rasterseg.raster.legend import Legend, MapClass, name_key, tidy
+from rasterseg.raster.legend import Legend, MapClass, name_key, tidy, whole_number
 from rasterseg.raster.window import Window
 from rasterseg.scenes.arrays import as_scene, legend_attributes, on_grid, scene_array
 from rasterseg.scenes.open import read_lazily
@@ -28,6 +29,7 @@ from rasterseg.scenes.open import read_lazily
 log = logging.getLogger(__name__)
 
 _FULL_SCALES = (1, 100, 255, 1000, 10000, 65535)
+_FEW_LEVELS = 21  # as the votes of a small forest have
 _INT32_NODATA = 2**31 - 1
 
 
@@ -81,12 +83,13 @@ def open_probabilities(
     if isinstance(source, xr.DataArray | xr.Dataset | np.ndarray):
         name = "the probabilities"
         scene = as_scene(source)
+        titles = _class_coordinate(source)
         stated = None
         legend = legend_of(scene)
     else:
         paths = [source] if isinstance(source, Source) else list(source)
         name = ", ".join(map(redacted, paths))
-        scene, legend, stated = _of_files(paths)
+        scene, legend, stated, titles = _of_files(paths)
     if scene.sizes["band"] > MAX_CLASSES:
         raise too_many_classes(name)
     data = scene.data
@@ -104,12 +107,36 @@ def open_probabilities(
         legend = None
     else:
         _check_sums(data, nodata, name)
+        if len(titles) == len(set(titles)) == len(names) and all(map(_tells_a_class, titles)):
+            names = list(titles)
     legend = _legend(legend, names, class_names, name)
     titles = [entry.name for entry in legend]
     count = len(legend)
     result = scene_array(data, grid_of(scene), nodata, titles, [True] * count, [False] * count)
     kept = {key: value for key, value in scene.attrs.items() if key not in PACKING}
     return result.assign_attrs(kept | legend_attributes(legend))
+
+
+def _class_coordinate(source: xr.DataArray | xr.Dataset | np.ndarray) -> list[str]:
+    """An array's classes, which may be numbers. Numbers on `band` only count the bands."""
+    if not isinstance(source, xr.DataArray):
+        return []
+    for dim in set(source.dims) & set(source.coords):
+        if source[dim].dtype.kind in "OUST" or str(dim).startswith("class"):
+            return source[dim].values.astype(str).tolist()
+    return []
+
+
+def _tells_a_class(title: str) -> bool:
+    return bool(real_name(title)) or whole_number(title) is not None
+
+
+def _description(band: Band) -> str:
+    """Also if it is a number, which is no name for a band of an image."""
+    if band.name or band.variable:
+        return band.name or ""
+    with opened(band.path) as dataset:
+        return tidy(dataset.descriptions[band.index - 1] or "")
 
 
 def _zeros_are_scattered(data: da.Array, name: str) -> bool:
@@ -122,8 +149,8 @@ def _zeros_are_scattered(data: da.Array, name: str) -> bool:
     return scattered
 
 
-def _of_files(paths: list[Source]) -> tuple[xr.DataArray, Legend | None, int | None]:
-    """The scene, its legend, and the stored number that stands for 1 if the file tells."""
+def _of_files(paths: list[Source]) -> tuple[xr.DataArray, Legend | None, int | None, list[str]]:
+    """The scene, its legend, the stored number that stands for 1, and the bands' descriptions."""
     bands = [band for path in paths for band in bands_of(path, alpha=False)]
     bands = [band for band in bands if band.variable == "probabilities"] or bands
     first = bands[0]
@@ -140,7 +167,7 @@ def _of_files(paths: list[Source]) -> tuple[xr.DataArray, Legend | None, int | N
     scene.attrs["sources"] = list(map(redacted, paths))
     if first.date:
         scene.attrs["date"] = first.date
-    return scene, tagged_legend(first), stated
+    return scene, tagged_legend(first), stated, list(map(_description, bands))
 
 
 def _sample(data: da.Array, per_axis: int = 3) -> np.ndarray:
@@ -164,10 +191,13 @@ def _check_sums(data: da.Array, nodata: float | None, name: str) -> None:
     sums = sample.sum(axis=0)
     if not sums.any():
         return
-    low, middle, high = np.percentile(sums[sums > 0], [5, 50, 95])
+    sample, sums = sample[:, sums > 0], sums[sums > 0]
+    low, middle, high = np.percentile(sums, [5, 50, 95])
     # One-against-the-rest classifiers give values within 0 to 1 whose sums are only near 1.
     independent = sample.max() <= 1 and 0.8 < middle < 1.25
-    if high - low > 0.1 * middle and not independent:
+    # One class gains what another loses, but an image's bands brighten together.
+    together = sums.var() > sample.var(axis=1).sum() and high - low > 0.002 * middle
+    if together or (high - low > 0.1 * middle and not independent):
         problem = f"its bands add up to {low:g} to {high:g}, so they are not class probabilities"
         raise InputError(name, problem, "classify an image with `rasterseg segment`")
 
@@ -190,11 +220,27 @@ def _two_classes(data: da.Array, nodata: float | None, stated: int | None, name:
         if scale > 1 and largest < 50:
             problem = f"holds numbers up to {largest:g}, like a class map"
             raise InputError(name, problem, "give probabilities")
+        if scale > 1 and not _spans(sample.ravel() / scale, largest / scale):
+            problem = f"holds numbers up to {largest:g}, spread like an image's, not probabilities"
+            remedy = (
+                "classify an image with `rasterseg segment`, or scale probabilities from 0 to 1"
+            )
+            raise InputError(name, problem, remedy)
         log.info("%s: taking %d as probability 1", name, scale)
     dtype = data.dtype
     if dtype.kind != "f" and np.iinfo(dtype).max < scale:
         dtype = np.min_scalar_type(scale)
     return map_pixels(partial(_with_complement, scale, nodata, dtype), data, dtype, 2)
+
+
+def _spans(shares: np.ndarray, largest: float) -> bool:
+    """Whether shares of a guessed scale use it as probabilities do. An image fills only a part."""
+    inner = shares[(shares > 0) & (shares < 1)]  # Fill and saturation lie at the very ends.
+    if largest <= 0.5 or len(np.unique(inner)) <= _FEW_LEVELS:
+        return largest > 0.5
+    lowest, low = np.percentile(inner, [0, 1])
+    is_one_class = abs(np.median(shares) - 0.5) > 0.49
+    return bool(is_one_class or (low < 0.02 and largest > 0.9) or abs(lowest + largest - 1) < 0.02)
 
 
 def _largest(nodata: float | None, _core: Window, _tile: Window, block: np.ndarray) -> float:
@@ -224,12 +270,27 @@ def _as_integers(source: str, block: np.ndarray) -> np.ndarray:
 def _legend(
     stored: Legend | None, found: list[str | None], given: Sequence[str] | None, source: str
 ) -> Legend:
-    if stored is None or len(stored) != len(found):
-        stored = tuple(MapClass(i, name or str(i)) for i, name in enumerate(found, 1))
+    """The classes in band order. A stored legend outlives a change of that order, or a selection."""
+    known = {name_key(entry.name): entry for entry in stored or ()}
+    if all(name and name_key(name) in known for name in found):
+        legend = tuple(known[name_key(name)] for name in found)
+    elif stored is not None and len(stored) == len(found):
+        legend = _renamed(stored, list(map(str, found))) if all(found) else stored
+    else:
+        counted = tuple(MapClass(i, str(i)) for i in range(1, len(found) + 1))
+        legend = _renamed(counted, [name or str(i) for i, name in enumerate(found, 1)])
     if given is None:
-        return stored
+        return legend
     names = [tidy(name) for name in (given.split(",") if isinstance(given, str) else given)]
-    if len(names) != len(stored) or len({name_key(name) for name in names} - {""}) < len(names):
-        problem = f"has {len(stored)} classes, but `class_names` gives {names}"
+    if len(names) != len(legend) or len({name_key(name) for name in names} - {""}) < len(names):
+        problem = f"has {len(legend)} classes, but `class_names` gives {names}"
         raise InputError(source, problem, "give each class a name of its own")
-    return tuple(MapClass(c.value, name, c.color) for c, name in zip(stored, names, strict=True))
+    return _renamed(legend, names)
+
+
+def _renamed(legend: Legend, names: list[str]) -> Legend:
+    """Names that are whole numbers are the classes' values too, or the map would belie them."""
+    numbers = [n for n in map(whole_number, names) if n is not None and abs(n) < _INT32_NODATA]
+    if len(set(numbers)) == len(names):
+        return tuple(MapClass(n, str(n), c.color) for c, n in zip(legend, numbers, strict=True))
+    return tuple(MapClass(c.value, name, c.color) for c, name in zip(legend, names, strict=True))

@@ -1,18 +1,14 @@
-"""Rasters of class values: their stored names and colours, and their values on any grid."""
+"""Rasters of class values: their values on any grid, with what the source says of them."""
 
-import os
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby
 from operator import itemgetter
-from xml.etree import ElementTree
 
 import dask.array as da
-import msgspec
 import numpy as np
 import xarray as xr
 from dask.base import tokenize
-from rasterio.enums import ColorInterp
 
 from rasterseg.chunked.plan import plan_chunks
 from rasterseg.chunked.windows import (
@@ -24,23 +20,19 @@ from rasterseg.chunked.windows import (
     rechunked,
 )
 from rasterseg.errors import InputError
-from rasterseg.io.band import Band
 from rasterseg.io.read.headers import bands_of, holds_zarr, single_band
 from rasterseg.io.read.reader import placement
-from rasterseg.io.read.variables import zarr_raster
 from rasterseg.io.read.warp import Warp
-from rasterseg.io.sources import Source, locate, opened
+from rasterseg.io.sources import Source, locate
 from rasterseg.io.xarrays import NODATA_KEYS, band_first, grid_of, legend_of, packing
+from rasterseg.labels.names import stored_classes, tagged_legend
 from rasterseg.raster.grid import Grid
-from rasterseg.raster.legend import Legend, MapClass
+from rasterseg.raster.legend import MapClass
 from rasterseg.raster.nodata import decoded
 from rasterseg.raster.window import Window
 from rasterseg.scenes.open import read_lazily
 
 LabelSource = Source | xr.DataArray | np.ndarray
-# GDAL's codes for the use of an attribute table's column.
-_NAME_COLUMN = "2"
-_VALUE_COLUMN = "5"
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +43,8 @@ class Values:
     grid: Grid
     nodata: float | None
     classes: dict[int, MapClass]  # what the source says of its values
-    zero_is_class: bool  # because the source has another way to say "no label"
+    declares_nodata: bool
+    has_legend: bool  # of our own making, so that all of `classes` are classes
 
 
 def values_on_grid(
@@ -66,11 +59,19 @@ def values_on_grid(
     declared = band.nodata is not None or band.masked or band.alpha is not None or band.nan_declared
     if keep_zero and band.nodata == 0:
         band = replace(band, nodata=None)
-    classes = stored_classes(band)
+    legend = tagged_legend(band)
+    classes = stored_classes(band) if legend is None else {entry.value: entry for entry in legend}
     grid = grid or band.grid
     floats = np.result_type(band.dtype, np.float32)
     data, nodata = read_lazily([replace(band, resampling="nearest")], grid, floats=floats)
-    return Values(map_pixels(itemgetter(0), data, data.dtype), grid, nodata, classes, declared)
+    data = map_pixels(itemgetter(0), data, data.dtype)
+    return Values(data, grid, nodata, classes, declared, legend is not None)
+
+
+def misses(source: LabelSource, grid: Grid) -> bool:
+    """Whether a raster lies beside a grid."""
+    own = bands_of(source)[0].grid if isinstance(source, Source) else grid
+    return own.georeferenced and grid.georeferenced and not own.overlaps(grid)
 
 
 def _of_array(
@@ -106,7 +107,7 @@ def _of_array(
         data = map_pixels(partial(_floats, nodata), data, np.float64)
         nodata = None
     classes = {entry.value: entry for entry in legend}
-    return Values(data, grid, nodata, classes, declared or 0 in classes)
+    return Values(data, grid, nodata, classes, declared, bool(legend))
 
 
 def _floats(nodata: float | None, block: np.ndarray) -> np.ndarray:
@@ -143,65 +144,3 @@ def _resample_block(
     warp: Warp, nodata: float | None, covered: Window, window: Window, block: np.ndarray
 ) -> np.ndarray:
     return _resample(warp, nodata, lambda needed: block[needed.within(covered)], window)
-
-
-def tagged_legend(band: Band) -> Legend | None:
-    """The legend that rasterseg wrote into the file, if it did."""
-    if band.variable is not None:
-        return legend_of(zarr_raster(band))
-    with opened(band.path) as dataset:
-        text = dataset.tags().get("RASTERSEG_CLASSES")
-    try:
-        return None if text is None else msgspec.json.decode(text, type=Legend)
-    except msgspec.DecodeError as error:
-        problem = f"its tag RASTERSEG_CLASSES is damaged ({error})"
-        raise InputError(band.path, problem, "remove it") from None
-
-
-def stored_classes(band: Band) -> dict[int, MapClass]:
-    """What the file says of each value, from our tag, category names or a palette."""
-    legend = tagged_legend(band)
-    if legend is not None or band.variable is not None:
-        return {entry.value: entry for entry in legend or ()}
-    with opened(band.path) as dataset:
-        has_palette = dataset.colorinterp[band.index - 1] == ColorInterp.palette
-        palette = dataset.colormap(band.index) if has_palette else {}
-        names = _flag_names(dataset.tags(band.index))
-        if dataset.driver == "ENVI":
-            listed = dataset.tags(ns="ENVI").get("class_names", "").strip("{}")
-            names |= dict(enumerate(listed.split(",")))
-    names |= _side_file_names(band)
-    colors = {value: "#{:02x}{:02x}{:02x}".format(*rgba[:3]) for value, rgba in palette.items()}
-    return {
-        value: MapClass(value, names.get(value, "").strip() or str(value), colors.get(value))
-        for value in names.keys() | colors.keys()
-    }
-
-
-def _flag_names(tags: dict[str, str]) -> dict[int, str]:
-    """Names by the CF conventions."""
-    values = tags.get("flag_values", "").strip("{}").replace(",", " ").split()
-    pairs = zip(values, tags.get("flag_meanings", "").split(), strict=False)
-    return {int(value): name for value, name in pairs if value.isdecimal()}
-
-
-def _side_file_names(band: Band) -> dict[int, str]:
-    """Category names and attribute tables, which GDAL keeps in XML and rasterio does not read."""
-    path = band.path if band.path.lower().endswith(".vrt") else band.path + ".aux.xml"
-    if not os.path.isfile(path):
-        return {}
-    try:
-        element = ElementTree.parse(path).find(f"*[@band='{band.index}']")
-    except ElementTree.ParseError as error:
-        raise InputError(path, f"is damaged ({error})", "repair or remove it") from None
-    if element is None:
-        return {}
-    names = {i: entry.text or "" for i, entry in enumerate(element.iterfind("CategoryNames/*"))}
-    uses = [field.findtext("Usage") for field in element.iterfind("*/FieldDefn")]
-    if _NAME_COLUMN in uses:
-        for i, row in enumerate(element.iterfind("*/Row")):
-            cells = dict(zip(uses, (cell.text or "" for cell in row), strict=False))
-            value = cells.get(_VALUE_COLUMN, str(i)).removesuffix(".0")
-            if value.removeprefix("-").isdecimal():
-                names[int(value)] = cells.get(_NAME_COLUMN, "")
-    return names

@@ -1,69 +1,117 @@
 """Labels from polygons, lines and points: which field holds the classes, and their values."""
 
 import logging
+import re
+from collections.abc import Sequence
+from pathlib import PurePosixPath
 
 import dask.array as da
 import numpy as np
 import pandas as pd
 
 from rasterseg.errors import InputError
+from rasterseg.io.glims import current_outlines
 from rasterseg.io.sources import Source
-from rasterseg.io.vectors import VectorLayer, read_features
-from rasterseg.labels.codes import MAX_CLASSES, MAX_VALUES, too_many_classes
+from rasterseg.io.vectors import FOLDER, VectorLayer, read_features
+from rasterseg.labels.codes import MAX_CLASSES, MAX_VALUES, codes_against_names, too_many_classes
 from rasterseg.options import LabelOptions
 from rasterseg.raster.grid import Grid
 from rasterseg.raster.legend import MapClass, classes_by_name, members, name_key, tidy, whole_number
-from rasterseg.scenes.vectors import off_scene, rasterized
+from rasterseg.scenes.vectors import on_scene, rasterized
 
 log = logging.getLogger(__name__)
 
 Meaning = tuple[MapClass, ...]
 # Programs add these to number the features, so they never give a class its value.
-_ROW_NUMBERS = ("fid", "objectid", "ogc_fid", "field_1")
+_ROW_NUMBERS = ("fid", "objectid", "ogc_fid", "field_1", "system:index", "system_ind")
 # How R, pandas, spreadsheets and databases write an empty cell.
 _NO_LABEL = ("NA", "NaN", "nan", "#N/A", "NULL")
+# What Google Earth and My Maps call a feature that nobody has named.
+_UNTITLED = re.compile(r"(untitled ?)?(polygon|placemark|path|point|line|)[ _\d]*", re.I)
 # This many features with a label each may be dissolved classes, but are more often numbered.
 _SUSPECT_ROWS = 10
 
 
-def burn_labels(source: Source, grid: Grid, options: LabelOptions) -> tuple[da.Array, dict]:
-    """A lazy (y, x) raster of values, and the classes that each value permits."""
+def burn_labels(
+    sources: Sequence[Source], grid: Grid, options: LabelOptions
+) -> tuple[da.Array, dict, bool]:
+    """A lazy (y, x) raster of values, and the classes that each value permits.
+
+    The last result tells whether the files gave the classes their values.
+    """
     background = options.get("background")
     foreground = options.get("foreground")
     field = options.get("label_field")
-    features = read_features(source, grid, layer=options.get("label_layer"))
-    if not len(features.rows):
-        raise off_scene(features, grid, "feature")
+    layers = [read_features(source, grid, layer=options.get("label_layer")) for source in sources]
+    line_types = (field or "").lower() == "line_type"
+    layers = [current_outlines(layer, line_types=line_types) for layer in layers]
+    geometries = on_scene(layers, grid)
+    name = layers[0].source if len(layers) == 1 else "the labels"
     outside = [] if background is None else [MapClass(0, tidy(background))]
-    if field is None and (outside or foreground or not features.table):
+    coded = True
+    if field is None and (outside or foreground or not (layers[0].table or layers[1:])):
         only = MapClass(1, tidy(foreground or "foreground"))
-        meanings: list[Meaning] = [(only,)] * len(features.rows)
+        meanings: list[Meaning] = [(only,)] * len(geometries)
     elif foreground:
-        raise InputError(features.source, "", "give `label_field` or `foreground`, not both")
+        raise InputError(name, "", "give `label_field` or `foreground`, not both")
     else:
-        chosen = _field(features, field)
-        meanings = _meanings(features, chosen, outside, options.get("unlabelled"))
-        _check_repeats(features, chosen, asked=field is not None)
+        texts = [_labels(layer, options, len(layers) > 1) for layer in layers]
+        by_text, coded = _meanings(layers, texts, outside)
+        pairs = zip(layers, texts, strict=True)
+        meanings = [by_text[column[row]] for layer, column in pairs for row in layer.rows]
     if not any(meanings):
-        raise InputError(features.source, "no feature on the scene has a label", "check the field")
+        raise InputError(name, "no feature on the scene has a label", "check the field")
     distinct = sorted({*meanings, tuple(outside)} - {()}, key=lambda m: [c.value for c in m])
     if len(distinct) > MAX_VALUES or len({c for m in distinct for c in m}) > MAX_CLASSES:
-        raise too_many_classes(features.source)
+        raise too_many_classes(name)
     # A feature without a label gets a value with no meaning: it is not background either.
     values = {meaning: value for value, meaning in enumerate([*distinct, ()], 1)}
     codes = np.array([values[meaning] for meaning in meanings], np.uint8)
     if blank := meanings.count(()):
-        log.warning("%s: %d features have no label", features.source, blank)
+        log.warning("%s: %d features have no label", name, blank)
     kept = (codes != values[()]) | bool(outside)
     elsewhere = values[tuple(outside)] if outside else 0
-    burnt = rasterized(features.geometries[kept], codes[kept], grid, elsewhere)
-    return burnt, {values[meaning]: meaning for meaning in distinct}
+    burnt = rasterized(geometries[kept], codes[kept], grid, elsewhere)
+    return burnt, {values[meaning]: meaning for meaning in distinct}, coded
 
 
-def _check_repeats(features: VectorLayer, field: str, asked: bool) -> None:
+def _labels(features: VectorLayer, options: LabelOptions, among_others: bool) -> list[str]:
+    """The label of every feature in the file, or an empty text."""
+    wanted = options.get("label_field")
+    if among_others and wanted is None and _says_nothing(features):
+        # A file for each class.
+        count = max([features.rows.max(initial=0) + 1, *map(len, features.table.values())])
+        return [tidy(PurePosixPath(features.source).stem)] * count
+    field = _field(features, wanted)
+    texts = _texts(features.table[field])
+    if any("\ufffd" in text for text in texts):
+        problem = f"its field {field!r} is not UTF-8, and no .cpg file names another encoding"
+        raise InputError(features.source, problem, "add one that holds it, such as CP1252")
+    numbered = among_others and wanted is None and field.lower() == "id"
+    _check_repeats(features, field, wanted is not None, 1 if numbered else _SUSPECT_ROWS)
+    if (unlabelled := options.get("unlabelled")) is not None:
+        key = _comparable(str(unlabelled))
+        texts = ["" if _comparable(text) == key else text for text in texts]
+    return texts
+
+
+def _says_nothing(features: VectorLayer) -> bool:
+    """Whether all fields are as programs leave them: empty, an id of 0, or a default name."""
+    for name, column in features.table.items():
+        texts = set(_texts(column)) - ({"", "0"} if name.lower() == "id" else {""})
+        if name.lower() not in _ROW_NUMBERS and not all(map(_is_untitled, texts)):
+            return False
+    return True
+
+
+def _is_untitled(name: str) -> bool:
+    return bool(_UNTITLED.fullmatch(name)) and not name.isdecimal()
+
+
+def _check_repeats(features: VectorLayer, field: str, asked: bool, least: int) -> None:
     """Catch a field that tells features apart, and not classes."""
     texts = [text for text in _texts(features.table[field]) if text]
-    if _SUSPECT_ROWS <= len(texts) == len(set(texts)) <= MAX_CLASSES:  # More are refused anyway.
+    if least <= len(texts) == len(set(texts)) <= MAX_CLASSES:  # More are refused anyway.
         problem = f"every feature has its own {field!r}, like an id"
         if not asked:
             remedy = "add a field of classes, use `background=NAME`, or confirm with `label_field`"
@@ -78,6 +126,9 @@ def _field(features: VectorLayer, wanted: str | None) -> str:
     if wanted is None:
         filled = [name for name in names if any(_texts(features.table[name]))]
         found = [name for name in filled if name.lower() not in _ROW_NUMBERS] or filled or names[:1]
+        if FOLDER in found:
+            idle = _idle_in_kml(features.table) if set(found) <= {"Name", FOLDER} else [FOLDER]
+            found = [name for name in found if name not in idle]
         problem = "it is not clear which field holds the classes"
     else:
         found = [name for name in names if name_key(name) == name_key(wanted)]
@@ -88,6 +139,27 @@ def _field(features: VectorLayer, wanted: str | None) -> str:
     return found[0]
 
 
+def _idle_in_kml(table: dict[str, np.ndarray]) -> list[str]:
+    """Which of a KML file's names and folders evidently do not tell its classes."""
+    if "Name" not in table:
+        return []
+    names, folders = _texts(table["Name"]), _texts(table[FOLDER])
+    own = ["" if _is_untitled(name) else name_key(name) for name in names]
+    if not any(own):
+        return ["Name"]
+    # "forest 1" and "forest 2", or what an untitled polygon is called in another language.
+    stems = [name if name.isdecimal() else name.rstrip("0123456789_-") for name in own]
+    distinct = len(set(own) - {""})
+    if (
+        stems == own
+        and 1 < distinct
+        and (distinct < sum(map(bool, own)) or len(own) == len(set(folders)))
+    ):
+        return [FOLDER]
+    pairs = {pair for pair in zip(folders, stems, strict=True) if pair[1]}
+    return ["Name"] if len(pairs) == len(dict(pairs)) else []
+
+
 def _texts(column: np.ndarray) -> list[str]:
     """Each cell as tidy text, empty where it is null."""
     cells = zip(map(tidy, column.tolist()), pd.isna(column), strict=True)
@@ -95,28 +167,42 @@ def _texts(column: np.ndarray) -> list[str]:
 
 
 def _meanings(
-    features: VectorLayer, field: str, outside: list[MapClass], unlabelled: object
-) -> list[Meaning]:
-    """The classes that each feature on the scene permits. Values follow from the whole file."""
-    texts = _texts(features.table[field])
-    if unlabelled is not None:
-        key = _comparable(str(unlabelled))
-        texts = ["" if _comparable(text) == key else text for text in texts]
-    names = {name for text in set(texts) for name in members(text)}
-    if pd.to_numeric(pd.Series(list(names), dtype=object), errors="coerce").notna().all():
-        classes = {name: _numbered(name, outside, features.source, field) for name in sorted(names)}
-    else:
-        known = _paired(features, field, texts)
-        if outside:
-            known = [c for c in known if name_key(c.name) != name_key(outside[0].name)]
-            known = outside + ([] if any(c.value == 0 for c in known) else known)
-        by_key = classes_by_name(names, known)
-        classes = {name: by_key[name_key(name)] for name in names}
+    layers: list[VectorLayer], texts: list[list[str]], outside: list[MapClass]
+) -> tuple[dict[str, Meaning], bool]:
+    """The classes that each label permits, and whether the files give all of them their values."""
+    numbers: dict[str, str] = {}  # with the file of each
+    words: dict[str, str] = {}
+    known: list[MapClass] = []
+    for layer, column in zip(layers, texts, strict=True):
+        names = {name: layer.source for text in set(column) for name in members(text)}
+        if pd.to_numeric(pd.Series(list(names), dtype=object), errors="coerce").notna().all():
+            numbers |= names
+        else:
+            words |= names
+            known += _paired(layer, column)
+    codes = {(name_key(entry.name), entry.value) for entry in known}
+    if not len(codes) == len(dict(codes)) == len({value for _, value in codes}):
+        known = []  # Each file has its own.
+    if outside:
+        known = [c for c in known if name_key(c.name) != name_key(outside[0].name)]
+        known = outside + ([] if any(c.value == 0 for c in known) else known)
+    by_key = classes_by_name(words, known)
+    counted = by_key.keys() - {name_key(entry.name) for entry in known}
+    if numbers and counted:
+        raise codes_against_names(min(numbers.values()), min(words.values()))
+    classes = {name: by_key[name_key(name)] for name in words}
+    by_value = {entry.value: entry for entry in by_key.values()}
+    for name, source in sorted(numbers.items()):
+        value = whole_number(name)
+        if value is None or abs(value) >= 2**31 - 1:
+            raise InputError(source, f"has the label {name}", "give names or whole numbers")
+        classes[name] = by_value.get(value, MapClass(value, str(value)))
     meanings = {
         text: tuple(sorted({classes[name] for name in members(text)}, key=lambda c: c.value))
-        for text in set(texts)
+        for text in set().union(*texts)
     }
-    return [meanings[texts[row]] for row in features.rows]
+    # One class beside the background is 1, as in any mask.
+    return meanings, len(counted) <= (len(by_key) == 2 and bool(outside))
 
 
 def _comparable(text: str) -> int | str:
@@ -124,20 +210,13 @@ def _comparable(text: str) -> int | str:
     return name_key(text) if number is None else number
 
 
-def _numbered(name: str, outside: list[MapClass], source: str, field: str) -> MapClass:
-    value = whole_number(name)
-    if value is None or abs(value) >= 2**31 - 1:
-        raise InputError(source, f"the field {field!r} holds {name}", "give names or whole numbers")
-    return outside[0] if outside and value == 0 else MapClass(value, str(value))
-
-
-def _paired(features: VectorLayer, field: str, texts: list[str]) -> list[MapClass]:
+def _paired(features: VectorLayer, texts: list[str]) -> list[MapClass]:
     """Classes with their values from a field of integers that pairs one to one with the names."""
     rows = [row for row, text in enumerate(texts) if len(members(text)) == 1]
     keys = [name_key(texts[row]) for row in rows]
     spelt = classes_by_name([texts[row] for row in rows], ())
     for name, column in features.table.items():
-        if name == field or name.lower() in _ROW_NUMBERS:
+        if name.lower() in _ROW_NUMBERS:
             continue
         values: dict[str, int] = {}
         for key, cell in zip(keys, column[rows], strict=True):

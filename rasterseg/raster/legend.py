@@ -80,12 +80,26 @@ def whole_number(text: str) -> int | None:
 def classes_by_name(
     names: Iterable[str], known: Sequence[MapClass], taken: Iterable[int] = ()
 ) -> dict[str, MapClass]:
-    """The class of each name's key: one that is known, or a new one numbered in sorted order."""
+    """The class of each name's key: one that is known, or a new one numbered in sorted order.
+
+    A name that is a whole number is that value, if it is free.
+    """
     classes = {name_key(entry.name): entry for entry in known}
     used = {*taken, *(entry.value for entry in known)}
     value = 1
     # Of several spellings the last in sorted order stands, which is lower case if there is one.
-    for key, name in sorted({name_key(name): name for name in sorted(set(names))}.items()):
+    spelt = sorted({name_key(name): name for name in sorted(set(names))}.items())
+    for key, name in spelt:
+        number = whole_number(name)
+        if (
+            key not in classes
+            and number is not None
+            and abs(number) < 2**31 - 1
+            and number not in used
+        ):
+            classes[key] = MapClass(number, name)
+            used.add(number)
+    for key, name in spelt:
         if key not in classes:
             while value in used:
                 value += 1

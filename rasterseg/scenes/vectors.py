@@ -1,6 +1,7 @@
 """Polygons, lines and points as rasters, the same for any window and any order of features."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -14,6 +15,7 @@ from rasterio.features import rasterize
 from rasterseg.chunked.plan import plan_chunks
 from rasterseg.chunked.windows import from_reader
 from rasterseg.errors import InputError
+from rasterseg.io.glims import current_outlines
 from rasterseg.io.sources import Source, without_grid_warnings
 from rasterseg.io.vectors import VectorLayer, read_features
 from rasterseg.raster.grid import Grid
@@ -26,19 +28,33 @@ log = logging.getLogger(__name__)
 _SUBPIXELS = 2**16
 
 
-def burn_area(source: Source, grid: Grid, *, may_miss: bool = False) -> da.Array:
-    """A lazy (y, x) raster that is 1 inside a file's polygons and 0 elsewhere."""
-    features = read_features(source, grid, choice="give a file with just one of")
-    polygons = features.geometries[shapely.area(features.geometries) > 0]
-    if not len(polygons):
-        error = off_scene(features, grid, "polygon")
-        if len(features.rows) or not may_miss:
-            raise error
-        log.warning("%s", error)
+def burn_area(source: Source | Sequence[Source], grid: Grid, *, may_miss: bool = False) -> da.Array:
+    """A lazy (y, x) raster that is 1 inside the polygons of some files and 0 elsewhere."""
+    layers = [
+        current_outlines(read_features(path, grid, choice="give a file with just one of"))
+        for path in ([source] if isinstance(source, Source) else source)
+    ]
+    polygons = on_scene(layers, grid, "polygon", may_miss)
     return rasterized(polygons, np.ones(len(polygons), np.uint8), grid)
 
 
-def off_scene(features: VectorLayer, grid: Grid, kind: str) -> InputError:
+def on_scene(
+    layers: Sequence[VectorLayer], grid: Grid, kind: str = "feature", may_miss: bool = False
+) -> np.ndarray:
+    """All geometries, or all polygons. A file may lie beside the grid if another lies on it."""
+    found = [layer.geometries for layer in layers]
+    if kind == "polygon":
+        found = [geometries[shapely.area(geometries) > 0] for geometries in found]
+    for layer, geometries in zip(layers, found, strict=True):
+        if not len(geometries):
+            error = _off_scene(layer, grid, kind)
+            if len(layer.rows) or not (may_miss or any(map(len, found))):
+                raise error
+            log.warning("%s", error)
+    return np.concatenate(found)
+
+
+def _off_scene(features: VectorLayer, grid: Grid, kind: str) -> InputError:
     """Why no feature of a kind lies on the grid."""
     if len(features.rows):
         problem = "is among its features"
