@@ -156,11 +156,9 @@ def _better_pairs(result: Evaluation) -> str:
     rows, columns = linear_sum_assignment(confusion, maximize=True)
     if confusion[rows, columns].sum() - confusion.trace() < least_gain:
         return ""
-    return ", ".join(
-        f"the reference's {result.classes[row].reference_value} is the map's {result.classes[column].value}"
-        for row, column in zip(rows, columns, strict=True)
-        if row != column and confusion[row, column]
-    )
+    pairs = [(a, b) for a, b in zip(rows, columns, strict=True) if a != b and confusion[a, b]]
+    values = [(result.classes[a].reference_value, result.classes[b].value) for a, b in pairs]
+    return ", ".join(f"the reference's {one} is the map's {other}" for one, other in values)
 
 
 def _named(legend: Legend) -> bool:

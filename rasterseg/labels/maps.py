@@ -270,7 +270,7 @@ def _as_integers(source: str, block: np.ndarray) -> np.ndarray:
 def _legend(
     stored: Legend | None, found: list[str | None], given: Sequence[str] | None, source: str
 ) -> Legend:
-    """The classes in band order. A stored legend outlives a change of that order, or a selection."""
+    """The classes in band order. A stored legend follows the bands' names, not their places."""
     known = {name_key(entry.name): entry for entry in stored or ()}
     if all(name and name_key(name) in known for name in found):
         legend = tuple(known[name_key(name)] for name in found)

@@ -152,7 +152,7 @@ def _idle_in_kml(table: dict[str, np.ndarray]) -> list[str]:
     distinct = len(set(own) - {""})
     if (
         stems == own
-        and 1 < distinct
+        and distinct > 1
         and (distinct < sum(map(bool, own)) or len(own) == len(set(folders)))
     ):
         return [FOLDER]

@@ -205,3 +205,18 @@ def test_unnamed_outlines_are_the_class_that_is_not_background():
     outlines = row_of([0, 1], other=0, foreground=1)
     assert evaluate(row_of([2, 1], glacier=1, other=2), outlines).accuracy == 1
     assert evaluate(row_of([3, 1], debris=1, ice=2, other=3), outlines).accuracy == 0.5
+
+
+def test_producers_accuracy_of_the_stratified_sample_of_olofsson_2014():
+    samples = [[66, 0, 5, 4], [0, 55, 8, 12], [1, 0, 153, 11], [2, 1, 9, 313]]
+    mapped = np.uint8([1, 2, 3, 4]).repeat([4, 3, 64, 129])[:, None].repeat(400, axis=1)
+    truth = np.full(mapped.shape, 255, np.uint8)
+    apart = np.indices(mapped.shape)[1] % 4 == np.indices(mapped.shape)[0] % 2 * 2
+    for value, counts in enumerate(samples, 1):
+        places = np.flatnonzero((mapped == value) & apart)[: sum(counts)]
+        truth.flat[places] = np.repeat([1, 2, 3, 4], counts)
+    legend = tuple(MapClass(value, str(value)) for value in range(1, 5))
+    classes = evaluate(as_labels(mapped, legend), as_labels(truth, legend)).classes
+    assert [round(score.recall, 2) for score in classes] == [0.75, 0.85, 0.93, 0.96]
+    assert [round(score.precision, 2) for score in classes] == [0.88, 0.73, 0.93, 0.96]
+    assert classes[0].reference_pixels == 69
