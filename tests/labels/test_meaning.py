@@ -54,8 +54,8 @@ def test_two_ways_of_counting_are_pointed_out(tmp_path):
 
 def table_xml(*fields):
     columns = "".join(
-        f'<FieldDefn index="{i}"><Name>{name}</Name><Type>{kind}</Type><Usage>{use}</Usage></FieldDefn>'
-        for i, (name, kind, use) in enumerate(fields)
+        f"<FieldDefn><Name>{name}</Name><Type>{kind}</Type><Usage>{use}</Usage></FieldDefn>"
+        for name, kind, use in fields
     )
     rows = "".join(
         f'<Row index="{i}"><F>#00ff00</F><F>{value}</F><F>{name}</F></Row>'
