@@ -16,7 +16,7 @@ from rasterseg.chunked.windows import map_pixels, rechunked
 from rasterseg.declarations import keywords
 from rasterseg.errors import InputError, redacted
 from rasterseg.io.read.headers import holds_raster
-from rasterseg.io.sources import Source, paths_of
+from rasterseg.io.sources import Source, files_among, paths_of
 from rasterseg.io.xarrays import band_first, grid_of
 from rasterseg.labels.codes import (
     BLOCK,
@@ -84,7 +84,9 @@ def labels_on(source: Any, like: xr.DataArray, options: LabelOptions, contrast: 
     name = _name(*rasters, *vectors)
     if not vectors and (options.get("label_field") or options.get("label_layer")):
         raise InputError(name, "is a raster", "`label_field` and `label_layer` are for vectors")
-    extent = _extent(options.get("label_extent"), grid)
+    area = options.get("label_extent")
+    extents = () if area is None else _by_kind(area, "label_extent")
+    extent = _extent(*extents, grid) if extents else None
     parts = _of_rasters(_near(rasters, grid, bool(vectors)), grid, extent, options, contrast)
     if vectors:
         from rasterseg.labels.vectors import burn_labels
@@ -99,7 +101,7 @@ def labels_on(source: Any, like: xr.DataArray, options: LabelOptions, contrast: 
         raise InputError(name, "labels no pixel of the scene", remedy)
     labels = parts[0] if len(parts) == 1 else _together(parts, name, given[0])
     chunks = like.chunks[-2:] if like.chunks else plan_chunks(grid.shape, 1)
-    files = tuple(redacted(one) for one in (*rasters, *vectors) if isinstance(one, Source))
+    files = tuple(map(redacted, files_among(rasters, vectors, extents)))
     return replace(labels, codes=rechunked(labels.codes, chunks), files=files)
 
 
@@ -125,11 +127,8 @@ def _near(rasters: list[LabelSource], grid: Grid, has_others: bool) -> list[Labe
     return [one for one in rasters if one not in beside]
 
 
-def _extent(given: Any, grid: Grid) -> da.Array | None:
+def _extent(rasters: list[LabelSource], vectors: list[str], grid: Grid) -> da.Array:
     """Not zero within any of the polygons, and where any of the rasters is neither 0 nor nodata."""
-    if given is None:
-        return None
-    rasters, vectors = _by_kind(given, "label_extent")
     areas = []
     for source in _near(rasters, grid, bool(vectors)):
         raster = values_on_grid(source, grid, "the label extent")
