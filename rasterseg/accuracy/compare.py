@@ -13,7 +13,7 @@ from rasterseg.accuracy.measures import BOUNDARY_REACH, Evaluation, calibration_
 from rasterseg.chunked.execute import stream
 from rasterseg.chunked.halo import map_tiles
 from rasterseg.chunked.plan import PlannedPass
-from rasterseg.chunked.windows import read_windows, rechunked
+from rasterseg.chunked.windows import rechunked
 from rasterseg.declarations import keywords
 from rasterseg.errors import InputError, redacted
 from rasterseg.io.transaction import PathLike
@@ -25,12 +25,13 @@ from rasterseg.labels.codes import (
     count_values,
     too_many_classes,
 )
+from rasterseg.labels.fill import fills_corners
 from rasterseg.labels.maps import open_map, open_probabilities
 from rasterseg.labels.open import labels_on
 from rasterseg.labels.rasters import values_on_grid
 from rasterseg.options import LabelOptions
 from rasterseg.raster.geodesy import true_areas, uniform_area
-from rasterseg.raster.grid import Grid, sample_windows
+from rasterseg.raster.grid import Grid
 from rasterseg.raster.legend import Legend, MapClass, name_key, whole_number
 from rasterseg.raster.morphology import dilated
 from rasterseg.raster.window import CELL, Window
@@ -140,8 +141,7 @@ def _is_mapped(mapped: xr.DataArray, legend: Legend, _blocks: object, value: flo
     entry = next((entry for entry in legend if entry.value == value), None)
     if entry is None or entry.is_named or mapped.rio.nodata is not None:
         return entry is not None
-    corners = read_windows(mapped.data, sample_windows(mapped.shape, 8, 2))
-    return sum((corner == value).all() for corner in corners) < 3
+    return not fills_corners(mapped.data, value)
 
 
 def _better_pairs(result: Evaluation) -> str:

@@ -9,12 +9,14 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+import dask.array as da
 import numpy as np
 import xarray as xr
 
 from rasterseg.chunked.windows import read_windows
 from rasterseg.labels.codes import BLOCK, MAX_CLASSES
 from rasterseg.labels.rasters import Values
+from rasterseg.raster.grid import sample_windows
 from rasterseg.raster.legend import name_key
 from rasterseg.raster.nodata import FILL_VALUES, as_floats
 from rasterseg.raster.window import Window
@@ -26,10 +28,10 @@ _FILL = {*FILL_VALUES, -128, 9999, 32767, -(2**31), 1 - 2**31, 2**31 - 1, 2**32 
 # What programs call the pixels that nobody labelled. Some users call a class so, too.
 _VAGUE = {"unclassified", "unlabelled", "unlabeled", "undefined", "nodata", "fill", "background"}
 _BLOCKS = 9
-_PIXELS = 400  # per block, of each kind
+_PIXELS = 400  # of each kind
 _NEAR = 8  # Pixels this close look alike whatever their class.
-# From 0, for ground that is like the labelled ground, to 1 for ground that is never mistaken.
-_ALIKE = 0.3
+# Contrasts. In 14 real scenes, scattered blanks had under 0.15, and one large blank up to 0.45.
+_SLIGHT = 0.2
 _DISTINCT = 0.5
 
 Blocks = list[tuple[Window, np.ndarray]]  # of labels, as floats with NaN for none
@@ -72,23 +74,46 @@ def blank_values(
         if len(others) < 2:
             blank |= set() if others or marked or value else {0}
             continue
-        blocks = _blocks(rasters, value, others)
-        on_value, on_nothing = _borders(blocks, value)
-        is_sea = on_value > 0.9  # in which the classes are islands
-        is_most = pixels[value] > sum(pixels[other] for other in others)
-        if marked or value or on_nothing > 0.5:
-            is_blank = (is_sea or is_most) and contrast(blocks, value) < _ALIKE
-            surprising = is_blank
-        else:
-            is_blank = is_sea or contrast(blocks, value) < _DISTINCT
-            surprising = not (is_blank and is_most)
-        if surprising and is_blank:
-            message = "%s: taking %d as unlabelled; `unlabelled='none'` makes it a class"
-            log.warning(message, source, value)
-        elif surprising:
-            log.warning("%s: taking 0 as a class; `unlabelled=0` leaves it out", source)
-        blank |= {value} if is_blank else set()
+        if _is_blank(rasters, pixels, value, others, marked, contrast, source):
+            blank.add(value)
     return blank
+
+
+def _is_blank(
+    rasters: Sequence[Counted],
+    pixels: Counter[float],
+    value: float,
+    others: set[float],
+    marked: bool,
+    contrast: Contrast,
+    source: str,
+) -> bool:
+    """0 is presumed to be blank, unless something else is `marked` so. -1 is presumed a class."""
+    blocks = _blocks(rasters, value, others)
+    on_value, on_nothing = _borders(blocks, value)
+    share = pixels[value] / sum(pixels[one] for one in (value, *others))
+    is_sea = on_value > 0.9  # in which the classes are islands
+    if presumed_class := marked or value != 0 or on_nothing > 0.5:
+        needed = _DISTINCT if is_sea else _SLIGHT
+        is_blank = (is_sea or share > 0.5) and contrast(blocks, value) < needed
+    elif is_sea:
+        is_blank = True
+    else:
+        # A class is woven in with the others. A collar, or a part that is yet to be done, is not.
+        woven = on_value > 0.65 * share and not fills_corners(rasters[0].values.data, value)
+        is_blank = contrast(blocks, value) < (_SLIGHT if woven else _DISTINCT)
+    if is_blank and (presumed_class or share < 0.5):
+        message = "%s: taking %d as unlabelled; `unlabelled='none'` makes it a class"
+        log.warning(message, source, value)
+    elif not (is_blank or presumed_class):
+        log.warning("%s: taking 0 as a class; `unlabelled=0` leaves it out", source)
+    return is_blank
+
+
+def fills_corners(data: da.Array, value: float) -> bool:
+    """Whether a value lies in most corners of a raster, as a collar does."""
+    corners = read_windows(data, sample_windows(data.shape, 8, 2))
+    return sum(bool((corner == value).all()) for corner in corners) > 2
 
 
 def _stated_classes(values: Values) -> list[int]:
@@ -127,13 +152,16 @@ def _borders(blocks: Blocks, value: float) -> tuple[float, float]:
 
 
 def contrast_in(image: xr.DataArray, blocks: Blocks, value: float) -> float:
-    """How much more often a pixel's likeness elsewhere has the value, if the pixel has it too."""
+    """How much more often a pixel's likeness elsewhere has the value, if the pixel has it too.
+
+    This is 0 if the ground under the value is like the rest, and 1 if it is never mistaken for it.
+    """
     scene = as_scene(image)
     random = np.random.default_rng(0)
     asked, known = [], []
     for window, labels in blocks:
         bands = as_floats(read_windows(scene.data, [window])[0], nodata_of(scene))
-        seen = (labels == labels) & np.isfinite(bands).all(axis=0)
+        seen = (labels == labels) & np.isfinite(bands).any(axis=0)
         has = labels == value
         share = _PIXELS / len(blocks)
         # Both sides are asked about, however rare, but are looked for in their true proportions.
@@ -146,14 +174,14 @@ def contrast_in(image: xr.DataArray, blocks: Blocks, value: float) -> float:
             samples.append(
                 np.vstack([has[y, x], y + window.top, x + window.left, bands[:, y, x]]).T
             )
-    one, other = np.concatenate(asked), random.permutation(np.concatenate(known))
+    one, other = np.concatenate(asked), np.concatenate(known)
     if len(np.unique(one[:, 0])) < 2:
         return 0
-    spread = one[:, 3:].std(axis=0)
-    a, b = (part[:, 3:] / np.where(spread > 0, spread, 1) for part in (one, other))
-    answers = np.empty(len(one))
-    for row, (_, y, x) in enumerate(one[:, :3]):
-        distances = np.square(b - a[row]).sum(axis=1)
-        distances[np.hypot(other[:, 1] - y, other[:, 2] - x) < _NEAR] = np.inf
-        answers[row] = other[distances == distances.min(), 0].mean()
+    both = np.ma.masked_invalid(np.concatenate([one, other])[:, 3:])
+    scaled = ((both - both.mean(axis=0)) / both.std(axis=0)).filled(0).astype(np.float32)
+    a, b = np.split(scaled, [len(one)])
+    distances = np.square(b).sum(axis=1) - 2 * a @ b.T
+    distances[np.logical_and(*(abs(one[:, [i]] - other[:, i]) < _NEAR for i in (1, 2)))] = np.inf
+    nearest = distances == distances.min(axis=1, keepdims=True)
+    answers = nearest[:, other[:, 0] == 1].sum(axis=1) / nearest.sum(axis=1)
     return float(answers[one[:, 0] == 1].mean() - answers[one[:, 0] == 0].mean())
