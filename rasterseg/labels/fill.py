@@ -158,7 +158,8 @@ def contrast_in(image: xr.DataArray, blocks: Blocks, value: float) -> float:
     """
     scene = as_scene(image)
     random = np.random.default_rng(0)
-    asked, known = [], []
+    asked: list[np.ndarray] = []
+    known: list[np.ndarray] = []
     for window, labels in blocks:
         bands = as_floats(read_windows(scene.data, [window])[0], nodata_of(scene))
         seen = (labels == labels) & np.isfinite(bands).any(axis=0)
