@@ -1,10 +1,12 @@
 """Polygons, lines and points from any vector file, repaired and in a grid's CRS."""
 
 import logging
+import os
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from pathlib import PurePosixPath
 
 import numpy as np
@@ -17,6 +19,7 @@ from rasterio.crs import CRS
 from rasterseg.errors import InputError, redacted
 from rasterseg.io.antimeridian import folded, period_of, unwrapped
 from rasterseg.io.archives import files_in, is_collection, matching
+from rasterseg.io.numbers import typed_number
 from rasterseg.io.read.headers import holds_raster
 from rasterseg.io.sources import Source, failure, locate, without_warnings
 from rasterseg.raster.grid import Grid, describe_place
@@ -158,8 +161,13 @@ def _suffix(path: str) -> str:
 def _read_layer(path: str, layer: str) -> Part:
     # pyogrio would read a table in the locale's encoding.
     encoding = "UTF-8" if _suffix(path) in (".csv", ".tsv") else None
+    skipped = _above_header(path) if encoding else 0
     meta, _, shapes, columns = pyogrio.raw.read(
-        path, layer=layer, encoding=encoding, force_2d=True, datetime_as_string=True
+        f"/vsisubfile/{skipped},{path}" if skipped else path,
+        layer=layer,
+        encoding=encoding,
+        force_2d=True,
+        datetime_as_string=True,
     )
     keys = meta["fields"]
     if meta["encoding"] == "ISO-8859-1":
@@ -177,6 +185,23 @@ def _read_layer(path: str, layer: str) -> Part:
     return shapely.from_wkb(shapes, on_invalid="fix"), table, crs
 
 
+def _above_header(path: str) -> int:
+    """The bytes of a local table before the line that names its coordinates, such as a title."""
+    if os.path.isfile(path):
+        with open(path, "rb") as file:
+            for line in islice(file, 50):
+                cells = re.split("[,;\t]", line.decode("utf-8-sig", "replace").lower())
+                titles = {cell.strip().strip('"') for cell in cells}
+                if _coordinate_pairs(titles) or titles & {"wkt", *_SHAPE_COLUMNS}:
+                    return file.tell() - len(line)
+    return 0
+
+
+def _coordinate_pairs(titles: Collection[str]) -> list[tuple[str, str]]:
+    pairs = zip(_X_COLUMNS, _Y_COLUMNS, strict=True)
+    return [(x, y) for x, y in pairs if x in titles and y in titles]
+
+
 def _as_utf8(cells: Iterable[str | None]) -> np.ndarray:
     return np.array(
         [cell and cell.encode("latin-1").decode(errors="replace") for cell in cells], object
@@ -190,16 +215,16 @@ def _table_points(name: str, table: dict[str, np.ndarray]) -> Part:
             shapes = parse(table.pop(keys[title]), on_invalid="ignore")
             if shapely.get_num_coordinates(shapes).any():
                 return shapes, table, _LON_LAT if title == ".geo" else None
-    pairs = [(x, y) for x, y in zip(_X_COLUMNS, _Y_COLUMNS, strict=True) if {x, y} <= keys.keys()]
+    pairs = _coordinate_pairs(keys)
     if not pairs:
         problem = f"has no coordinates among its columns ({', '.join(table)[:200]!r})"
-        raise InputError(name, problem, "the first line must name x and y, lon and lat, or WKT")
+        raise InputError(name, problem, "the header must name x and y, lon and lat, or WKT")
     x, y = pairs[-1]
     cells = np.array([[str(cell or "").strip() for cell in table[keys[key]]] for key in (x, y)]).T
     points = np.full(len(cells), None)
-    for row in np.flatnonzero((cells != "").any(axis=1)):
+    for row in np.flatnonzero(~np.isin(cells, ("", "NA", "n/a", "#N/A", "-")).any(axis=1)):
         try:
-            points[row] = shapely.Point([float(cell.replace(",", ".")) for cell in cells[row]])
+            points[row] = shapely.Point([typed_number(cell) for cell in cells[row]])
         except ValueError:
             problem = f"record {row + 1} has the coordinates {cells[row].tolist()}"
             raise InputError(name, problem, "write them as plain numbers") from None

@@ -2,6 +2,7 @@
 
 import csv
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from rasterseg.errors import InputError
+from rasterseg.io.numbers import typed_number
 from rasterseg.model.model import Model
 from rasterseg.options import MAX_WEIGHT_RATIO
 from rasterseg.raster.legend import Legend, name_key
@@ -74,7 +76,7 @@ def _square(values: Any, size: int, source: str) -> np.ndarray:
 def _entries(table: Table, legend: Legend, source: str) -> np.ndarray:
     """(class, class), with NaN for what is not given."""
     if isinstance(table, str | os.PathLike):
-        table = _read_csv(Path(table))
+        table = _read_csv(Path(table), legend)
     if not isinstance(table, Mapping):
         return _square(table, len(legend), source)
     matrix = np.full((len(legend), len(legend)), np.nan)
@@ -88,29 +90,51 @@ def _entries(table: Table, legend: Legend, source: str) -> np.ndarray:
     return matrix
 
 
-def _read_csv(path: Path) -> dict[tuple[str, str], float]:
+def _rows(lines: list[str], legend: Legend) -> list[list[str]]:
+    """From the header on. A title or notes may stand above it."""
+    keys = {key for entry in legend for key in (name_key(entry.name), str(entry.value))}
+    lines = [line for line in lines if line.strip(",;\t ")]
+    for start, line in enumerate(lines):
+        for delimiter in ";\t,":
+            first, *others = map(name_key, next(csv.reader([line], delimiter=delimiter)))
+            if keys & set(others) and (not start or first not in keys):
+                return list(csv.reader(lines[start:], delimiter=delimiter))
+    return []
+
+
+def _read_csv(path: Path, legend: Legend) -> dict[tuple[str, str], float]:
     """Class names head the columns and begin the rows. Empty cells are not given."""
     try:
-        lines = path.read_text("utf-8-sig").splitlines()
-    except (OSError, UnicodeError) as error:
+        rows = _rows(path.read_text("utf-8-sig").splitlines(), legend)
+    except (OSError, UnicodeError, csv.Error) as error:
         raise InputError(path, f"cannot be read as UTF-8 text: {error}") from None
-    delimiter = max(";\t,", key=next((line for line in lines if line.strip()), "").count)
-    rows = [row for row in csv.reader(lines, delimiter=delimiter) if any(map(str.strip, row))]
-    if len(rows) < 2 or not any(map(str.strip, rows[0][1:])):
-        raise InputError(path, "must name classes in its first row, and begin the others with one")
-    # Spreadsheets separate by semicolons where the comma is the decimal mark.
-    decimal = "," if delimiter == ";" else "."
+    if len(rows) < 2:
+        problem = "must name classes in its first row, and begin the others with one"
+        raise InputError(path, problem, f"the classes are {', '.join(c.name for c in legend)}")
+    # 1,200 or 1.200 is a decimal only if the table's other numbers do not say otherwise.
+    cells = [cell.strip() for row in rows[1:] for cell in row[1:]]
+    doubtful = [cell for cell in cells if re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", cell)]
+    marks = {
+        mark for cell in cells if cell not in doubtful for mark in re.findall("[.,]", cell)[-1:]
+    }
+    if odd := [cell for cell in doubtful if cell[-4] not in (marks or ".")]:
+        raise InputError(
+            path, f"{odd[0]} may hold thousands or decimals", "write it as 1200 or 1.2"
+        )
     entries: dict[tuple[str, str], float] = {}
     for row in rows[1:]:
         if any(map(str.strip, row[len(rows[0]) :])):
             raise InputError(path, f"the row of {row[0]} is longer than the header")
         for column, cell in zip(rows[0][1:], row[1:], strict=False):
+            if not cell.strip():
+                continue
             try:
-                if cell.strip():
-                    entries[row[0], column] = float(cell.replace(decimal, "."))
+                number = typed_number(cell)
             except ValueError:
                 problem = f"{cell!r}, for {row[0]} and {column}, is not a number such as 0.5"
                 raise InputError(path, problem) from None
+            if entries.setdefault((row[0], column), number) is not number:
+                raise InputError(path, f"has two entries for {row[0]} and {column}", "keep one")
     if not entries:
         raise InputError(path, "has no numbers", "name the classes in the first row and column")
     return entries
