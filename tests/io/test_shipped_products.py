@@ -4,9 +4,10 @@ import shutil
 
 import numpy as np
 import pytest
+from affine import Affine
 from numpy.testing import assert_allclose, assert_array_equal
 from support.exports import MSI, counts, reflectance, save_export, save_hls
-from support.input_files import save
+from support.input_files import TRANSFORM, save
 from support.sensor_products import SUN, save_landsat, save_sentinel2
 
 import rasterseg
@@ -124,6 +125,33 @@ def test_an_export_is_reflectance_without_its_quality_bands(tmp_path, caplog, of
     assert_allclose(scene, truth, atol=1e-6)
     assert scene.sensor == "sentinel2"
     assert not caplog.text
+
+
+def test_earth_searchs_files_saved_under_their_assets_names(tmp_path):
+    (folder := tmp_path / "S2B_33UUP_20230613_0_L2A").mkdir()
+    truth = reflectance("forest", "snow", codes=["B3", "B8", "B11"])
+    for name, plane in zip(("green", "nir", "swir16"), counts(truth), strict=True):
+        save(folder / f"{name}.tif", plane)
+    save(folder / "scl.tif", np.full((40, 40), 9, "u1"))
+    save(folder / "visual.tif", np.ones((3, 40, 40), "u1"))
+    truth[..., :20] = np.nan
+    assert_allclose(open_scene(folder), truth, atol=1e-6)
+
+
+def test_the_parts_of_an_export_share_one_offset(tmp_path, caplog):
+    truth = reflectance("desert", "forest", codes=SURFACE)
+    for left in 0, 20:
+        place = {"transform": TRANSFORM @ Affine.translation(left, 0)}
+        numbers = counts(truth[..., left : left + 20], 1000)
+        name = f"a-0000000000-{left:010}.tif"
+        save(tmp_path / name, numbers, properties={"descriptions": SURFACE}, **place)
+    assert_allclose(open_scene(sorted(tmp_path.iterdir())), truth, atol=1e-6)
+    assert not caplog.text
+
+
+def test_bands_of_an_export_are_chosen_by_code_or_number(tmp_path):
+    path = save_export(tmp_path / "a.tif", counts(reflectance(*COVERS)), QA60=0)
+    assert names(open_scene(path, bands="B8A,b02,1,red")) == ["nir08", "blue", "coastal", "red"]
 
 
 def test_an_export_keeps_its_order_and_what_its_user_added(tmp_path):

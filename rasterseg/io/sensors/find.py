@@ -23,7 +23,7 @@ from rasterseg.io.sensors.aster import ASTER
 from rasterseg.io.sensors.hls import HLS
 from rasterseg.io.sensors.landsat import LANDSAT
 from rasterseg.io.sensors.product import Files, Product, Sensor
-from rasterseg.io.sensors.sentinel2 import SENTINEL2, is_export
+from rasterseg.io.sensors.sentinel2 import ASSETS, SENTINEL2, is_export
 from rasterseg.io.sources import Source, is_remote, locate, opened
 
 SENSORS = {"aster": ASTER, "hls": HLS, "landsat": LANDSAT, "sentinel2": SENTINEL2}
@@ -31,7 +31,9 @@ _RASTER = r"\.(tiff?|jp2|hdf|vrt|img)$"
 # What comes with a download and holds no pixels to classify.
 _SIDE_FILES = r"\.(xml|txt|met|json|jpe?g|png|ovr|gml|html|md5)$"
 # Files that only their folder ties to an acquisition.
-_UNNAMED = r"(B\d\w|SCL|AOT|WVP|TCI|L2A_PVI|(granule|product)_metadata)(_\d0m)?\.\w+"
+_UNNAMED = rf"(?i)(B\d\w|{'|'.join(ASSETS)}|SCL|(granule|product)_metadata)(_\d0m)?\.\w+"
+# How Earth Engine numbers the parts of a large export.
+_TILE = r"-?\d{10}-\d{10}(?=\.tiff?\b)"
 
 
 def find_products(
@@ -71,7 +73,11 @@ def find_products(
         if sensor or _is_complete(name, key, nearby):
             label = redacted((rasters or members)[0])
             chosen = rasters or _band_files(nearby, kind)
-            products.append(_read(kind, asked(label, chosen, nearby, not rasters, key)))
+            whole = re.sub(_TILE, "", members[0])
+            tiles = sorted(path for path in paths if alone and re.sub(_TILE, "", path) == whole)
+            products.append(
+                _read(kind, asked(label, chosen, nearby, not rasters, key, tiles=tiles))
+            )
             used = {*members, *matching(nearby, _SIDE_FILES)}
             plain = [path for path in plain if path not in used]
     return products, plain

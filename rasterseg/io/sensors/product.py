@@ -1,7 +1,7 @@
 """What the sensors' readers share: a product's files, its bands, and its cloud mask."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
@@ -25,6 +25,7 @@ class Files:
     key: str  # the acquisition that the files or their folder are named after, or ""
     date: str | None  # the user's, or else the key's
     every_band: bool  # the user chooses among the bands
+    tiles: Sequence[str] = ()  # all the parts of an export that this is one of
 
 
 @dataclass(frozen=True)

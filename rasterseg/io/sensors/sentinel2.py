@@ -47,6 +47,13 @@ MSI_NAMES = {
 }
 _CODE = r"B0?(8A|1[012]|[1-9])"
 MSI_BAND = re.compile(rf"(?<![a-z0-9]){_CODE}(?![a-z0-9])", re.I)
+# Earth Search's names for the files.
+ASSETS = {name.upper(): code for code, name in MSI_NAMES.items()}
+ASSETS |= {"NIR09": "9", "SWIR16": "11", "SWIR22": "12"}
+_BAND = re.compile(
+    rf"(?<![a-z0-9])(?:B0?(?=\d)|^(?=[a-z]+\d*\.))(8A|1[012]|[1-9]|{'|'.join(ASSETS)})(?![a-z0-9])",
+    re.I,
+)
 _EXPORTED_BAND = re.compile(rf"{_CODE}(?:_median|_mean|,.*)?", re.I)
 _ATMOSPHERIC = ("coastal", "vapour", "cirrus")
 _AUXILIARY = r"(?<![a-z0-9])(SCL|AOT|WVP|TCI|PVI|MSK|QA[126]0)(?![a-z0-9])"
@@ -78,9 +85,9 @@ def is_export(descriptions: Sequence[str | None]) -> bool:
 
 def _read(files: Files) -> Product:
     metadata = text_of(matching(files.nearby, _METADATA))
-    exported = _exported(files)
-    coded = exported or coded_bands(_finest(files.rasters), MSI_BAND, _AUXILIARY)
-    found = each_once((code, band) for code, band in coded if code)
+    exported = _exported(files.rasters[0]) if len(files.rasters) == 1 else []
+    coded = exported or coded_bands(_finest(files.rasters), _BAND, _AUXILIARY)
+    found = each_once((ASSETS.get(code, code), band) for code, band in coded if code)
     known = _calibrated(found, metadata, files, bool(exported))
     if exported:
         bands = [known.get(code, band) for code, band in exported]
@@ -95,9 +102,9 @@ def _read(files: Files) -> Product:
     return Product("sentinel2", files.name, bands, sun, flags, codes, prepared=bool(exported))
 
 
-def _exported(files: Files) -> list[tuple[str, Band]]:
+def _exported(path: str) -> list[tuple[str, Band]]:
     """The bands of a product in one file, by code. What its user added, such as NDVI, has none."""
-    bands = bands_of(files.rasters[0], alpha=False) if len(files.rasters) == 1 else []
+    bands = bands_of(path, alpha=False)
     kept = [band for band in bands if not re.search(_AUXILIARY, band.name or "", re.I)]
     matches = [_EXPORTED_BAND.fullmatch(band.name or "") for band in kept]
     if len(bands) < 2 or not any(matches):
@@ -121,10 +128,9 @@ def _calibrated(
         return {}
     stated = {code: _stated_scaling(band, code, metadata, files) for code, band in found.items()}
     scalings = set(stated.values())
-    by_name = {MSI_NAMES[code]: band for code, band in found.items()}
     as_shipped = len(matching(files.rasters, r"\.jp2$")) == len(files.rasters)
     doubtful = None in scalings or (not as_shipped and (1e-4, _OFFSET) in scalings)
-    shown = shows_offset(by_name) if doubtful else None
+    shown = _shows_offset(found, files.tiles) if doubtful else None
     if None in scalings and shown is None:
         if not (exported or re.search(_EARTH_SEARCH, files.key)):
             message = (
@@ -145,6 +151,15 @@ def _calibrated(
         # Floats that were divided by 10000, and no more.
         bands[code] = replace(band, offset=offset) if shown and band.unit else band
     return bands
+
+
+def _shows_offset(found: dict[str, Band], tiles: Sequence[str]) -> bool | None:
+    """For all parts of an export alike: the first one that tells decides."""
+    for bands in map(_exported, tiles) if len(tiles) > 1 else [found.items()]:
+        shown = shows_offset({MSI_NAMES[code]: band for code, band in bands if code})
+        if shown is not None:
+            return shown
+    return None
 
 
 def _stated_scaling(
@@ -178,7 +193,7 @@ SENTINEL2 = Sensor(
         rf"(?<![A-Z0-9])T\d\d[A-Z]{{3}}_\d{{8}}T\d{{6}}(?=_[A-Z])|{_EARTH_SEARCH}"
         r"|S2[A-D]_MSIL[12][AC]_\d{8}T\d{6}"
     ),
-    band=MSI_BAND.pattern,
+    band=_BAND.pattern,
     container=r"(?!)",  # none
     auxiliary=_AUXILIARY,
     read=_read,
