@@ -21,6 +21,7 @@ from rasterseg.chunked.plan import Chunks, split
 from rasterseg.chunked.resources import active_client
 from rasterseg.chunked.windows import map_pixels
 from rasterseg.errors import InputError
+from rasterseg.io.sources import files_among
 from rasterseg.io.transaction import (
     PathLike,
     Transaction,
@@ -34,7 +35,7 @@ from rasterseg.io.write.cog import CogWriter
 from rasterseg.io.write.journal import Journal
 from rasterseg.io.write.tiff_header import TILE, Profile
 from rasterseg.io.write.zarr import STORE_CHUNK, ZarrWriter, require_zarr
-from rasterseg.io.xarrays import band_first, band_names, grid_of, legend_of, packing, sources_of
+from rasterseg.io.xarrays import band_first, band_names, grid_of, legend_of, packing
 from rasterseg.raster.legend import rgb, with_colors
 from rasterseg.raster.nodata import decoded
 from rasterseg.raster.window import Window
@@ -98,7 +99,7 @@ def stage_rasters(given: Mapping[str, xr.DataArray], outputs: Transaction) -> No
 def _sources(raster: xr.DataArray) -> list[str]:
     if not isinstance(raster, xr.DataArray):
         raise InputError(None, f"write takes DataArrays, not {type(raster).__name__}")
-    return sources_of(raster)
+    return files_among(raster)
 
 
 def _standard(raster: xr.DataArray, path: Path) -> xr.DataArray:

@@ -189,13 +189,6 @@ def packing(array: xr.DataArray) -> list[tuple[float | None, float, float]]:
     return [(nodata, scale, offset) for scale, offset in zip(*columns, strict=True)]
 
 
-def sources_of(array: xr.DataArray | xr.Dataset) -> list[str]:
-    """The files that an array is made from, as noted by us or by xarray's readers."""
-    noted = array.attrs.get("sources", [])
-    opened = [array.encoding["source"]] if "source" in array.encoding else []
-    return [*([noted] if isinstance(noted, str) else noted), *opened]
-
-
 def date_of(array: xr.DataArray) -> str | None:
     """The ISO date of an array, from its one time or its attributes."""
     time = array.coords.get("time")

@@ -23,6 +23,7 @@ from rasterseg.chunked.resources import settings
 from rasterseg.chunked.windows import map_pixels, reader_source, rechunked, reversing, stack_bands
 from rasterseg.errors import InputError, redacted
 from rasterseg.io.band import check_size, unique_names
+from rasterseg.io.sources import files_among
 from rasterseg.io.xarrays import (
     PACKING,
     SCALING,
@@ -31,7 +32,6 @@ from rasterseg.io.xarrays import (
     grid_of,
     packing,
     raster_variables,
-    sources_of,
 )
 from rasterseg.raster.grid import Grid
 from rasterseg.raster.legend import Legend
@@ -93,7 +93,7 @@ def as_scene(array: xr.DataArray | xr.Dataset | np.ndarray) -> xr.DataArray:
         problem = f"expected an xarray DataArray, not {type(array).__name__}"
         raise InputError(None, problem, "open files with open_scene")
     rasters = raster_variables(array, "the array")
-    sources = [source for one in (array, *rasters) for source in sources_of(one)]
+    sources = files_among(array, *rasters)
     rasters = [scaled_once(raster) for raster in rasters]
     first = rasters[0]
     if any(raster.shape[-2:] != first.shape[-2:] for raster in rasters):
