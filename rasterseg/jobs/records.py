@@ -109,8 +109,10 @@ def _followed(step: Step) -> str | None:
 
 
 def _was_edited(output: Path) -> bool:
-    """A record is written after its output."""
-    return output.stat().st_mtime_ns > _file(output).stat().st_mtime_ns
+    """A record is written after its output. Edits to an open GeoPackage are in its -wal."""
+    log = Path(f"{output}-wal")
+    edited = log if log.exists() and log.stat().st_size else output
+    return edited.stat().st_mtime_ns > _file(output).stat().st_mtime_ns
 
 
 def _read(output: Path, step: Step, jobs: Sequence[Job]) -> RunRecord | None:

@@ -124,6 +124,14 @@ def test_another_least_area_keeps_a_corrected_map(site, tmp_path):
     assert "corrected by hand" in outcomes[1].message and not changed
 
 
+def test_looking_at_the_rasters_outdates_nothing(site, tmp_path):
+    project = shutil.copytree(site, tmp_path / "copy")
+    for path in project.rglob("*.tif"):
+        with rasterio.open(path) as dataset:
+            dataset.stats()
+    assert {outcome.status for outcome in rerun(project)[0]} == {"skipped"}
+
+
 def test_pins_from_the_outlines_reach_a_map_that_is_made_again(site, tmp_path):
     project = shutil.copytree(site, tmp_path / "copy")
     shutil.rmtree(project / "scenes/2004")
