@@ -17,7 +17,7 @@ from rasterseg.chunked.plan import Chunks
 from rasterseg.chunked.windows import from_reader
 from rasterseg.errors import InputError, option
 from rasterseg.io.glims import current_outlines, date_ranges, days, texts
-from rasterseg.io.sources import Source
+from rasterseg.io.sources import Source, Sources, paths_of
 from rasterseg.io.vectors import VectorLayer, read_features
 from rasterseg.raster.grid import Grid
 from rasterseg.scenes.vectors import Burner
@@ -45,7 +45,7 @@ _NOMINAL = "2"  # RGI 6's status of a circle that stands in for an outline
 
 def read_outlines(
     grid: Grid,
-    outlines: Source | Sequence[Source] | None = None,
+    outlines: Sources | None = None,
     extents: Sequence[shapely.Geometry] = (),
     *,
     outline_layer: str | None = None,
@@ -63,7 +63,7 @@ def read_outlines(
     if outline_date is not None and np.isnan(days(outline_date)[0]):
         remedy = "write it as YYYY, YYYY-MM or YYYY-MM-DD"
         raise InputError(option("outline_date", outline_date), "", remedy)
-    sources = [outlines] if isinstance(outlines, Source) else outlines
+    sources = paths_of(outlines, "outlines")
     found = _joined([_polygons(source, grid, outline_layer, id_field) for source in sources])
     ids = _ids(found, id_field)
     # GLIMS's own ids tie its nunataks to their glaciers, whichever field the user chose.

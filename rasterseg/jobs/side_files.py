@@ -11,7 +11,7 @@ import rasterio
 
 from rasterseg.errors import InputError
 from rasterseg.io.sensors.find import files_read_beside
-from rasterseg.io.sources import is_remote, opened, stamp
+from rasterseg.io.sources import companions, is_remote, opened, stamp
 
 _NOTES = ".aux.xml"
 _AFTER_NAME = (".msk", ".vat.dbf", ".vat.cpg", ".hdr", ".clr", "-wal")
@@ -38,9 +38,7 @@ def state_of(path: str) -> str:
 
 def first_states(path: str, recorded_ns: int) -> list[str]:
     """What a record of version 1 holds, if the input has not changed since it was written."""
-    stem, suffix = os.path.splitext(path)
-    parts = [stem + other for other in (".dbf", ".prj", ".cpg") if suffix.lower() == ".shp"]
-    states = [str(stamp([path, *parts, *_listed(path)]))]
+    states = [str(stamp([path, *companions(path)]))]
     if is_remote(path):
         return states
 
@@ -81,7 +79,7 @@ def _files(path: str, seen: set[str]) -> list[str]:
     for start, end in names:
         files += [*filter(os.path.isfile, [start + end, start + end.upper()])][:1]
     files += [file for file in sorted(files_read_beside(path)) if not _is_incidental(file)]
-    for source in _listed(path):
+    for source in companions(path):
         if source not in seen and not _is_incidental(source):
             files += [] if is_remote(source) else _files(source, seen)
     return files
@@ -89,14 +87,6 @@ def _files(path: str, seen: set[str]) -> list[str]:
 
 def _is_incidental(path: str) -> bool:
     return path.lower().endswith((_NOTES, *_TRACES))
-
-
-def _listed(path: str) -> list[str]:
-    """The files that a VRT refers to."""
-    if path.lower().endswith(".vrt") and os.path.isfile(path):
-        with suppress(InputError), opened(path) as dataset:
-            return dataset.files[1:]
-    return []
 
 
 def _definition(path: str) -> list:

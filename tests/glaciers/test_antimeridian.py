@@ -13,6 +13,7 @@ from rasterseg.glaciers import measure_change
 SHAPE = (160, 160)
 SOUTH, NORTH, HALF = 71.196, 71.204, 0.012
 OUTLINES = {
+    "wrapped": shapely.box(180 - HALF, SOUTH, HALF - 180, NORTH),
     "to 360": shapely.box(180 - HALF, SOUTH, 180 + HALF, NORTH),
     "cut": shapely.box(180 - HALF, SOUTH, 180, NORTH) | shapely.box(-180, SOUTH, HALF - 180, NORTH),
 }

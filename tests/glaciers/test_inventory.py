@@ -7,7 +7,7 @@ from affine import Affine
 from pyproj import Geod, Transformer
 from scipy import ndimage
 from support.glacier_maps import CLOUD, DEBRIS, ICE, LAKE, disc, inventory
-from support.input_files import box, save, save_features
+from support.input_files import TRANSFORM, box, save, save_features
 from support.reports import Report
 
 from rasterseg import InputError, running
@@ -140,3 +140,19 @@ def test_outlines_beyond_and_across_the_antimeridian(tmp_path):
     old = save_features(tmp_path / "old.gpkg", shapes, crs="EPSG:4326", rgi_id=list("ab"))
     glaciers = inventory(tmp_path, "a", np.ones((200, 200)), profile=where, outlines=old).glaciers
     assert glaciers["old_area_km2"].tolist() == pytest.approx([0.21, 0.105], rel=0.03)
+
+
+def test_tiles_of_the_dem_and_of_the_outlines(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    heights = (4000 - 2 * np.indices((100, 50))[0]).astype("int16")
+    for left, tile in ((0, heights), (50, heights), (100, 0 * heights)):
+        save(tmp_path / f"dem{left}.tif", tile, transform=TRANSFORM @ Affine.translation(left, 0))
+    for name, left in (("a", 30), ("b", 80)):
+        save_features(tmp_path / f"{name}.gpkg", [box(10, 50, left, left + 40)], rgi_id=[name])
+    classes = np.zeros((100, 150), "uint8")
+    classes[10:50, 30:70] = classes[10:50, 80:120] = 1
+    path = save(tmp_path / "map.tif", classes)
+    table = make_inventory(path, "out", dem="dem*.tif", outlines="*.gpkg").glaciers
+    found = table[["rgi_id", "zmin_m", "dem_share"]].values.tolist()
+    assert found == [["a", 3902, 1], ["b", 3902, 0.5]]
+    assert table["slope_deg"].tolist() == pytest.approx([11.31] * 2)

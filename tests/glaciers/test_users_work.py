@@ -11,7 +11,7 @@ import pyogrio
 import pytest
 import rasterio
 from support.glacier_maps import ICE, LAKE, disc, inventory
-from support.input_files import box, save_features
+from support.input_files import box, save, save_features
 
 from rasterseg import InputError
 from rasterseg.glaciers import make_inventory, map_glaciers, measure_change
@@ -150,3 +150,9 @@ def test_what_the_least_area_leaves_out_is_no_change(tmp_path, caplog):
     assert between.totals["change_km2"][0] == since.totals["change_km2"][0] == 0
     inventory(tmp_path, "c", classes, min_area=1)
     assert "leaves no glacier" in caplog.text
+
+
+def test_a_raster_as_outlines_is_named(tmp_path):
+    raster = save(tmp_path / "mask.tif", glacier().astype("uint8"))
+    with pytest.raises(InputError, match="is a raster"):
+        inventory(tmp_path, "a", glacier(), outlines=raster)

@@ -43,7 +43,7 @@ class InventoryInputs:
     def __init__(
         self,
         labels: Raster,
-        dem: Raster,
+        dem: Raster | Sequence[Source],
         *,
         classes: ClassRoles | None = None,
         date: str | datetime.date | None = None,
@@ -132,7 +132,7 @@ def _scene_on(grid: Grid, raster: Raster | Sequence[Source], name: str) -> xr.Da
     return scene
 
 
-def _open_heights(dem: Raster, grid: Grid) -> da.Array:
+def _open_heights(dem: Raster | Sequence[Source], grid: Grid) -> da.Array:
     if not isinstance(dem, xr.DataArray):
         # Before resampling, which would blend an undeclared 32767 into the heights around it.
         return read_lazily([replace(terrain_bands(dem, grid)[0], convert=on_land)], grid)[0]

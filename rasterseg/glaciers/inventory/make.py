@@ -36,7 +36,7 @@ def make_inventory(
     labels: Raster,
     output: PathLike,
     *,
-    dem: Raster,
+    dem: Raster | Sequence[Source],
     date: str | datetime.date | None = None,
     image: Raster | Sequence[Source] | None = None,
     confidence: Raster | None = None,
@@ -55,7 +55,7 @@ def make_inventory(
         The folder for outlines.gpkg, hypsometry.csv, inventory.json and report.html, and whether
         to replace existing ones.
     dem
-        Heights: a file in any CRS, or an array on the map's grid.
+        Heights: a file or its tiles in any CRS, or an array on the map's grid.
     date
         The ISO date that the map shows, in place of its own.
     image, confidence
