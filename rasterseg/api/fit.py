@@ -1,11 +1,10 @@
 """Learn a model from one scene or several."""
 
-import logging
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from itertools import combinations
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -17,14 +16,16 @@ from rasterseg.classifiers.families import family_of, options_for_family
 from rasterseg.declarations import take
 from rasterseg.errors import InputError, option
 from rasterseg.features.table import Features
+from rasterseg.io.sources import beside, files_among
 from rasterseg.labels.codes import Labels, merged_legend, recoded
 from rasterseg.labels.open import open_labels
 from rasterseg.learning.em import State
 from rasterseg.learning.inputs import FitInputs
 from rasterseg.learning.learn import learn as learn_model
-from rasterseg.learning.shading.settings import check_shading, corrector_options
-from rasterseg.mapping.features import available_features, bands_of_scene
-from rasterseg.mapping.matching import MatchedScene, array_token, fingerprint, matched_scene
+from rasterseg.learning.shading.settings import checked_shading, corrector_options
+from rasterseg.learning.teaching import Lesson, draw_lesson, training_scenes
+from rasterseg.mapping.features import bands_of_scene
+from rasterseg.mapping.fingerprint import fingerprint
 from rasterseg.mapping.matrices import Table, class_index, pairwise_weights
 from rasterseg.mapping.passes import check_reach
 from rasterseg.model.inference import Inference
@@ -37,12 +38,9 @@ from rasterseg.options import (
     warn_of_idle_options,
 )
 from rasterseg.raster.legend import Legend, MapClass
-from rasterseg.raster.nodata import as_floats
-from rasterseg.sampling.sample import Sample, draw_sample, observed, usable_counts, with_scaling
+from rasterseg.sampling.sample import Sample, usable_counts, with_scaling
 from rasterseg.scenes.arrays import as_scene, name_of
 from rasterseg.tuning.smoothing import first_inference
-
-log = logging.getLogger(__name__)
 
 
 def fit(
@@ -99,8 +97,6 @@ def fit(
     bands = bands_of_scene(arrays[0])
     if all(band.derived for band in bands):
         raise InputError(name_of(arrays[0]), "has no image band, only derived ones")
-    if features is not None:
-        features = available_features(arrays[0], features)
     for array in arrays:
         check_reach(first_inference(chosen), array.shape)
     if classes is None:
@@ -108,72 +104,61 @@ def fit(
         legend = merged_legend([one for one in opened if one is not None])
     else:
         opened, legend = [None] * len(arrays), _numbered_legend(classes)
-    scenes = [
-        matched_scene(bands, array, one and recoded(one, legend), features)
-        for array, one in zip(arrays, opened, strict=True)
-    ]
-    _check_classes(legend, scenes)
-    check_shading(_untrained(bands, legend, segments), chosen, [s.window.shape for s in scenes])
-    learn = partial(_learn, arrays, segments, pairwise)
-    if family_of(chosen).is_density or chosen.shading == "none":
-        return learn(scenes, legend, chosen).model
-
-    # Only a density can learn shading, so one finds it first.
-    found = learn([one.without_features() for one in scenes], legend, corrector_options(chosen))
-    corrector, chosen = found.model, msgspec.structs.replace(chosen, shading="none")
-    scenes = _recoded(scenes, corrector.classes)  # It may have left some out.
-    if corrector.shading is None:
-        return learn(scenes, corrector.classes, chosen).model
-    pairs = zip(scenes, found.lattices, strict=True)
-    scenes = [one.corrected(corrector, lattice) for one, lattice in pairs]
-    model = learn(scenes, corrector.classes, chosen).model
-    shading = {k: v for k, v in corrector.report.choices.items() if k.startswith("shading")}
-    report = msgspec.structs.replace(model.report, choices=model.report.choices | shading)
-    return model.replace(corrector=corrector, report=report, scenes={}, fingerprints={})
+    opened = [one and recoded(one, legend) for one in opened]
+    _check_classes(legend, [one for one in opened if one is not None])
+    shapes = [array.shape[1:] for array in arrays]
+    chosen = checked_shading(_untrained(bands, legend, segments), chosen, shapes)
+    # Only a density can learn shading, so for any other family one finds it first.
+    corrects = not family_of(chosen).is_density and chosen.shading != "none"
+    first = corrector_options(chosen) if corrects else chosen
+    training = training_scenes(arrays, opened, legend, features, first, for_corrector=corrects)
+    with caching():
+        found = _learn(training.lesson, segments, pairwise, first)
+        keys = [
+            fingerprint(one, seen) if found.model.shading else seen.digest
+            for one, seen in zip(training.scenes, training.glimpses, strict=True)
+        ]
+    model = found.model.replace(scenes=dict(zip(keys, found.lattices, strict=True)))
+    if corrects:
+        scenes, corrector = training.scenes, model
+        if corrector.shading is not None:
+            scenes = [
+                s.corrected(corrector, h) for s, h in zip(scenes, found.lattices, strict=True)
+            ]
+        chosen = msgspec.structs.replace(chosen, shading="none")
+        lesson = draw_lesson(training.lesson.first, scenes, corrector.classes, chosen)
+        with caching():
+            model = _with_corrector(_learn(lesson, segments, pairwise, chosen).model, corrector)
+    known = dict(zip(training.tokens, zip(keys, training.conversions, strict=True), strict=True))
+    files = files_among(arrays, labels, opened, pairwise, label_options.get("label_extent"))
+    sources = tuple(dict.fromkeys(beside(Path(), file) for file in files))
+    return model.replace(intake=training.intake, known=known, sources=sources)
 
 
 def _learn(
-    arrays: Sequence[xr.DataArray],
+    lesson: Lesson,
     segments: Mapping[str | int, int] | None,
     pairwise: Table | None,
-    scenes: Sequence[MatchedScene],
-    legend: Legend,
     chosen: Options,
 ) -> State:
-    """Draw the sample, and learn one model and the shading of each scene."""
-    maker = scenes[0].preparation.features
-    features = maker.features if maker else None
-    bands = bands_of_scene(arrays[0], features)
-    image_bands = np.flatnonzero([not band.derived for band in bands])
-    budget, labelled = family_of(chosen).sample, any(scene.labels for scene in scenes)
-    sample = draw_sample(scenes, image_bands, chosen.seed or 0, budget)
-    if labelled:
-        if not (usable := sample.usable(image_bands, len(legend))).all():
-            legend = _without_unseen(legend, usable, scenes)
-            scenes = _recoded(scenes, legend)
-            sample = draw_sample(scenes, image_bands, chosen.seed or 0, budget)
-    elif (pixels := sum(observed(t, image_bands).sum() for _, t in sample.areas)) < len(legend):
-        problem = f"has fewer observed pixels ({pixels}) than classes to find"
-        raise InputError(name_of(arrays[0]), problem, "check its size, its nodata and any mask")
-    _check_varies(sample, name_of(arrays[0]))
-
-    untrained = _untrained(with_scaling(bands, sample, scenes), legend, segments)
+    """Learn one model, and the shading of each scene."""
+    scenes, sample = lesson.scenes, lesson.sample
+    untrained = _untrained(with_scaling(lesson.bands, sample, scenes), lesson.legend, segments)
     weights = None
     if pairwise is not None:
         weights = pairwise_weights(pairwise, untrained, chosen.potts or Inference().potts)
     inputs = FitInputs(scenes, sample, untrained, chosen, weights)
-    with caching():
-        state = learn_model(inputs)
-    keys = [fingerprint(one, array).digest for one, array in zip(scenes, arrays, strict=True)]
-    known = dict(zip(keys, state.lattices, strict=True))
-    tokens = dict(zip(map(array_token, scenes, arrays, strict=True), keys, strict=True))
-    report = _with_counts(state.model.report, inputs) if labelled else state.model.report
-    model = state.model.replace(scenes=known, fingerprints=tokens, features=features, report=report)
-    return replace(state, model=model)
+    state = learn_model(inputs)
+    report = _with_counts(state.model.report, inputs) if inputs.labelled else state.model.report
+    return replace(state, model=state.model.replace(features=lesson.features, report=report))
 
 
-def _recoded(scenes: Sequence[MatchedScene], legend: Legend) -> list[MatchedScene]:
-    return [replace(one, labels=one.labels and recoded(one.labels, legend)) for one in scenes]
+def _with_corrector(model: Model, corrector: Model) -> Model:
+    if corrector.shading is None:
+        return model.replace(scenes=corrector.scenes)
+    shading = {k: v for k, v in corrector.report.choices.items() if k.startswith("shading")}
+    report = msgspec.structs.replace(model.report, choices=model.report.choices | shading)
+    return model.replace(corrector=corrector, report=report)
 
 
 def _with_counts(report: Report, inputs: FitInputs) -> Report:
@@ -238,38 +223,12 @@ def _open_all(
     return opened
 
 
-def _check_varies(sample: Sample, source: str) -> None:
-    low = high = np.array(np.nan)
-    for _, tile in (*sample.areas, *sample.patches):
-        values = as_floats(tile.block, tile.nodata)
-        low = np.fmin(low, np.fmin.reduce(values, axis=(1, 2)))
-        high = np.fmax(high, np.fmax.reduce(values, axis=(1, 2)))
-        if (low < high).any():
-            return
-    raise InputError(source, "every pixel sampled has the same value", "check the file and `bands`")
-
-
-def _label_source(scenes: Sequence[MatchedScene]) -> str:
-    return next((scene.labels.source for scene in scenes if scene.labels), "the labels")
-
-
-def _check_classes(legend: Legend, scenes: Sequence[MatchedScene]) -> None:
+def _check_classes(legend: Legend, labelled: Sequence[Labels]) -> None:
     if len(legend) < 2:
         remedy = "label another, or make the rest a class with `background=NAME`"
-        raise InputError(_label_source(scenes), f"has only the class {legend[0].name}", remedy)
-    labelled = [scene.labels for scene in scenes if scene.labels is not None]
+        raise InputError(labelled[0].source, f"has only the class {legend[0].name}", remedy)
     used = [row for one in labelled for row in one.permits[1:][one.counts.sum((0, 1))[1:] > 0]]
     for (first, a), (second, b) in combinations(zip(legend, np.array(used).T, strict=False), 2):
         if a.any() and (a == b).all():
             problem = f"no label tells {first.name} from {second.name}"
-            raise InputError(_label_source(scenes), problem, "label one alone, or merge them")
-
-
-def _without_unseen(legend: Legend, usable: np.ndarray, scenes: Sequence[MatchedScene]) -> Legend:
-    source = _label_source(scenes)
-    unseen = ", ".join(entry.name for entry, n in zip(legend, usable, strict=True) if not n)
-    if np.count_nonzero(usable) < 2:
-        problem = f"the labels of {unseen} lie only on nodata or masked pixels"
-        raise InputError(source, problem, "label two classes where the image has data")
-    log.warning("%s: leaving out %s, which has no label on observed pixels", source, unseen)
-    return tuple(entry for entry, count in zip(legend, usable, strict=True) if count)
+            raise InputError(labelled[0].source, problem, "label one alone, or merge them")

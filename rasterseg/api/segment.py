@@ -11,23 +11,16 @@ import numpy as np
 import xarray as xr
 
 from rasterseg import __version__
-from rasterseg.chunked.cache import caching
 from rasterseg.classifiers.external import Estimator
 from rasterseg.declarations import take
-from rasterseg.errors import InputError
+from rasterseg.errors import InputError, redacted
+from rasterseg.io.sources import files_among
 from rasterseg.io.xarrays import grid_of
 from rasterseg.labels.codes import Labels, recoded
 from rasterseg.labels.open import open_labels
-from rasterseg.learning.shading.start import shading_of_new_scene
+from rasterseg.learning.recall import scene_for_model
 from rasterseg.mapping.features import bands_of_scene
-from rasterseg.mapping.matching import (
-    MatchedScene,
-    array_token,
-    check_units,
-    fingerprint,
-    matched_scene,
-    warn_if_unlike,
-)
+from rasterseg.mapping.matching import matched_scene
 from rasterseg.mapping.matrices import Table, loss_matrix, pairwise_weights
 from rasterseg.mapping.passes import map_scene, map_shading
 from rasterseg.model.inference import Inference, default_iterations
@@ -47,7 +40,6 @@ from rasterseg.scenes.arrays import (
     name_of,
     on_grid,
 )
-from rasterseg.shading.lattice import Lattice
 
 log = logging.getLogger(__name__)
 
@@ -94,6 +86,7 @@ def segment(
         `labels` (y, x) holds class values, and its dtype's maximum where nothing was observed.
         The rest are float32 with NaN there. `probabilities` is (class, y, x); `confidence` is
         the largest of them, `margin` its lead over the second, and `entropy` runs from 0 to 1.
+        The attribute `sources` lists the files that the result depends on.
 
     Examples
     --------
@@ -112,29 +105,13 @@ def segment(
     if pin_labels is not None:
         pins = _as_pins(open_labels(pin_labels, scene, **label_options), model)
     matched, lattice = matched_scene(model.input_bands, scene, pins, model.features), None
-    if model.corrector is not None:
-        lattice = _scene_shading(model.corrector, matched.without_features(), scene)
-    elif not external:
-        lattice = _scene_shading(model, matched, scene)
+    if not external:
+        matched, lattice = scene_for_model(model, matched, scene)
     arrays = map_scene(model, lattice, matched, sorted({"labels", *names} - {"shading"}), costs)
     if lattice is not None and "shading" in names:
         arrays["shading"] = map_shading(model.corrector or model, lattice, arrays["labels"])
-    return as_dataset({name: arrays[name] for name in names}, model, scene)
-
-
-def _scene_shading(model: Model, matched: MatchedScene, scene: xr.DataArray) -> Lattice | None:
-    """Recall the shading of a known scene. Check the units of a new one, and estimate its own."""
-    if (digest := model.fingerprints.get(array_token(matched, scene), "")) in model.scenes:
-        return model.scenes[digest]
-    seen = fingerprint(matched, scene)
-    if seen.digest in model.scenes:
-        return model.scenes[seen.digest]
-    check_units(model.bands, seen, name_of(scene))
-    warn_if_unlike(model.bands, seen, name_of(scene))
-    if model.shading is None:
-        return None
-    with caching():
-        return shading_of_new_scene(model, matched)
+    inputs = pin_labels, pins, pairwise, loss, label_options.get("label_extent")
+    return as_dataset({name: arrays[name] for name in names}, model, scene, *inputs)
 
 
 def configured(model: Model, pairwise: Table | None, options: dict[str, Any]) -> Model:
@@ -165,12 +142,19 @@ def checked_outputs(outputs: Sequence[str], model: Model) -> list[str]:
     return names
 
 
-def as_dataset(arrays: dict[str, da.Array], model: Model, scene: xr.DataArray) -> xr.Dataset:
-    """Put north-up outputs on the scene's grid, name them, and note how they were made."""
+def as_dataset(
+    arrays: dict[str, da.Array], model: Model, scene: xr.DataArray, *inputs: object
+) -> xr.Dataset:
+    """Put north-up outputs on the scene's grid, name them, and note how they were made.
+
+    The files among the other `inputs` join the sources, which `write` never replaces.
+    """
     grid, legend = grid_of(scene), legend_attributes(model.classes)
     known = {key: scene.attrs[key] for key in ("sources", "date") if key in scene.attrs}
     how = {"version": __version__, "inputs": known.get("sources", []), "options": settings(model)}
     known["provenance"] = msgspec.json.encode(how).decode()
+    if files := files_among(scene, model.sources, model.path, inputs):
+        known["sources"] = list(dict.fromkeys(map(redacted, files)))
     variables = {}
     for name, data in arrays.items():
         layers = {}

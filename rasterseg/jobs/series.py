@@ -30,10 +30,13 @@ from rasterseg.jobs.plan import Plan, Workload, run_plan
 from rasterseg.jobs.segmentation import bytes_per_pixel, tiling_before_tuning
 from rasterseg.labels.codes import recoded
 from rasterseg.labels.open import open_labels
-from rasterseg.mapping.matching import MatchedScene, check_units, fingerprint, matched_scene
+from rasterseg.learning.recall import conversion_of
+from rasterseg.mapping.history import Estimate, best_start, extended, first_history
+from rasterseg.mapping.matching import MatchedScene, matched_scene
 from rasterseg.mapping.matrices import loss_matrix
 from rasterseg.mapping.passes import map_scene
-from rasterseg.mapping.sequence import Procedure, remembered
+from rasterseg.mapping.sequence import Procedure, first_memory, remembered
+from rasterseg.mapping.units import check_units
 from rasterseg.model.file import encode_model
 from rasterseg.model.outputs import MEASURES
 from rasterseg.options import (
@@ -194,10 +197,13 @@ class Series(Plan[dict[str, Path]]):
         """Check every date's units, and drop what was left by a run with other inputs."""
         model = self.procedure.labelled
         graphs = []
+        self.conversions = {}
         for date, open_date in self.dates.items():
             scene = open_date()
-            seen = fingerprint(matched_scene(model.bands, scene), scene)
-            check_units(model.bands, seen, f"{name_of(scene)}, {date}")
+            source = f"{name_of(scene)}, {date}"
+            matched = matched_scene(model.input_bands, scene)
+            self.conversions[date], seen = conversion_of(model, matched, scene, source)
+            check_units(model, seen.values, source)
             graphs.append((date, scene.data.name))
         settings = self.rounds, self.persistence, self.kinds, self.loss
         pins = self.pins and self.pins.codes.name
@@ -214,7 +220,8 @@ class Series(Plan[dict[str, Path]]):
         scene = self.dates[date]()
         model = procedure.labelled
         grid = grid_of(scene).north_up
-        matched = matched_scene(model.bands, scene, None if previous else self.pins)
+        matched = matched_scene(model.input_bands, scene, None if previous else self.pins)
+        matched = matched.converted(self.conversions[date])
         # Two passes are in flight at once, each with its bands, priors and posteriors.
         chunks = plan_chunks(grid.shape, 8 * (len(model.bands) + 2 * len(model.classes)))
         bands = matched.bands
@@ -225,19 +232,26 @@ class Series(Plan[dict[str, Path]]):
             bands = read_lazily(bands_of(tiled, alpha=False), grid)[0]
         bands = rechunked(bands, chunks)
         names = sorted({*self.kinds, "probabilities"})
-        q = model.q
-        memory = None
         if previous is None:
-            arrays = map_scene(
-                model, None, MatchedScene(bands, labels=matched.labels), names, self.loss
-            )
+            history = first_history(model, bands)
+            pinned = MatchedScene(bands, labels=matched.labels)
+            arrays = map_scene(model, None, pinned, names, self.loss)
+            memory = first_memory(arrays["probabilities"])
         else:
-            stored = bands_of(folder / f"{previous}-memory.tif", alpha=False)
-            memory = rechunked(read_lazily(stored, grid)[0], chunks)
-            with np.load(folder / f"{previous}.npz") as moments:
-                q = msgspec.structs.replace(q, **moments)
-            q, prior = procedure.follow(q, bands, memory, f"Following {date}")
+            with np.load(folder / f"{previous}.npz") as stored:
+                history = list(map(Estimate, *(stored[name] for name in Estimate._fields)))
+            files = (folder / f"{one}-memory.tif" for one in dict.fromkeys([self.start, previous]))
+            memories = [
+                rechunked(read_lazily(bands_of(file, alpha=False), grid)[0], chunks)
+                for file in files
+            ]
+            estimate, memory = history[-1], memories[-1]
+            if procedure.rounds:
+                estimate, memory = best_start(model, history, bands, memories)
+            estimate, prior = procedure.follow(estimate, bands, memory, f"Following {date}")
+            history, q = extended(history, estimate), estimate.q(model.q)
             arrays = procedure.classify(q, bands, prior, names, self.loss)
+            memory = remembered(model.replace(q=q), arrays["probabilities"], bands, memory)
         choices = {"rounds": procedure.rounds, "persistence": procedure.persistence}
         report = msgspec.structs.replace(model.report, choices=model.report.choices | choices)
         scene.attrs |= {} if date.isdecimal() else {"date": date}
@@ -246,12 +260,15 @@ class Series(Plan[dict[str, Path]]):
             folder / f"{date}-{name}.tif": result[name] for name in self.kinds
         }
         rasters[folder / f"{date}-memory.tif"] = on_grid(
-            remembered(arrays["probabilities"], memory), grid, band=[c.name for c in model.classes]
+            memory, grid, band=[c.name for c in model.classes]
         )
         write(rasters, overwrite=True)
         discard(tiled)
         with atomic_file(folder / f"{date}.npz", overwrite=True) as temporary:
-            np.savez(temporary, means=q.means, covariances=q.covariances)
+            columns = map(np.array, zip(*history, strict=True))
+            np.savez(
+                temporary, allow_pickle=False, **dict(zip(Estimate._fields, columns, strict=True))
+            )
 
 
 def _labelled_date(dates: list[str], given: str | datetime.date | int | None) -> str:

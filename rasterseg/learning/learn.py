@@ -15,6 +15,7 @@ from rasterseg.classifiers.pixels import Examples
 from rasterseg.learning.em import EM_TITLE, State, TrainingArea, em_rounds
 from rasterseg.learning.inputs import ONE_GAUSSIAN, FitInputs, weight_for_share
 from rasterseg.learning.shading import settings, start
+from rasterseg.mapping.fingerprint import FINGERPRINT_TITLE
 from rasterseg.model.inference import Inference
 from rasterseg.model.model import Model, Report
 from rasterseg.model.statistics import StatisticsRequest
@@ -90,6 +91,8 @@ def plan_learning(options: Options, labelled: bool) -> list[PlannedPass]:
     passes = [] if mode == "none" else start.plan_start(optional=mode == "auto")
     if max(rounds):
         passes.append(PlannedPass(EM_TITLE, min(rounds), max(rounds)))
+    if mode != "none":
+        passes.append(PlannedPass(FINGERPRINT_TITLE, int(mode != "auto"), 1))
     return passes
 
 

@@ -16,6 +16,7 @@ from rasterseg.chunked.execute import stream
 from rasterseg.chunked.halo import map_tiles
 from rasterseg.chunked.windows import map_pixels, stack_bands
 from rasterseg.classifiers.mixture import Mixture
+from rasterseg.mapping.history import Estimate, unexplained
 from rasterseg.mapping.matching import MatchedScene
 from rasterseg.mapping.passes import map_scene
 from rasterseg.model.model import Model, ModelBand
@@ -41,17 +42,21 @@ class Procedure:
     persistence: float  # the earlier dates' share of a prior, beside that of (b)
 
     def follow(
-        self, q: Mixture, bands: da.Array, memory: da.Array, title: str
-    ) -> tuple[Mixture, da.Array]:
+        self, start: Estimate, bands: da.Array, memory: da.Array, title: str
+    ) -> tuple[Estimate, da.Array]:
         """This date's distributions, and the lazy priors of its last pass."""
+        labelled = self.labelled.q
+        q = start.q(labelled)
+        as_labelled = start._replace(means=labelled.means, covariances=labelled.covariances)
+        reference = as_labelled.scaled(start.gains).q(labelled)
         prior = map_pixels(_from_memory, memory, np.float32, len(memory))
         for _ in range(self.rounds):
             labels = self.classify(q, bands, prior, ["labels"])["labels"]
-            q = self._reestimated(q, bands, labels, title)
+            q = self._reestimated(q, reference, bands, labels, title)
             fresh = self.classify(q, bands, None, ["probabilities"])["probabilities"]
             mix = partial(_mixed_prior, self.persistence)
             prior = map_pixels(mix, [memory, fresh], np.float32, len(memory))
-        return q, prior
+        return start._replace(means=q.means, covariances=q.covariances), prior
 
     def classify(
         self,
@@ -73,7 +78,9 @@ class Procedure:
                 model = model.replace(inference=inference)
         return map_scene(model, None, MatchedScene(bands), names, loss)
 
-    def _reestimated(self, q: Mixture, bands: da.Array, labels: da.Array, title: str) -> Mixture:
+    def _reestimated(
+        self, q: Mixture, reference: Mixture, bands: da.Array, labels: da.Array, title: str
+    ) -> Mixture:
         """Means and covariances from the map. Soft weights would not do: diffusion conserves
         each class's mass, so a rare class would be estimated from the noise of a common one.
         """
@@ -85,17 +92,38 @@ class Procedure:
         counts = moments[:, 0, -1]
         if counts.max() < _LEAST_PIXELS:
             return q
-        return _recognisable(q.maximise(moments), counts, self.labelled.q)
+        return _recognisable(q.maximise(moments), counts, reference)
 
 
-def remembered(probabilities: da.Array, memory: da.Array | None) -> da.Array:
-    """The memory after a date. Where that date saw nothing, it stays as it was."""
-    arrays = [probabilities] if memory is None else [probabilities, memory]
-    return map_pixels(_to_memory, arrays, np.uint8, len(probabilities))
+def first_memory(probabilities: da.Array) -> da.Array:
+    return map_pixels(_to_memory, probabilities, np.uint8, len(probabilities))
+
+
+def remembered(
+    model: Model, probabilities: da.Array, bands: da.Array, memory: da.Array
+) -> da.Array:
+    """The memory after a date. It stays where the date shows nothing, or nothing like a class."""
+    update = partial(_updated, model)
+    return map_pixels(update, [probabilities, bands, memory], np.uint8, len(memory))
 
 
 def _to_memory(probabilities: np.ndarray, earlier: np.ndarray | int = 0) -> np.ndarray:
     return np.where(np.isnan(probabilities), earlier, np.rint(255 * probabilities)).astype(np.uint8)
+
+
+def _updated(
+    model: Model, probabilities: np.ndarray, block: np.ndarray, earlier: np.ndarray
+) -> np.ndarray:
+    tile, memory = Tile(Window.of(block.shape), block), _to_memory(probabilities, earlier)
+    for cell in tile.window.cells(CELL):
+        np.copyto(memory[cell.slices], earlier[cell.slices], where=_strange(model, tile, cell))
+    return memory
+
+
+def _strange(model: Model, tile: Tile, cell: Window) -> np.ndarray:
+    pixels = tile.pixels(model, cell)
+    far = unexplained(model.q, pixels.flat, pixels.partial)
+    return far.reshape(pixels.values.shape[1:])[Window.of(cell.shape).slices]
 
 
 def _from_memory(memory: np.ndarray) -> np.ndarray:
@@ -130,7 +158,8 @@ def _moments(
     values = np.array([entry.value for entry in model.classes])[:, None, None]
     sums = Statistics.empty(model, None, core, wanted)
     for cell in core.cells(CELL):
-        add_cell(model, None, wanted, tile, cell, padded(labels[cell.within(core)] == values), sums)
+        members = (labels[cell.within(core)] == values) & ~_strange(model, tile, cell)
+        add_cell(model, None, wanted, tile, cell, padded(members), sums)
     return sums.q
 
 

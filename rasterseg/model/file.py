@@ -3,6 +3,7 @@
 The stored structs are the format: any change to them needs a new version and a migration.
 """
 
+import os
 import re
 from pathlib import Path
 from typing import Any, Literal
@@ -16,7 +17,8 @@ from rasterseg.classifiers.families import StoredClassifier, stored_form
 from rasterseg.classifiers.protocols import Density, ModelShape, is_partition, require
 from rasterseg.errors import InputError
 from rasterseg.features.terrain import SunVector
-from rasterseg.io.transaction import PathLike, atomic_file
+from rasterseg.io.transaction import PathLike, transaction
+from rasterseg.model.intake import QUANTILES
 from rasterseg.model.model import Model
 from rasterseg.options import MAX_LEVELS, MAX_SEGMENTS, MAX_WEIGHT_RATIO
 from rasterseg.shading.lattice import Lattice
@@ -95,7 +97,26 @@ class StoredLattice(_Strict):
     spread: bytes | None = None  # likewise, some directions of that shape
 
 
-class StoredModel(_Strict):
+class StoredLeftOut(_Strict):
+    position: int
+    name: str
+    derived: bool
+    named: bool
+
+
+class StoredProfile(_Strict):
+    quantiles: np.ndarray
+    mean: np.ndarray
+    covariance: np.ndarray
+
+
+class StoredIntake(_Strict, omit_defaults=True):
+    left_out: tuple[StoredLeftOut, ...] = ()
+    floors: dict[str, float] = {}
+    profile: StoredProfile | None = None
+
+
+class StoredModel(_Strict, omit_defaults=True):
     """The file holds these fields after those of its header."""
 
     classes: tuple[StoredClass, ...]
@@ -111,6 +132,7 @@ class StoredModel(_Strict):
     q: StoredClassifier
     scenes: dict[str, StoredLattice | None]
     corrector: StoredModel | None
+    intake: StoredIntake | None = None
 
 
 def _from_format_1(model: dict[str, Any]) -> dict[str, Any]:
@@ -130,14 +152,14 @@ FORMAT_VERSION = max(MIGRATIONS) + 1
 
 def save_model(model: Model, path: PathLike, *, overwrite: bool = False) -> None:
     """Write a model, with the shading of the scenes that it learned from."""
-    with atomic_file(path, overwrite=overwrite) as temporary:
-        temporary.write_bytes(encode_model(model))
+    with transaction({"model": path}, model.sources, overwrite) as outputs:
+        outputs["model"].write_bytes(encode_model(model))
 
 
 def encode_model(model: Model) -> bytes:
     header = Header("rasterseg model", FORMAT_VERSION, __version__)
-    document = asdict(header) | asdict(_stored(model))
-    return msgspec.json.format(msgspec.json.encode(document, enc_hook=np.ndarray.tolist), indent=1)
+    document = asdict(header) | msgspec.to_builtins(_stored(model), enc_hook=np.ndarray.tolist)
+    return msgspec.json.format(msgspec.json.encode(document), indent=1)
 
 
 def load_model(path: PathLike) -> Model:
@@ -155,7 +177,8 @@ def load_model(path: PathLike) -> Model:
     try:
         for earlier in range(version, FORMAT_VERSION):
             body = MIGRATIONS[earlier](body)
-        return _loaded(msgspec.convert(body, StoredModel, dec_hook=_array))
+        model = _loaded(msgspec.convert(body, StoredModel, dec_hook=_array))
+        return model.replace(path=os.path.abspath(path))
     # A migration meets the JSON before anything has checked it.
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise InputError(path, f"the model is damaged: {error}", "fit it again") from None
@@ -166,13 +189,16 @@ def _stored(model: Model) -> StoredModel:
         q=stored_form(model.q),
         scenes={key: lattice and _packed(lattice) for key, lattice in model.scenes.items()},
         corrector=model.corrector and _stored(model.corrector),
+        intake=model.intake if any(asdict(model.intake).values()) else None,
     )
     return msgspec.convert(parts, StoredModel, from_attributes=True)
 
 
 def _loaded(record: StoredModel) -> Model:
-    model = msgspec.convert(replace(record, scenes={}, corrector=None), Model, from_attributes=True)
+    plain = replace(record, scenes={}, corrector=None, intake=record.intake or StoredIntake())
+    model = msgspec.convert(plain, Model, from_attributes=True)
     _require_sizes(model)
+    _require_intake(model)
     model = model.replace(
         q=record.q.load(ModelShape(model.segments, len(model.bands), model.image_bands)),
         scenes={key: lattice and _unpacked(lattice) for key, lattice in record.scenes.items()},
@@ -211,7 +237,7 @@ def _require_sizes(model: Model) -> None:
     sane = (1e-30 < band.scale < 1e38 and abs(band.centre) < 1e38 for band in model.bands)
     require(len(model.image_bands) and all(sane), "bands")
     if (features := model.features) is not None:
-        inputs = [band.name for band in model.input_bands]
+        inputs = [band.name for band in model.own_bands]
         names = inputs + [band.name for band in features.bands]
         require(names == [band.name for band in model.bands], "features")
         known = features.given({*inputs, SunVector}) == features
@@ -224,12 +250,22 @@ def _require_sizes(model: Model) -> None:
         require(pairwise.shape == (model.segments,) * 2 and bounded, "pairwise weights")
 
 
+def _require_intake(model: Model) -> None:
+    intake, count = model.intake, len(model.image_bands)
+    require(all(0 <= one.position < 2**16 for one in intake.left_out), "bands left out")
+    require(all(1e-37 < floor < 1e37 for floor in intake.floors.values()), "least powers")
+    if (profile := intake.profile) is not None:
+        shapes = profile.quantiles.shape, profile.mean.shape, profile.covariance.shape
+        require(shapes == ((len(QUANTILES), count), (count,), (count, count)), "profiles")
+        require(np.diag(profile.covariance).min() >= 0, "profiles")
+
+
 def _require_shading(model: Model) -> None:
     shading, lattices = model.shading, model.scenes.values()
     require(all((lattice is None) == (shading is None) for lattice in lattices), "scenes")
     if (corrector := model.corrector) is not None:
         shared = corrector.shading and len(corrector.fields) == 1 and not shading
-        same = [b.name for b in corrector.bands] == [b.name for b in model.input_bands]
+        same = [b.name for b in corrector.bands] == [b.name for b in model.own_bands]
         require(shared and same and corrector.features is None, "corrector's parts")
     if shading is None:
         return

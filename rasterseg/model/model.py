@@ -8,6 +8,7 @@ import numpy as np
 
 from rasterseg.features.table import Features
 from rasterseg.model.inference import Inference
+from rasterseg.model.intake import Conversion, Intake
 from rasterseg.raster.legend import Legend
 from rasterseg.shading.lattice import Lattice, Shading
 
@@ -21,6 +22,7 @@ class ModelBand(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     derived: bool = False  # from a DEM or the like: never shaded, and observes nothing
     named: bool = False  # whether the name is more than a position
     radius: int = 0  # of the neighbourhood that a feature sums up, in metres
+    used: bool = True  # False only among `Model.input_bands`
 
 
 class Report(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -45,12 +47,16 @@ class Model(msgspec.Struct, frozen=True, dict=True, eq=False, kw_only=True):
     pixel_power: float = 1.0  # calibrates the likelihood for methods other than the tuned one
     shading: Shading | None = None
     scenes: dict[str, Lattice | None] = {}  # those learned from, by fingerprint, with their shading
-    fingerprints: dict[str, str] = {}  # of those, by `array_token`; not saved
+    # By `array_token`, the fingerprint and the conversion of each of those. Not saved.
+    known: dict[str, tuple[str, Conversion]] = {}
     report: Report = Report()
     features: Features | None = None
     # For a q that is no density: a density with shading, which is subtracted before the features.
     corrector: Model | None = None
     class_roles: dict[str, tuple[int, ...]] = {}  # class values by role, such as "glacier"
+    intake: Intake = Intake()
+    sources: tuple[str, ...] = ()  # the files that it was fitted on; not saved
+    path: str | None = None  # the file that it was loaded from
 
     @classmethod
     def untrained(cls, bands: tuple[ModelBand, ...], classes: Legend, counts: np.ndarray) -> Model:
@@ -60,6 +66,15 @@ class Model(msgspec.Struct, frozen=True, dict=True, eq=False, kw_only=True):
 
     @property
     def input_bands(self) -> tuple[ModelBand, ...]:
+        """The bands that it was given, with those that it left out."""
+        bands = list(self.own_bands)
+        for one in self.intake.left_out:
+            band = ModelBand(one.name, derived=one.derived, named=one.named, used=False)
+            bands.insert(one.position, band)
+        return tuple(bands)
+
+    @property
+    def own_bands(self) -> tuple[ModelBand, ...]:
         """The bands that a scene must have."""
         return self.bands[: len(self.bands) - len(self.features.bands if self.features else ())]
 
@@ -99,7 +114,7 @@ class Model(msgspec.Struct, frozen=True, dict=True, eq=False, kw_only=True):
 
     def without_scenes(self) -> Model:
         """All that a tile needs."""
-        return self.replace(scenes={}, fingerprints={}, corrector=None)
+        return self.replace(scenes={}, known={}, corrector=None, sources=(), path=None)
 
     def replace(self, **changes: Any) -> Model:
         return msgspec.structs.replace(self, **changes)

@@ -57,7 +57,7 @@ class Shading(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             return [slice(segment, segment + 1) for segment in range(segments)]
         return [slice(0, segments)]
 
-    def flat_lattice(self, shape: tuple[int, int], segments: int) -> Lattice:
+    def flat_lattice(self, shape: tuple[int, ...], segments: int) -> Lattice:
         """No shading yet, on the lattice that suits a scene of this shape."""
         fields, channels = len(self.fields(segments)), len(self.sigma)
 

@@ -1,14 +1,18 @@
 """Check the user's options for the shading, and turn them into its settings."""
 
+import logging
 from collections.abc import Sequence
 
 import numpy as np
+from msgspec.structs import replace
 
 from rasterseg.classifiers.families import family_of
 from rasterseg.errors import InputError, option
 from rasterseg.model.model import Model
 from rasterseg.options import Options
 from rasterseg.shading.lattice import CHANGES, Shading
+
+log = logging.getLogger(__name__)
 
 MAX_VECTOR_BANDS = 16
 _LEVELS = 32
@@ -36,14 +40,19 @@ def shading_for(model: Model, options: Options, per_segment: bool) -> Shading:
     return Shading(per_segment, basis, sigma, options.shading_step, estimate, prior, delta, levels)
 
 
-def check_shading(model: Model, options: Options, shapes: Sequence[tuple[int, int]]) -> None:
-    """Refuse what cannot be done, before any long work."""
+def checked_shading(model: Model, options: Options, shapes: Sequence[tuple[int, ...]]) -> Options:
+    """Refuse what cannot be done, before any long work. The step is cut to the scenes' size."""
+    side = max(map(max, shapes))
+    if (options.shading_step or 0) > side and options.shading != "none":
+        problem = f"is in pixels, and the scene is only {side} across, so the shading is flat"
+        log.warning("%s %s", option("shading_step", options.shading_step), problem)
+        options = replace(options, shading_step=side)
     if options.shading not in ("shared", "segment"):
         for name in ("shading_prior", "shading_estimate", "shading_delta", "shading_levels"):
             if getattr(options, name) is not None:
                 problem = f"{option(name)} needs `shading='shared'` or `shading='segment'`"
                 raise InputError(None, problem)
-        return
+        return options
     bounded = options.shading_prior == "bounded"
     if bounded and options.shading_sigma is not None:
         raise InputError("`shading_sigma`", "is not for the bounded prior", "use `shading_delta`")
@@ -58,6 +67,7 @@ def check_shading(model: Model, options: Options, shapes: Sequence[tuple[int, in
         raise InputError(option("em_rounds", 0), problem, "give at least 1")
     for shape in shapes:
         shading.flat_lattice(shape, model.segments)
+    return options
 
 
 def corrector_options(options: Options) -> Options:

@@ -18,6 +18,7 @@ from rasterseg.learning.inputs import FitInputs, weight_for_share
 from rasterseg.learning.shading.segment_start import best_surfaces
 from rasterseg.learning.shading.settings import FINAL_SOLVER_ROUNDS, shading_for
 from rasterseg.learning.shading.step import ShadingStep, channel_noise
+from rasterseg.mapping.fingerprint import FINGERPRINT_TITLE
 from rasterseg.mapping.matching import MatchedScene
 from rasterseg.model.inference import Inference
 from rasterseg.model.model import Model
@@ -36,7 +37,7 @@ _SHORTEST, _LONGEST = 3.0, 24.0
 # Light and quick: the shading needs only roughly right marginals.
 _SETTLING = Inference(iterations=3, potts=3.0, power=0.4)
 _MOST_ROUNDS = 10
-_FLAT_START_MARGIN = 0.25  # nats per pixel and channel
+_FLAT_START_MARGIN, _AS_GOOD = 0.25, 0.02  # nats per pixel and channel
 _START, _TRENDS, _MAP = "shading: start", "shading: round", "shading: MAP"
 SHADING_ONLY = StatisticsRequest(q=False, shading=True)
 
@@ -49,10 +50,11 @@ def plan_start(optional: bool = False) -> list[PlannedPass]:
 
 
 def plan_new_scene(shading: Shading) -> list[PlannedPass]:
-    """The passes of `shading_of_new_scene`."""
+    """The passes that tell a scene from those known, and of `shading_of_new_scene`."""
+    passes = [PlannedPass(FINGERPRINT_TITLE, 0, 1), *plan_start()]
     if shading.is_linear_map:
-        return plan_start()
-    return [*plan_start(), PlannedPass(EM_TITLE, FINAL_SOLVER_ROUNDS, FINAL_SOLVER_ROUNDS)]
+        return passes
+    return [*passes, PlannedPass(EM_TITLE, FINAL_SOLVER_ROUNDS, FINAL_SOLVER_ROUNDS)]
 
 
 def find_shading(inputs: FitInputs, per_segment: bool) -> State:
@@ -83,8 +85,10 @@ def first_state(
     return _likelier_start(State(model, lattices), apart, pieces, inputs)
 
 
-def shading_of_new_scene(model: Model, scene: MatchedScene) -> Lattice | None:
-    """Estimate another scene's shading, with q frozen."""
+def shading_of_new_scene(
+    model: Model, scene: MatchedScene, earlier: Sequence[Lattice] = ()
+) -> Lattice | None:
+    """Estimate another scene's shading, with q frozen. One `earlier` that fits as well is kept."""
     assert model.shading is not None
     q: Mixture = model.q.as_gaussians()
     gaussian = model.replace(q=q)
@@ -101,7 +105,17 @@ def shading_of_new_scene(model: Model, scene: MatchedScene) -> Lattice | None:
     state = _likelier_start(state, apart, pieces)
     state = _settle(state, areas, SHADING_ONLY, adapt_sigma=False)
     rounds = 0 if model.shading.is_linear_map else FINAL_SOLVER_ROUNDS
-    return em_rounds(State(model, state.lattices), areas, SHADING_ONLY, rounds).lattices[0]
+    fresh = em_rounds(State(model, state.lattices), areas, SHADING_ONLY, rounds).lattices[0]
+    assert fresh is not None
+    earlier = [h for h in earlier if (h.step, h.values.shape) == (fresh.step, fresh.values.shape)]
+    if not (earlier and pieces):
+        return fresh
+
+    def fit(lattice: Lattice) -> float:
+        return _mean_log_likelihood(model, build_mosaic(model, [lattice], pieces))
+
+    best = max(earlier, key=fit)
+    return best if fit(best) > fit(fresh) - _AS_GOOD * fresh.values.shape[1] else fresh
 
 
 def _first_fields(

@@ -1,0 +1,55 @@
+"""Bring any scene to a fitted model: convert its values, and recall or estimate its shading."""
+
+import xarray as xr
+
+from rasterseg.chunked.cache import caching
+from rasterseg.learning.shading.start import shading_of_new_scene
+from rasterseg.mapping.fingerprint import Glimpse, array_token, fingerprint, glimpse
+from rasterseg.mapping.matching import MatchedScene, matched_by_name
+from rasterseg.mapping.units import check_units, conversion_for, warn_if_unlike
+from rasterseg.model.intake import Conversion
+from rasterseg.model.model import Model
+from rasterseg.scenes.arrays import name_of
+from rasterseg.shading.lattice import Lattice
+
+
+def scene_for_model(
+    model: Model, matched: MatchedScene, scene: xr.DataArray
+) -> tuple[MatchedScene, Lattice | None]:
+    """The scene in the model's units, and its shading as `model.shading_model` sees it."""
+    shaded = model.corrector or model
+    key, conversion = model.known.get(array_token(matched, scene), ("", None))
+    if conversion is not None and key in shaded.scenes:
+        return matched.converted(conversion), shaded.scenes[key]
+    conversion, seen = conversion_of(model, matched, scene, name_of(scene))
+    matched = matched.converted(conversion)
+    alike = [key for key in shaded.scenes if key.partition("-")[0] == seen.digest]
+    if not alike:
+        check_units(model, seen.values, name_of(scene))
+        warn_if_unlike(model, seen.values, name_of(scene))
+    if shaded.shading is None:
+        return matched, None
+    if seen.digest in alike:  # Format 1 kept only the glimpse.
+        return matched, shaded.scenes[seen.digest]
+    with caching():
+        if alike and (key := fingerprint(matched, seen)) in alike:
+            return matched, shaded.scenes[key]
+        # Nor can its glimpse always be made again, so such shading is judged by how it fits.
+        earlier = [lattice for key, lattice in shaded.scenes.items() if lattice and "-" not in key]
+        return matched, shading_of_new_scene(shaded, _for_shading(model, matched), earlier)
+
+
+def conversion_of(
+    model: Model, matched: MatchedScene, scene: xr.DataArray, source: str
+) -> tuple[Conversion, Glimpse]:
+    """What brings the scene to the model's units, and a glimpse of the result."""
+    seen, bands = glimpse(_for_shading(model, matched), scene), model.own_bands
+    by_name = matched_by_name(bands, scene)
+    conversion = conversion_for(bands, model.intake, seen.values, by_name, source)
+    if not conversion.is_idle:
+        seen = glimpse(_for_shading(model, matched.converted(conversion)), scene)
+    return conversion, seen
+
+
+def _for_shading(model: Model, matched: MatchedScene) -> MatchedScene:
+    return matched.without_features() if model.corrector else matched

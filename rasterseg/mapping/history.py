@@ -1,0 +1,178 @@
+"""What a date of a series starts from: the earlier date that explains it best.
+
+The date before is usually that one. After cloud, haze or another season it is not, and then
+nothing of it is handed on.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import dask.array as da
+import msgspec
+import numpy as np
+
+from rasterseg.chunked.windows import read_windows
+from rasterseg.classifiers.mixture import Mixture
+from rasterseg.classifiers.pixels import VALUE_LIMIT, Examples, by_bands_present
+from rasterseg.kernels.simd import aligned
+from rasterseg.model.model import Model
+from rasterseg.raster.grid import sample_windows
+
+_MOST_DATES = 12  # beside the labelled one
+_PIXELS, _LEAST_PIXELS = 8192, 100
+# In nats per pixel: how much better than the date before another start must be.
+_MARGIN = 0.03
+_MOST_GAIN = 3.0
+_FREEDOM = 8.0  # Heavy tails, since labels give narrower classes than a whole map does.
+# The least correlation with an earlier map, for a date to count as the same ground in other light.
+_RELATED = 0.1
+
+
+class Estimate(NamedTuple):
+    """The classes on one date, in the model's standardised units."""
+
+    means: np.ndarray
+    covariances: np.ndarray
+    gains: np.ndarray  # of each band, against the labelled date
+    levels: np.ndarray  # (2, band): the date's medians and interquartile ranges
+
+    def q(self, labelled: Mixture) -> Mixture:
+        return msgspec.structs.replace(labelled, means=self.means, covariances=self.covariances)
+
+    def scaled(self, gains: np.ndarray, offsets: np.ndarray | float = 0) -> Estimate:
+        covariances = self.covariances * gains * gains[:, None]
+        return Estimate(self.means * gains + offsets, covariances, self.gains * gains, self.levels)
+
+    def relit(self, levels: np.ndarray, images: np.ndarray) -> list[Estimate]:
+        """On a date with those levels: moved by an offset, and by a gain as well."""
+        with np.errstate(divide="ignore", invalid="ignore"):
+            ratios = np.nan_to_num(levels[1] / self.levels[1], nan=1)
+        gains = np.where(images, ratios.clip(1 / _MOST_GAIN, _MOST_GAIN), 1)
+        return [
+            self.scaled(gain, images * np.nan_to_num(levels[0] - gain * self.levels[0]))
+            for gain in (np.ones(len(gains)), gains)
+        ]
+
+
+def first_history(model: Model, bands: da.Array) -> list[Estimate]:
+    """That of the labelled date."""
+    levels = _levels(_sample(model, bands, [])[0])
+    return [Estimate(model.q.means, model.q.covariances, np.ones(len(model.bands)), levels)]
+
+
+def extended(history: Sequence[Estimate], latest: Estimate) -> list[Estimate]:
+    """The labelled date stays, however long the series."""
+    return [history[0], *[*history[1:], latest][-_MOST_DATES:]]
+
+
+def best_start(
+    model: Model, history: Sequence[Estimate], bands: da.Array, memories: Sequence[da.Array]
+) -> tuple[Estimate, da.Array]:
+    """The estimate and the memory that suit this date. Ties go to the last of each."""
+    pixels, priors = _sample(model, bands, memories)
+    levels = _levels(pixels)
+    if pixels.shape[1] < _LEAST_PIXELS:
+        return history[-1]._replace(levels=levels), memories[-1]
+    examples, present = Examples(pixels), np.isfinite(pixels).sum(0)
+    reach = _reach(present)
+
+    def tails(squares: np.ndarray) -> np.ndarray:
+        return -(_FREEDOM + present) / 2 * np.log1p(squares / _FREEDOM)
+
+    def measured(q: Mixture) -> list[np.ndarray]:
+        parts = _distances(q, examples.pixels, examples.partial)
+        return [part[:, : examples.count].astype(float) for part in parts]
+
+    # What no class explains costs every candidate the same, so cloud favours none.
+    floor = measured(model.q)[1].min(0) + tails(reach)
+
+    def likelihoods(estimate: Estimate) -> np.ndarray:
+        squares, peaks = measured(estimate.q(model.q))
+        return 1 + np.exp((peaks + tails(squares) - floor).clip(-50, 600))
+
+    def score(estimate: Estimate) -> float:
+        return _explained(likelihoods(estimate), priors)
+
+    scores = [score(one) for one in history]
+    scores[-1] += _MARGIN
+    start, best = history[int(np.argmax(scores))], max(scores)
+    is_lost = np.median(measured(start.q(model.q))[0].min(0) - reach) > 0
+    images = np.array([not band.derived for band in model.bands])
+    for one in (
+        new for old in (start, history[0], history[-1]) for new in old.relit(levels, images)
+    ):
+        # Fresh snow also moves the levels, but it hides the ground's pattern.
+        if (found := score(one) - _MARGIN) > best and (
+            is_lost or _related(likelihoods(one), priors)
+        ):
+            start, best = one, found
+    fits = [_explained(likelihoods(start), [prior]) for prior in priors]
+    fits[-1] += _MARGIN
+    return start._replace(levels=levels), memories[int(np.argmax(fits))]
+
+
+def unexplained(q: Mixture, pixels: np.ndarray, partial: np.ndarray) -> np.ndarray:
+    """Which of the padded (band, n) pixels are far from every class, as cloud is."""
+    return _distances(q, pixels, partial)[0].min(0) > _reach(np.isfinite(pixels).sum(0))
+
+
+def _reach(bands: np.ndarray) -> np.ndarray:
+    """A squared distance that real classes seldom pass: 6 deviations in one band."""
+    return 20 + 4 * bands + 12 * np.sqrt(bands)
+
+
+def _distances(q: Mixture, pixels: np.ndarray, partial: np.ndarray) -> list[np.ndarray]:
+    """As (class, n): squared Mahalanobis distances, and the log-density at distance 0."""
+    values = aligned((len(q.means), pixels.shape[1]))
+    q.log_likelihood(pixels, slice(0, len(values)), partial, values)
+    peaks = np.repeat(q.marginal(np.arange(len(pixels)))[2][:, None], pixels.shape[1], 1)
+    for bands, index in by_bands_present(pixels, partial):
+        peaks[:, index] = q.marginal(bands)[2][:, None]
+    return [2 * (peaks - values).clip(0), peaks]
+
+
+def _explained(likelihoods: np.ndarray, priors: Sequence[np.ndarray]) -> float:
+    """The mean log-likelihood, under the best blend of the priors with any shares of the classes.
+
+    So a class that spreads over the scene costs little, and one that stays in place gains.
+    """
+    terms = np.vstack([*((prior * likelihoods).sum(0) for prior in priors), likelihoods])
+    weights = np.full((len(terms), 1), 1 / len(terms))
+    for _ in range(12):
+        shares = weights * terms
+        weights = (shares / shares.sum(0)).mean(1, keepdims=True)
+    return float(np.log((weights * terms).sum(0)).mean())
+
+
+def _related(likelihoods: np.ndarray, priors: Sequence[np.ndarray]) -> bool:
+    """Whether the classes lie where one of the priors has them, more than by chance."""
+    shares = likelihoods / likelihoods.sum(0)
+    now, *earlier = (p - p.mean(1, keepdims=True) for p in (shares, *priors))
+    return any((now * p).sum() > _RELATED * np.sqrt((now**2).sum() * (p**2).sum()) for p in earlier)
+
+
+def _sample(
+    model: Model, bands: da.Array, memories: Sequence[da.Array]
+) -> tuple[np.ndarray, list[np.ndarray]]:
+    """Observed pixels from all over the scene, standardised, and each memory's priors there."""
+    windows = sample_windows(bands.shape, 48, 6)
+    values, *counts = (
+        np.hstack([block.reshape(len(block), -1) for block in read_windows(array, windows)])
+        for array in (bands, *memories)
+    )
+    index = np.flatnonzero(np.isfinite(values[model.image_bands]).any(0))
+    index = index[:: (len(index) // _PIXELS) | 1]
+    centres, gains = (part[:, None] for part in model.scaling)
+    values = np.where(np.isinf(values[:, index]), np.nan, values[:, index])
+    priors = [part[:, index] + 1.0 for part in counts]
+    pixels = ((values - centres) * gains).clip(-VALUE_LIMIT, VALUE_LIMIT)
+    return pixels, [prior / prior.sum(0) for prior in priors]
+
+
+def _levels(pixels: np.ndarray) -> np.ndarray:
+    levels = np.full((2, len(pixels)), np.nan)
+    for band, values in enumerate(pixels):
+        if len(values := values[np.isfinite(values)]) >= _LEAST_PIXELS:
+            low, middle, high = np.quantile(values, [0.25, 0.5, 0.75])
+            levels[:, band] = middle, high - low
+    return levels

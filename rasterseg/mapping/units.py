@@ -1,0 +1,211 @@
+"""Bring a scene's values to those that a model learned: their scale, their offset, their order.
+
+The evidence is a few small windows, as (band, pixel) floats with NaN for what is missing.
+"""
+
+import logging
+from collections.abc import Sequence
+from itertools import combinations
+
+import numpy as np
+
+from rasterseg.errors import InputError
+from rasterseg.model.intake import QUANTILES, Conversion, Intake, Profile
+from rasterseg.model.model import Model, ModelBand
+
+log = logging.getLogger(__name__)
+
+# Two scenes of one sensor can differ several times over in brightness; units differ by more.
+_OTHER_UNITS = 30
+# In a band's standard deviations.
+_FAR = 5
+# What Sentinel-2 adds since baseline 04.00, in counts and as reflectance.
+_OFFSETS = 1000.0, 0.1
+_PROFILED_PIXELS, _LEAST_PIXELS = 8192, 200
+# Another order must leave under this share of the divergence, and save so many nats per pixel.
+_ORDER_SHARE, _ORDER_GAIN = 0.25, 0.5
+_MOST_SEARCHED = 16  # bands
+
+
+def profile_of(values: np.ndarray) -> Profile | None:
+    """Of the pixels that have every band, if there are enough."""
+    values = values[:, np.isfinite(values).all(0) & values.any(0)]
+    if values.shape[1] < _LEAST_PIXELS:
+        return None
+    values = values[:, :: (values.shape[1] // _PROFILED_PIXELS) | 1].astype(float)
+    quantiles = np.quantile(values, QUANTILES, axis=1)
+    values = values.clip(quantiles[0, :, None], quantiles[-1, :, None])
+    centred = values - values.mean(1, keepdims=True)
+    covariance = np.einsum("in,jn->ij", centred, centred) / values.shape[1]
+    if not (abs(covariance) < 1e29).all():  # A model file holds no such number.
+        return None
+    return Profile(quantiles, values.mean(1), covariance)
+
+
+def conversion_for(
+    bands: Sequence[ModelBand],
+    intake: Intake,
+    values: np.ndarray,
+    by_name: Sequence[bool],
+    source: str,
+) -> Conversion:
+    """What turns the values of a model's own bands into its units and order.
+
+    Bands that were matched `by_name` stay in place. Whatever is not certain is left as it is.
+    """
+    learned, images = intake.profile, np.flatnonzero([not band.derived for band in bands])
+    floors = {}
+    for column, index in enumerate(images.tolist()):
+        quantiles = None if learned is None else learned.quantiles[:, column]
+        if floor := _floor(intake.floors.get(bands[index].name), quantiles, values[index]):
+            floors[index] = floor
+    conversion = Conversion(tuple(range(len(bands))), (0.0,) * len(bands), floors)
+    if learned is None or (seen := profile_of(conversion(np.nan, values)[images])) is None:
+        return conversion
+    offsets, order = np.zeros(len(bands)), np.arange(len(bands))
+    if not floors and (found := _offsets(learned, seen)).any():
+        offsets[images] = found
+        amount = found[abs(found).argmax()]
+        problem = (
+            f"its values lie {abs(amount):g} {'above' if amount > 0 else 'below'} those learned"
+        )
+        log.warning("%s: %s, so that offset is removed", source, problem)
+    movable = [i for i, band in enumerate(images) if not by_name[band]]
+    order[images] = images[_order(learned, seen.mean - offsets[images], seen.covariance, movable)]
+    if (order != np.arange(len(bands))).any():
+        numbers = ", ".join(str(i + 1) for i in order[images])
+        log.warning("%s: its bands fit the model in the order %s, which is used", source, numbers)
+    return Conversion(tuple(order.tolist()), tuple(offsets.tolist()), floors)
+
+
+def _floor(floor: float | None, learned: np.ndarray | None, values: np.ndarray) -> float | None:
+    """The least power, if a band is known in decibels and these values of it are linear.
+
+    It has a `floor` if it was converted in learning, and `learned` are its quantiles then.
+    """
+    values = values[np.isfinite(values) & (values != 0)]
+    if not len(values):
+        return floor
+    if (median := np.median(values)) <= 0:
+        return None
+    if floor is None and learned is not None and (values > 0).mean() > 0.8:
+        lowest, _, middle, high, _ = learned
+        # Backscatter lies under 0 dB, where no other units turn into small positive numbers.
+        if (
+            -40 < middle < -3
+            and high < 3
+            and median < 1
+            and abs(10 * np.log10(median) - middle) < 10
+        ):
+            return float(10 ** (max(lowest, -60) / 10) / 4)
+    return floor
+
+
+def _offsets(learned: Profile, seen: Profile) -> np.ndarray:
+    """Per band, what was added to every value."""
+    shifts = seen.quantiles - learned.quantiles
+    # On the same ground all quantiles move alike, whatever the offset.
+    exact = np.ptp(shifts, axis=0) <= 1e-3 * np.ptp(learned.quantiles, axis=0)
+    if exact.all():
+        large = abs(shifts[0]) > 0.1 * np.sqrt(np.diag(learned.covariance))
+        return np.where(large, np.median(shifts, axis=0), 0).astype(np.float32).astype(float)
+    for offset in _OFFSETS:
+        for sign, low, high in (1, learned, seen), (-1, seen, learned):
+            if (raised := _raised(low.quantiles / offset, high.quantiles / offset)).any():
+                return sign * offset * raised
+    return np.zeros(len(seen.mean))
+
+
+def _raised(low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """The bands of reflectance, if their quantiles `high` are those of `low` with an offset of 1.
+
+    On other ground only the dark ends compare. Haze lifts those of the short waves alone, and
+    bright ground lifts them unevenly.
+    """
+    optical = (low[0] > -0.5) & (low[0] < 3) & (high[-1] > 1)
+    if optical.sum() < 2:
+        return optical & False
+    low, high = low[0, optical], high[0, optical]
+    darkest = low.min() < 0.8 and high.min() > 0.85 and abs(high.min() - low.min() - 1) < 0.4
+    return optical & (darkest and (abs(high - low - 1) < 0.5).mean() > 0.5)
+
+
+def _order(
+    learned: Profile, mean: np.ndarray, covariance: np.ndarray, movable: list[int]
+) -> np.ndarray:
+    """The order in which bands with these moments are far more like the learned, or else theirs.
+
+    Bands that look alike still differ in how they vary together, which the divergence weighs.
+    """
+    given = np.arange(len(mean))
+    variances = np.diag(learned.covariance)
+    if len(movable) < 2 or not variances.all():
+        return given
+    ridge = np.diag(1e-3 * variances)
+    precision = np.linalg.inv(learned.covariance + ridge)
+
+    def divergence(order: np.ndarray) -> float:
+        gap, ratio = mean[order] - learned.mean, precision @ (covariance[order][:, order] + ridge)
+        return (gap @ precision @ gap + ratio.trace() - np.linalg.slogdet(ratio)[1] - len(gap)) / 2
+
+    def moved(places: Sequence[int], bands: Sequence[int], order: np.ndarray = given) -> np.ndarray:
+        order = order.copy()
+        order[list(places)] = bands
+        return order
+
+    ranked = np.array(movable)[mean[movable].argsort()][learned.mean[movable].argsort().argsort()]
+    best = min(given, moved(movable, movable[::-1]), moved(movable, ranked), key=divergence)
+    while len(movable) <= _MOST_SEARCHED:
+        swaps = (moved((i, j), best[[j, i]], best) for i, j in combinations(movable, 2))
+        if (better := min(best, *swaps, key=divergence)) is best:
+            break
+        best = better
+    before, after = divergence(given), divergence(best)
+    same_ground = after < 1e-6 < 1e-4 < before
+    clear = after < _ORDER_SHARE * before and before - after > _ORDER_GAIN
+    return best if same_ground or clear else given
+
+
+def check_units(model: Model, values: np.ndarray, source: str) -> None:
+    """Refuse reflectance in 0 to 1 where the model learned counts, and the like."""
+    for band, magnitude, own in zip(model.own_bands, _magnitudes(values), values, strict=False):
+        ratio, problem = magnitude / np.hypot(band.centre, band.scale), ""
+        if band.name in model.intake.floors and np.isfinite(magnitude):
+            gap = np.nanmedian(own) - band.centre
+            ratio = 10 ** np.clip((abs(gap) - 2 * band.scale) / 10, 0, 30)
+            problem = f"band {band.name} lies {gap:+.0f} dB from what the model learned"
+        if not band.derived and (ratio > _OTHER_UNITS or 0 < ratio < 1 / _OTHER_UNITS):
+            problem = problem or _other_magnitude(band, magnitude)
+            raise InputError(source, problem, "convert it to the model's units")
+
+
+def warn_if_unlike(model: Model, values: np.ndarray, source: str) -> None:
+    """Point out what may be another season, but is more often other units or another order."""
+    bands, magnitudes = model.own_bands, _magnitudes(values)
+    kept = [i for i, b in enumerate(bands) if not b.derived and np.isfinite(magnitudes[i])]
+    if not kept:
+        return
+    found, scales = magnitudes[kept], np.array([bands[i].scale for i in kept])
+    expected = np.hypot([bands[i].centre for i in kept], scales)
+    misses = np.abs(found - expected) / scales
+    reordered = np.abs(np.sort(found)[expected.argsort().argsort()] - expected) / scales
+    if reordered.max() < misses.max() / 3 and misses.max() > 0.4:
+        doubt = "the order of the bands"
+    elif misses.max() > _FAR:
+        doubt = "its units"
+    else:
+        return
+    worst = misses.argmax()
+    problem = _other_magnitude(bands[kept[worst]], found[worst])
+    log.warning("%s: %s; check %s", source, problem, doubt)
+
+
+def _magnitudes(values: np.ndarray) -> np.ndarray:
+    """Each band's root mean square; NaN if it has no value."""
+    counts = np.isfinite(values).sum(1)
+    return np.sqrt(np.nansum(values.astype(float) ** 2, 1) / np.where(counts, counts, np.nan))
+
+
+def _other_magnitude(band: ModelBand, found: float) -> str:
+    learned = f"the model learned it around {np.hypot(band.centre, band.scale):.3g}"
+    return f"band {band.name} has values around {found:.3g}, but {learned}"

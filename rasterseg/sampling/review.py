@@ -1,0 +1,111 @@
+"""Which bands cannot be learned from as they are: flags, constants, and radar in linear power."""
+
+import logging
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from rasterseg.model.intake import Intake, LeftOut
+from rasterseg.model.model import ModelBand
+from rasterseg.model.tile import Tile
+from rasterseg.raster.nodata import as_floats
+from rasterseg.sampling.sample import Sample
+
+log = logging.getLogger(__name__)
+
+_QUALITY = re.compile(r"(.*[_ ])?(qa\d*|bqa|scl|fmask|msk|quality)([_ ].*)?", re.IGNORECASE)
+_RADAR = re.compile(r"(.*[_ ])?([hv]{2}|(sigma|gamma|beta)_?0)([_ ].*)?", re.IGNORECASE)
+_MOST_FLAGS = 8  # distinct values
+_REVIEWED_PIXELS = 20_000
+# The median step in ln(power) between neighbours. It is 0.15 with 80 looks.
+_SPECKLE = 0.15
+
+
+def review_bands(bands: Sequence[ModelBand], sample: Sample) -> Intake:
+    """The bands to leave out, and those to take in decibels, by the sample of the scenes."""
+    pairs = np.concatenate(
+        [_neighbours(t, len(bands), len(sample.areas)) for _, t in sample.areas], 2
+    )
+    levels = [len(np.unique(row[np.isfinite(row)])) for row in pairs[0]]
+    has_measurements = max(levels) > 4 * _MOST_FLAGS
+    reasons = {}
+    for index, band in enumerate(bands):
+        few = has_measurements and levels[index] <= _MOST_FLAGS
+        if band.named and _QUALITY.fullmatch(band.name):
+            reasons[index] = "it is a quality band"
+        elif _is_constant(sample, index):
+            reasons[index] = "it has one value wherever it was learned from"
+        elif few and sample.patches and _is_flag(sample, index):
+            reasons[index] = "it holds flags that tell no class from another"
+    if all(index in reasons or band.derived for index, band in enumerate(bands)):
+        reasons = {}
+    left_out, floors = [], {}
+    for index, band in enumerate(bands):
+        if index in reasons:
+            log.info("Leaving out the band %s: %s.", band.name, reasons[index])
+            left_out.append(LeftOut(index, band.name, band.derived, band.named))
+        elif not band.derived and (floor := _least_power(band, pairs[:, index])):
+            log.info("Taking the band %s in decibels: it is radar on a linear scale.", band.name)
+            floors[band.name] = floor
+    return Intake(tuple(left_out), floors)
+
+
+def _neighbours(tile: Tile, bands: int, tiles: int) -> np.ndarray:
+    """(2, band, pixel): some pixels, and those that follow them."""
+    flat = tile.block[:bands].reshape(bands, -1)
+    index = np.arange(0, flat.shape[1], (flat.shape[1] * tiles // _REVIEWED_PIXELS) | 1)
+    return as_floats(np.stack([flat.take(index + i, 1, mode="clip") for i in (0, 1)]), tile.nodata)
+
+
+def _taught(tile: Tile, band: int) -> tuple[np.ndarray, np.ndarray]:
+    """A band's values at the labelled pixels, or without labels at all, and their codes."""
+    codes = np.ones(tile.window.shape, np.uint8) if tile.codes is None else tile.codes
+    values = tile.block[band]
+    kept = (codes > 0) & np.isfinite(values) & (values != tile.nodata)
+    return values[kept], codes[kept]
+
+
+def _is_constant(sample: Sample, band: int) -> bool:
+    found: set[float] = set()
+    for _, tile in sample.patches or sample.areas:
+        if len(values := _taught(tile, band)[0]):
+            found |= {values.min().item(), values.max().item()}
+        if len(found) > 1:
+            break
+    return len(found) == 1
+
+
+def _is_flag(sample: Sample, band: int) -> bool:
+    """Whether most pixels of every class have one and the same value."""
+    parts = (_taught(tile, band) for _, tile in sample.patches)
+    values, codes = map(np.concatenate, zip(*parts, strict=True))
+    if not len(values):
+        return False
+    counts = np.bincount(codes)
+    return bool((2 * np.bincount(codes, values == np.median(values)) > counts)[counts > 0].all())
+
+
+def _least_power(band: ModelBand, pairs: np.ndarray) -> float | None:
+    """A floor for the band, if it is radar on a linear scale.
+
+    That is skewed to the right, and its noise grows in proportion to the level. Unless the name
+    says radar, the noise must also be as strong as speckle, among dark and bright pixels alike.
+    """
+    pairs = pairs[:, (np.isfinite(pairs) & (pairs != 0)).all(0)].astype(float)
+    positive = (pairs > 0).all(0)
+    if positive.sum() < max(200, 0.8 * len(positive)):
+        return None
+    logs = np.log(pairs[:, positive])
+    levels, steps = logs.mean(0), abs(logs[0] - logs[1])
+    low, high = np.quantile(levels, [0.25, 0.75])
+    dark, bright = np.median(steps[levels <= low]), np.median(steps[levels >= high])
+    least, most = np.exp(np.quantile(logs[0], [0.001, 0.999]))
+    # Eight bits are a picture, which was stretched already.
+    is_picture = most <= 255 and (pairs == pairs.round()).all()
+    proportional = dark < 2.5 * bright and bright < 2.5 * dark
+    if band.named and _RADAR.fullmatch(band.name):
+        is_linear = most < 1 or most > 4 * least
+    else:
+        is_linear = proportional and min(dark, bright) > _SPECKLE
+    return float(np.float32(least / 4)) if is_linear and not is_picture else None
