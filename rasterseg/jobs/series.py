@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-import numpy as np
 import xarray as xr
 from dask.base import tokenize
 
@@ -31,7 +30,13 @@ from rasterseg.jobs.segmentation import bytes_per_pixel, tiling_before_tuning
 from rasterseg.labels.codes import recoded
 from rasterseg.labels.open import open_labels
 from rasterseg.learning.recall import conversion_of
-from rasterseg.mapping.history import Estimate, best_start, extended, first_history
+from rasterseg.mapping.history import (
+    best_start,
+    extended,
+    first_history,
+    load_history,
+    save_history,
+)
 from rasterseg.mapping.matching import MatchedScene, matched_scene
 from rasterseg.mapping.matrices import loss_matrix
 from rasterseg.mapping.passes import map_scene
@@ -238,8 +243,7 @@ class Series(Plan[dict[str, Path]]):
             arrays = map_scene(model, None, pinned, names, self.loss)
             memory = first_memory(arrays["probabilities"])
         else:
-            with np.load(folder / f"{previous}.npz") as stored:
-                history = list(map(Estimate, *(stored[name] for name in Estimate._fields)))
+            history = load_history(folder / f"{previous}.npz")
             files = (folder / f"{one}-memory.tif" for one in dict.fromkeys([self.start, previous]))
             memories = [
                 rechunked(read_lazily(bands_of(file, alpha=False), grid)[0], chunks)
@@ -265,10 +269,7 @@ class Series(Plan[dict[str, Path]]):
         write(rasters, overwrite=True)
         discard(tiled)
         with atomic_file(folder / f"{date}.npz", overwrite=True) as temporary:
-            columns = map(np.array, zip(*history, strict=True))
-            np.savez(
-                temporary, allow_pickle=False, **dict(zip(Estimate._fields, columns, strict=True))
-            )
+            save_history(history, temporary)
 
 
 def _labelled_date(dates: list[str], given: str | datetime.date | int | None) -> str:

@@ -91,7 +91,7 @@ def training_scenes(
         first = first.isel(band=[i for i, band in enumerate(bands) if band.used])
         scenes = matched(bands, first)
     bands = [band for band in bands if band.used]
-    tokens = list(map(array_token, scenes, arrays))
+    tokens = list(map(array_token, scenes, arrays, strict=True))
     conversions, glimpses = [], []
     for index, array in enumerate(arrays):
         seen = glimpse(taught(scenes)[index], array)

@@ -5,6 +5,7 @@ nothing of it is handed on.
 """
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import dask.array as da
@@ -63,6 +64,15 @@ def first_history(model: Model, bands: da.Array) -> list[Estimate]:
 def extended(history: Sequence[Estimate], latest: Estimate) -> list[Estimate]:
     """The labelled date stays, however long the series."""
     return [history[0], *[*history[1:], latest][-_MOST_DATES:]]
+
+
+def save_history(history: Sequence[Estimate], path: Path) -> None:
+    np.savez(path, *map(np.array, zip(*history, strict=True)))
+
+
+def load_history(path: Path) -> list[Estimate]:
+    with np.load(path) as stored:
+        return list(map(Estimate, *stored.values(), strict=True))
 
 
 def best_start(
