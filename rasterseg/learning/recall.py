@@ -6,7 +6,7 @@ from rasterseg.chunked.cache import caching
 from rasterseg.learning.shading.start import shading_of_new_scene
 from rasterseg.mapping.fingerprint import Glimpse, array_token, fingerprint, glimpse
 from rasterseg.mapping.matching import MatchedScene, matched_by_name
-from rasterseg.mapping.units import check_units, conversion_for, warn_if_unlike
+from rasterseg.mapping.units import check_bands, conversion_for
 from rasterseg.model.intake import Conversion
 from rasterseg.model.model import Model
 from rasterseg.scenes.arrays import name_of
@@ -25,8 +25,7 @@ def scene_for_model(
     matched = matched.converted(conversion)
     alike = [key for key in shaded.scenes if key.partition("-")[0] == seen.digest]
     if not alike:
-        check_units(model, seen.values, name_of(scene))
-        warn_if_unlike(model, seen.values, name_of(scene))
+        check_bands(model, seen.values, matched_by_name(model.own_bands, scene), name_of(scene))
     if shaded.shading is None:
         return matched, None
     if seen.digest in alike:  # Format 1 kept only the glimpse.

@@ -102,12 +102,8 @@ def matched_scene(
 
 def matched_by_name(bands: Sequence[ModelBand], scene: xr.DataArray) -> list[bool]:
     """For each band, whether a real name leaves no doubt which of the scene's it is."""
-    return [position is not None for position in _by_name(bands, bands_of_scene(scene))]
-
-
-def _by_name(bands: Sequence[ModelBand], present: Sequence[ModelBand]) -> list[int | None]:
-    by_name = {band.name.casefold(): i for i, band in enumerate(present) if band.named}
-    return [by_name.get(band.name.casefold()) if band.named else None for band in bands]
+    names = {band.name.casefold() for band in bands_of_scene(scene) if band.named}
+    return [band.name.casefold() in names for band in bands]
 
 
 def _used_positions(bands: Sequence[ModelBand], scene: xr.DataArray) -> list[int]:
@@ -122,7 +118,8 @@ def _used_positions(bands: Sequence[ModelBand], scene: xr.DataArray) -> list[int
 def _positions(bands: Sequence[ModelBand], scene: xr.DataArray) -> list[int]:
     """Real names are matched first. The bands that remain are matched in order, if they can be."""
     present = bands_of_scene(scene)
-    found = _by_name(bands, present)
+    by_name = {band.name.casefold(): i for i, band in enumerate(present) if band.named}
+    found = [by_name.get(band.name.casefold()) if band.named else None for band in bands]
     lacking = [band for band, position in zip(bands, found, strict=True) if position is None]
     spare = [i for i, band in enumerate(present) if i not in found and not band.derived]
     renamed = len(spare) == len(lacking) and any(

@@ -5,7 +5,7 @@ The evidence is a few small windows, as (band, pixel) floats with NaN for what i
 
 import logging
 from collections.abc import Sequence
-from itertools import combinations
+from itertools import combinations, product
 
 import numpy as np
 
@@ -22,8 +22,10 @@ _FAR = 5
 # What Sentinel-2 adds since baseline 04.00, in counts and as reflectance.
 _OFFSETS = 1000.0, 0.1
 _PROFILED_PIXELS, _LEAST_PIXELS = 8192, 200
-# Another order must leave under this share of the divergence, and save so many nats per pixel.
-_ORDER_SHARE, _ORDER_GAIN = 0.25, 0.5
+# Another order is suspected if it leaves under the first share of the divergence from the learned
+# bands, and saves so many nats per pixel. It is certain if it leaves under the second share, and
+# under so many nats per band. Chosen on pairs of real scenes, where bands in order met neither.
+_SUSPECTED, _CERTAIN, _SAVED, _CLOSE = 0.4, 0.25, 0.5, 0.5
 _MOST_SEARCHED = 16  # bands
 
 
@@ -63,18 +65,15 @@ def conversion_for(
     if learned is None or (seen := profile_of(conversion(np.nan, values)[images])) is None:
         return conversion
     offsets, order = np.zeros(len(bands)), np.arange(len(bands))
-    if not floors and (found := _offsets(learned, seen)).any():
+    found, is_certain = _offsets(learned, seen)
+    if is_certain and not floors:
         offsets[images] = found
-        amount = found[abs(found).argmax()]
-        problem = (
-            f"its values lie {abs(amount):g} {'above' if amount > 0 else 'below'} those learned"
-        )
-        log.warning("%s: %s, so that offset is removed", source, problem)
-    movable = [i for i, band in enumerate(images) if not by_name[band]]
-    order[images] = images[_order(learned, seen.mean - offsets[images], seen.covariance, movable)]
-    if (order != np.arange(len(bands))).any():
-        numbers = ", ".join(str(i + 1) for i in order[images])
-        log.warning("%s: its bands fit the model in the order %s, which is used", source, numbers)
+        log.warning("%s: %s, so that offset is removed", source, _other_level(found))
+    movable = np.flatnonzero(~np.array(by_name)[images])
+    better, is_certain = _order(learned, seen.mean - offsets[images], seen.covariance, movable)
+    if better is not None and is_certain:
+        order[images] = images[better]
+        log.warning("%s: %s, which is used", source, _other_order(better))
     return Conversion(tuple(order.tolist()), tuple(offsets.tolist()), floors)
 
 
@@ -101,46 +100,38 @@ def _floor(floor: float | None, learned: np.ndarray | None, values: np.ndarray) 
     return floor
 
 
-def _offsets(learned: Profile, seen: Profile) -> np.ndarray:
-    """Per band, what was added to every value."""
+def _offsets(learned: Profile, seen: Profile) -> tuple[np.ndarray, bool]:
+    """Per band, what seems to have been added to every value; and whether that is certain."""
     shifts = seen.quantiles - learned.quantiles
     # On the same ground all quantiles move alike, whatever the offset.
-    exact = np.ptp(shifts, axis=0) <= 1e-3 * np.ptp(learned.quantiles, axis=0)
-    if exact.all():
+    if (np.ptp(shifts, axis=0) <= 1e-3 * np.ptp(learned.quantiles, axis=0)).all():
         large = abs(shifts[0]) > 0.1 * np.sqrt(np.diag(learned.covariance))
-        return np.where(large, np.median(shifts, axis=0), 0).astype(np.float32).astype(float)
-    for offset in _OFFSETS:
-        for sign, low, high in (1, learned, seen), (-1, seen, learned):
-            if (raised := _raised(low.quantiles / offset, high.quantiles / offset)).any():
-                return sign * offset * raised
-    return np.zeros(len(seen.mean))
-
-
-def _raised(low: np.ndarray, high: np.ndarray) -> np.ndarray:
-    """The bands of reflectance, if their quantiles `high` are those of `low` with an offset of 1.
-
-    On other ground only the dark ends compare. Haze lifts those of the short waves alone, and
-    bright ground lifts them unevenly.
-    """
-    optical = (low[0] > -0.5) & (low[0] < 3) & (high[-1] > 1)
-    if optical.sum() < 2:
-        return optical & False
-    low, high = low[0, optical], high[0, optical]
-    darkest = low.min() < 0.8 and high.min() > 0.85 and abs(high.min() - low.min() - 1) < 0.4
-    return optical & (darkest and (abs(high - low - 1) < 0.5).mean() > 0.5)
+        return np.where(large, np.median(shifts, axis=0), 0), bool(large.any())
+    # On other ground only the dark ends compare, in the bands that may be reflectance.
+    for offset, sign in product(_OFFSETS, (1, -1)):
+        low, high = (one.quantiles / offset for one in (learned, seen)[::sign])
+        optical = (low[0] > -1) & (low[0] < 3) & (high[-1] > 1)
+        if optical.sum() < 2:
+            continue
+        low, high = low[:, optical], high[:, optical]
+        darkest = low[0].clip(0).min(), high[0].clip(1).min()
+        # Haze leaves the long waves dark, and bright ground lifts the bands unevenly.
+        if high[1].min() > 0.9 and darkest[0] < 0.8 and abs(darkest[1] - darkest[0] - 1) < 0.4:
+            return sign * offset * optical, (abs(high[0] - low[0] - 1) < 0.35).mean() > 0.5
+    return np.zeros(len(seen.mean)), False
 
 
 def _order(
-    learned: Profile, mean: np.ndarray, covariance: np.ndarray, movable: list[int]
-) -> np.ndarray:
-    """The order in which bands with these moments are far more like the learned, or else theirs.
+    learned: Profile, mean: np.ndarray, covariance: np.ndarray, movable: np.ndarray
+) -> tuple[np.ndarray | None, bool]:
+    """Another order in which bands are far more like the learned, and whether it is certain.
 
     Bands that look alike still differ in how they vary together, which the divergence weighs.
     """
     given = np.arange(len(mean))
     variances = np.diag(learned.covariance)
     if len(movable) < 2 or not variances.all():
-        return given
+        return None, False
     ridge = np.diag(1e-3 * variances)
     precision = np.linalg.inv(learned.covariance + ridge)
 
@@ -148,22 +139,39 @@ def _order(
         gap, ratio = mean[order] - learned.mean, precision @ (covariance[order][:, order] + ridge)
         return (gap @ precision @ gap + ratio.trace() - np.linalg.slogdet(ratio)[1] - len(gap)) / 2
 
-    def moved(places: Sequence[int], bands: Sequence[int], order: np.ndarray = given) -> np.ndarray:
-        order = order.copy()
-        order[list(places)] = bands
-        return order
+    def moved(order: np.ndarray, places: np.ndarray, origins: np.ndarray) -> np.ndarray:
+        result = order.copy()
+        result[places] = order[origins]
+        return result
 
-    ranked = np.array(movable)[mean[movable].argsort()][learned.mean[movable].argsort().argsort()]
-    best = min(given, moved(movable, movable[::-1]), moved(movable, ranked), key=divergence)
+    ranked = movable[mean[movable].argsort()][learned.mean[movable].argsort().argsort()]
+    best = min(given, *(moved(given, movable, o) for o in (movable[::-1], ranked)), key=divergence)
     while len(movable) <= _MOST_SEARCHED:
-        swaps = (moved((i, j), best[[j, i]], best) for i, j in combinations(movable, 2))
+        swaps = (moved(best, pair, pair[::-1]) for pair in map(np.array, combinations(movable, 2)))
         if (better := min(best, *swaps, key=divergence)) is best:
             break
         best = better
     before, after = divergence(given), divergence(best)
-    same_ground = after < 1e-6 < 1e-4 < before
-    clear = after < _ORDER_SHARE * before and before - after > _ORDER_GAIN
-    return best if same_ground or clear else given
+    if after < 1e-6 and before > 1e-4:  # the same ground
+        return best, True
+    if after < min(_SUSPECTED * before, before - _SAVED):
+        return best, after < min(_CERTAIN * before, _CLOSE * len(mean))
+    return None, False
+
+
+def check_bands(model: Model, values: np.ndarray, by_name: Sequence[bool], source: str) -> None:
+    """Refuse or point out what a conversion has left in doubt."""
+    check_units(model, values, source)
+    learned, images = model.intake.profile, model.image_bands
+    if learned is not None and (seen := profile_of(values[images])) is not None:
+        movable = np.flatnonzero(~np.array(by_name)[images])
+        if (better := _order(learned, seen.mean, seen.covariance, movable)[0]) is not None:
+            names = ",".join(model.bands[index].name for index in images)
+            remedy = f"reorder them with `bands`, or confirm them with `band_names={names!r}`"
+            raise InputError(source, f"{_other_order(better)}, but not for certain", remedy)
+        if (offsets := _offsets(learned, seen)[0]).any():
+            log.warning("%s: %s; check it for an offset", source, _other_level(offsets))
+    _warn_if_unlike(model, values, source)
 
 
 def check_units(model: Model, values: np.ndarray, source: str) -> None:
@@ -179,7 +187,7 @@ def check_units(model: Model, values: np.ndarray, source: str) -> None:
             raise InputError(source, problem, "convert it to the model's units")
 
 
-def warn_if_unlike(model: Model, values: np.ndarray, source: str) -> None:
+def _warn_if_unlike(model: Model, values: np.ndarray, source: str) -> None:
     """Point out what may be another season, but is more often other units or another order."""
     bands, magnitudes = model.own_bands, _magnitudes(values)
     kept = [i for i, b in enumerate(bands) if not b.derived and np.isfinite(magnitudes[i])]
@@ -198,6 +206,15 @@ def warn_if_unlike(model: Model, values: np.ndarray, source: str) -> None:
     worst = misses.argmax()
     problem = _other_magnitude(bands[kept[worst]], found[worst])
     log.warning("%s: %s; check %s", source, problem, doubt)
+
+
+def _other_order(order: np.ndarray) -> str:
+    return f"its bands fit the model better in the order {','.join(map(str, order + 1))}"
+
+
+def _other_level(offsets: np.ndarray) -> str:
+    offset = offsets[abs(offsets).argmax()]
+    return f"its values lie {abs(offset):.4g} {'above' if offset > 0 else 'below'} those learned"
 
 
 def _magnitudes(values: np.ndarray) -> np.ndarray:
