@@ -110,14 +110,19 @@ def _offsets(learned: Profile, seen: Profile) -> tuple[np.ndarray, bool]:
     # On other ground only the dark ends compare, in the bands that may be reflectance.
     for offset, sign in product(_OFFSETS, (1, -1)):
         low, high = (one.quantiles / offset for one in (learned, seen)[::sign])
-        optical = (low[0] > -1) & (low[0] < 3) & (high[-1] > 1)
-        if optical.sum() < 2:
+        optical = (low[0] > -1) & (low[0] < 3) & (high[-1] > 0.36)  # nor bytes or angles
+        if optical.sum() < 3:
             continue
         low, high = low[:, optical], high[:, optical]
-        darkest = low[0].clip(0).min(), high[0].clip(1).min()
-        # Haze leaves the long waves dark, and bright ground lifts the bands unevenly.
-        if high[1].min() > 0.9 and darkest[0] < 0.8 and abs(darkest[1] - darkest[0] - 1) < 0.4:
-            return sign * offset * optical, (abs(high[0] - low[0] - 1) < 0.35).mean() > 0.5
+        # Only noise and shadow take reflectance under 0, and so the raised values under 1.
+        least = low[0].min()
+        is_raised = high[0].min() > 0.9 or (least < 0 and high[1].min() > 0.9)
+        gap = max(high[0].min(), 1) - max(least, 0) if least < 0 else high[0].min() - least
+        # A scene of one bright cover has no dark end to compare.
+        is_varied = (np.ptp(high, axis=0) > np.ptp(low, axis=0) / 3).mean() > 0.5
+        if is_raised and is_varied and least < 0.8 and abs(gap - 1) < 0.45:
+            # Haze and bright ground lift the bands unevenly.
+            return sign * offset * optical, (abs(high[0] - low[0] - 1) < 0.35).mean() > 0.6
     return np.zeros(len(seen.mean)), False
 
 
