@@ -122,7 +122,7 @@ def _offsets(learned: Profile, seen: Profile) -> tuple[np.ndarray, bool]:
         is_varied = (np.ptp(high, axis=0) > np.ptp(low, axis=0) / 3).mean() > 0.5
         if is_raised and is_varied and least < 0.8 and abs(gap - 1) < 0.45:
             # Haze and bright ground lift the bands unevenly.
-            return sign * offset * optical, (abs(high[0] - low[0] - 1) < 0.45).mean() > 0.6
+            return sign * offset * optical, (abs(high[0] - low[0] - 1) < 0.4).mean() > 0.6
     return np.zeros(len(seen.mean)), False
 
 

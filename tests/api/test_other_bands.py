@@ -92,7 +92,7 @@ class TestAnotherScene:
     def test_other_ground_haze_and_one_class_alone_are_left_as_they_are(self, model, caplog):
         haze = np.float32([900, 600, 300, 50])[:, None, None]
         alone = [landscape(noise=80, means=MEANS[[k]])[0] for k in range(3)]
-        for image in ELSEWHERE, IMAGE + haze, *alone:
+        for image in ELSEWHERE, ELSEWHERE + haze, *alone:
             mapped(image, model)
         assert "offset" not in caplog.text and "in the order" not in caplog.text
 
