@@ -252,10 +252,13 @@ class Series(Plan[dict[str, Path]]):
             estimate, memory = history[-1], memories[-1]
             if procedure.rounds:
                 estimate, memory = best_start(model, history, bands, memories)
+            if all(memory is not one for one in memories):
+                doubt = "unless the ground has changed that much, mask its cloud or leave it out"
+                log.warning("%s has little in common with the dates before it; %s", date, doubt)
             estimate, prior = procedure.follow(estimate, bands, memory, f"Following {date}")
             history, q = extended(history, estimate), estimate.q(model.q)
             arrays = procedure.classify(q, bands, prior, names, self.loss)
-            memory = remembered(model.replace(q=q), arrays["probabilities"], bands, memory)
+            memory = remembered(model.replace(q=q), arrays["probabilities"], bands, memories[-1])
         choices = {"rounds": procedure.rounds, "persistence": procedure.persistence}
         report = msgspec.structs.replace(model.report, choices=model.report.choices | choices)
         scene.attrs |= {} if date.isdecimal() else {"date": date}

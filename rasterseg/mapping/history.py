@@ -12,17 +12,19 @@ import dask.array as da
 import msgspec
 import numpy as np
 
-from rasterseg.chunked.windows import read_windows
+from rasterseg.chunked.windows import map_pixels, read_windows
 from rasterseg.classifiers.mixture import Mixture
 from rasterseg.classifiers.pixels import VALUE_LIMIT, Examples, by_bands_present
 from rasterseg.kernels.simd import aligned
 from rasterseg.model.model import Model
 from rasterseg.raster.grid import sample_windows
 
+# The share of every prior that is spread evenly. A prior of 0 would keep a class out for ever.
+EVEN_SHARE = 0.05
 _MOST_DATES = 12  # beside the labelled one
 _PIXELS, _LEAST_PIXELS = 8192, 100
-# In nats per pixel: how much better than the date before another start must be.
-_MARGIN = 0.03
+# How much better another start must be: in nats per pixel, and in standard errors of that.
+_MARGIN, _ERRORS = 0.005, 4
 _MOST_GAIN = 3.0
 _FREEDOM = 8.0  # Heavy tails, since labels give narrower classes than a whole map does.
 # The least correlation with an earlier map, for a date to count as the same ground in other light.
@@ -78,7 +80,10 @@ def load_history(path: Path) -> list[Estimate]:
 def best_start(
     model: Model, history: Sequence[Estimate], bands: da.Array, memories: Sequence[da.Array]
 ) -> tuple[Estimate, da.Array]:
-    """The estimate and the memory that suit this date. Ties go to the last of each."""
+    """The estimate and the memory that suit this date. Ties go to the last of each.
+
+    The first of each is the labelled date's. If no memory beats even odds, it is an empty one.
+    """
     pixels, priors = _sample(model, bands, memories)
     levels = _levels(pixels)
     if pixels.shape[1] < _LEAST_PIXELS:
@@ -100,25 +105,29 @@ def best_start(
         squares, peaks = measured(estimate.q(model.q))
         return 1 + np.exp((peaks + tails(squares) - floor).clip(-50, 600))
 
-    def score(estimate: Estimate) -> float:
-        return _explained(likelihoods(estimate), priors)
+    def anchored(estimate: Estimate) -> np.ndarray:
+        # After a bad date, classes that have traded places may fit as well. The labels tell.
+        values = likelihoods(estimate)
+        return np.logaddexp(_explained(values, priors), np.log((priors[0] * values).sum(0)))
 
-    scores = [score(one) for one in history]
-    scores[-1] += _MARGIN
-    start, best = history[int(np.argmax(scores))], max(scores)
+    start, best = history[-1], anchored(history[-1])
+    for one in reversed(history[:-1]):
+        if _beats(found := anchored(one), best):
+            start, best = one, found
+    best = _explained(likelihoods(start), priors)
     is_lost = np.median(measured(start.q(model.q))[0].min(0) - reach) > 0
     images = np.array([not band.derived for band in model.bands])
-    for one in (
-        new for old in (start, history[0], history[-1]) for new in old.relit(levels, images)
-    ):
+    for one in [*start.relit(levels, images), *history[0].relit(levels, images)]:
+        found = _explained(values := likelihoods(one), priors)
         # Fresh snow also moves the levels, but it hides the ground's pattern.
-        if (found := score(one) - _MARGIN) > best and (
-            is_lost or _related(likelihoods(one), priors)
-        ):
+        if _beats(found, best) and (is_lost or _related(values, priors)):
             start, best = one, found
-    fits = [_explained(likelihoods(start), [prior]) for prior in priors]
-    fits[-1] += _MARGIN
-    return start._replace(levels=levels), memories[int(np.argmax(fits))]
+    values = likelihoods(start)
+    first, last = (np.log((priors[i] * values).sum(0)) for i in (0, -1))
+    memory, best = (memories[0], first) if _beats(first, last) else (memories[-1], last)
+    if _beats(np.log(values.mean(0)), best):
+        memory = map_pixels(np.zeros_like, memory, memory.dtype, len(memory))
+    return start._replace(levels=levels), memory
 
 
 def unexplained(q: Mixture, pixels: np.ndarray, partial: np.ndarray) -> np.ndarray:
@@ -141,8 +150,8 @@ def _distances(q: Mixture, pixels: np.ndarray, partial: np.ndarray) -> list[np.n
     return [2 * (peaks - values).clip(0), peaks]
 
 
-def _explained(likelihoods: np.ndarray, priors: Sequence[np.ndarray]) -> float:
-    """The mean log-likelihood, under the best blend of the priors with any shares of the classes.
+def _explained(likelihoods: np.ndarray, priors: Sequence[np.ndarray]) -> np.ndarray:
+    """Log-likelihoods of the pixels, under the best blend of the priors and any shares of classes.
 
     So a class that spreads over the scene costs little, and one that stays in place gains.
     """
@@ -151,7 +160,12 @@ def _explained(likelihoods: np.ndarray, priors: Sequence[np.ndarray]) -> float:
     for _ in range(12):
         shares = weights * terms
         weights = (shares / shares.sum(0)).mean(1, keepdims=True)
-    return float(np.log((weights * terms).sum(0)).mean())
+    return np.log((weights * terms).sum(0))
+
+
+def _beats(first: np.ndarray, second: np.ndarray) -> bool:
+    gains = first - second
+    return bool(gains.mean() > max(_MARGIN, _ERRORS * gains.std() / np.sqrt(len(gains))))
 
 
 def _related(likelihoods: np.ndarray, priors: Sequence[np.ndarray]) -> bool:
@@ -174,7 +188,7 @@ def _sample(
     index = index[:: (len(index) // _PIXELS) | 1]
     centres, gains = (part[:, None] for part in model.scaling)
     values = np.where(np.isinf(values[:, index]), np.nan, values[:, index])
-    priors = [part[:, index] + 1.0 for part in counts]
+    priors = [part[:, index] + 255 * EVEN_SHARE / len(part) for part in counts]
     pixels = ((values - centres) * gains).clip(-VALUE_LIMIT, VALUE_LIMIT)
     return pixels, [prior / prior.sum(0) for prior in priors]
 

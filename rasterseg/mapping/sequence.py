@@ -16,7 +16,7 @@ from rasterseg.chunked.execute import stream
 from rasterseg.chunked.halo import map_tiles
 from rasterseg.chunked.windows import map_pixels, stack_bands
 from rasterseg.classifiers.mixture import Mixture
-from rasterseg.mapping.history import Estimate, unexplained
+from rasterseg.mapping.history import EVEN_SHARE, Estimate, unexplained
 from rasterseg.mapping.matching import MatchedScene
 from rasterseg.mapping.passes import map_scene
 from rasterseg.model.model import Model, ModelBand
@@ -24,8 +24,6 @@ from rasterseg.model.statistics import Statistics, StatisticsRequest, add_cell, 
 from rasterseg.model.tile import Tile, padded
 from rasterseg.raster.window import CELL, Window
 
-# The share of every prior that is spread evenly. A prior of 0 would keep a class out for ever.
-_EVEN_SHARE = 0.05
 # A prior is smooth already. Diffusing it for as long again would erase the detail that (b) found.
 _STEPS_WITH_PRIOR = 0.75
 _LEAST_PIXELS = 30
@@ -147,7 +145,7 @@ class _WithPrior(msgspec.Struct, frozen=True):
     ) -> None:
         classes = len(out)
         self.q.log_likelihood(pixels[:-classes], segments, partial, out)
-        prior = pixels[-classes:] * np.float32(1 - _EVEN_SHARE) + np.float32(_EVEN_SHARE / classes)
+        prior = pixels[-classes:] * np.float32(1 - EVEN_SHARE) + np.float32(EVEN_SHARE / classes)
         out += np.log(prior) / np.float32(self.power)
 
 

@@ -76,6 +76,16 @@ def test_a_drift_of_one_class_is_followed_across_bad_dates(tmp_path):
     assert right(maps[-1]) > right(maps[0]) - 0.01
 
 
+def test_speckle_that_looked_like_another_class_is_forgotten(tmp_path):
+    truth = np.ones((4, *SHAPE), np.uint8)
+    for frame, left in zip(truth, (5, 35, 65, 95), strict=True):
+        frame[20:35, left : left + 25], frame[35:55, left : left + 25] = 2, 3
+    speckle = np.random.default_rng(0).gamma(2, 1 / 2, truth.shape)
+    frames = np.array([0, 6, -6])[truth - 1] + 10 * np.log10(speckle)
+    frames[1:3, :, :70] += 6
+    assert right(mapped(frames, tmp_path, truth[0], iterations=30)[3], truth[3]) > 0.97
+
+
 @pytest.mark.parametrize("jump", [-6, 3, 6, 12])
 def test_a_jump_in_the_level_of_speckle_is_followed_there_and_back(jump, tmp_path):
     truth = np.ones(SHAPE, np.uint8)
