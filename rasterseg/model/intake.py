@@ -1,6 +1,6 @@
 """What comes between a scene's values and those that a model works on."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import msgspec
 import numpy as np
@@ -35,7 +35,8 @@ class Intake(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     profile: Profile | None = None  # of the first scene
 
 
-class Conversion(NamedTuple):
+@dataclass(frozen=True)
+class Conversion:
     """Of one scene: offsets are subtracted, bands put in order, and power turned into decibels."""
 
     order: tuple[int, ...]
