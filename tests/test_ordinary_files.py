@@ -257,7 +257,7 @@ CELLS = [box(40, 45, 10 * i, 10 * i + 5) for i in range(12)]
 SPECKS = [box(40.1, 40.2, i + 0.1, i + 0.2) for i in range(2)]
 REFUSED = {
     "fewer observed pixels (1)": (lambda: save("a.tif", IMAGE[:, :1, :1]), "a.tif --classes 2"),
-    "fewer observed pixels (0)": (lambda: save("a.tif", 0 * IMAGE, nodata=0), "a.tif --classes 2"),
+    "has no observed pixels": (lambda: save("a.tif", 0 * IMAGE, nodata=0), "a.tif --classes 2"),
     "has the same value": (lambda: save("a.tif", 0 * IMAGE + 7), "a.tif --labels train.tif"),
     "holds the labels": (lambda: None, "image.tif ./train.tif --labels train.tif"),
     "above the limit": (lambda: empty_raster(400_000), "a.vrt --classes 2"),

@@ -7,6 +7,7 @@ import rasterseg
 from rasterseg.learning import expectation
 from rasterseg.learning.learn import plan_learning
 from rasterseg.learning.shading.start import plan_new_scene
+from rasterseg.mapping import fingerprint
 from rasterseg.options import Options
 from rasterseg.sampling import sample
 
@@ -21,6 +22,7 @@ def titles(monkeypatch):
         return stream(*arguments, title=title, **keywords)
 
     monkeypatch.setattr(expectation, "stream", recording)
+    monkeypatch.setattr(fingerprint, "stream", recording)
     monkeypatch.setattr(sample, "_WHOLE_SCENE", 0)
     return seen
 

@@ -88,7 +88,7 @@ def test_map_overlap_gives_the_raw_bands_the_planned_halo(model, monkeypatch):
         mapped(SCENE, model)
     matched = matched_scene(model.input_bands, as_scene(SCENE), features=model.features)
     halo = plan_mapping(matched, model.inference).halo
-    assert calls == [(SCENE.shape, halo)]
+    assert calls[-1] == (SCENE.shape, halo) and not any(depth for _, depth in calls[:-1])
     assert halo >= model.inference.reach + 12  # The widest feature has a radius of 12 pixels.
 
 
