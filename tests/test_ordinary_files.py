@@ -183,11 +183,11 @@ def test_undeclared_fill_in_labels_is_no_class_and_then_zero_is_one(fill, usual,
     assert f"taking {fill:g} as unlabelled" in capsys.readouterr().err
 
 
-def test_zeros_that_look_like_a_class_are_not_dropped_in_silence(capsys):
+def test_zeros_that_look_like_a_class_are_one(capsys):
     line = f"segment image.tif --labels {save('labels.tif', TRUTH - 1)} {QUICK}"
-    assert 0 not in mapped(line)
-    assert "--unlabelled none" in capsys.readouterr().err
-    assert (mapped(line, "--unlabelled", "none") == TRUTH - 1)[~GAP].mean() > 0.9
+    assert (mapped(line) == TRUTH - 1)[~GAP].mean() > 0.9
+    assert "--unlabelled 0" in capsys.readouterr().err
+    assert 0 not in mapped(line, "--unlabelled", "0")
 
 
 def test_vectors_as_people_hand_them_over(usual):

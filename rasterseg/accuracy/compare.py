@@ -104,7 +104,9 @@ def evaluate(
         # rasterseg numbers names in this order, and a reference need not.
         names = [name_key(entry.name) for entry in legend if entry.value]
         if _named(legend) and len(names) > 1 and names == sorted(names):
-            raise codes_against_names(truth.source, f"{map_name}, whose values do not fit them")
+            raise codes_against_names(truth.source, map_name)
+        if _named(truth.legend) and "label_field" in options:  # Its numbers were a guess of ours.
+            raise codes_against_names(map_name, truth.source)
         note = f"The two sides may number their classes differently: far more agree if {pairs}."
         log.warning("%s", note)
         result = replace(result, notes=(note, *result.notes))

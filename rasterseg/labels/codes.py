@@ -111,9 +111,10 @@ def merged_legend(opened: Sequence[Labels]) -> Legend:
     A class that is only a number is the one to which other labels give that value.
     """
     by_name = {name_key(entry.name): entry for one in reversed(opened) for entry in one.legend}
-    bare = [one for one in opened if not one.named]
-    if bare and len(bare) < len(opened):
-        named = [one for one in opened if one.named]
+    # The name of the background comes from an option, and says nothing of the file.
+    named = [one for one in opened if any(c.is_named and c.value for c in one.legend)]
+    bare = [one for one in opened if one not in named and not all(c.is_named for c in one.legend)]
+    if bare and named:
         codes = {(name_key(c.name), c.value) for one in named for c in one.legend if c.is_named}
         values = {value for _, value in codes}
         agreed = len(codes) == len(values) == len(dict(codes))

@@ -8,6 +8,7 @@ import logging
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import permutations
 
 import dask.array as da
 import numpy as np
@@ -27,12 +28,13 @@ log = logging.getLogger(__name__)
 _FILL = {*FILL_VALUES, -128, 9999, 32767, -(2**31), 1 - 2**31, 2**31 - 1, 2**32 - 1}
 # What programs call the pixels that nobody labelled. Some users call a class so, too.
 _VAGUE = {"unclassified", "unlabelled", "unlabeled", "undefined", "nodata", "fill", "background"}
-_BLOCKS = 9
+_BLOCKS = 6
 _PIXELS = 400  # of each kind
 _NEAR = 8  # Pixels this close look alike whatever their class.
 # Contrasts. In 14 real scenes, scattered blanks had under 0.15, and one large blank up to 0.45.
 _SLIGHT = 0.2
 _DISTINCT = 0.5
+_SIDES = [*permutations([np.s_[:-1], np.s_[1:]]), *permutations([np.s_[:, :-1], np.s_[:, 1:]])]
 
 Blocks = list[tuple[Window, np.ndarray]]  # of labels, as floats with NaN for none
 Contrast = Callable[[Blocks, float], float]
@@ -89,9 +91,11 @@ def _is_blank(
     source: str,
 ) -> bool:
     """0 is presumed to be blank, unless something else is `marked` so. -1 is presumed a class."""
+    share = pixels[value] / sum(pixels[one] for one in (value, *others))
+    if share > 0.98 and not (marked or value):
+        return True  # The usual labels, which are not worth another look.
     blocks = _blocks(rasters, value, others)
     on_value, on_nothing = _borders(blocks, value)
-    share = pixels[value] / sum(pixels[one] for one in (value, *others))
     is_sea = on_value > 0.9  # in which the classes are islands
     if presumed_class := marked or value != 0 or on_nothing > 0.5:
         needed = _DISTINCT if is_sea else _SLIGHT
@@ -143,9 +147,9 @@ def _borders(blocks: Blocks, value: float) -> tuple[float, float]:
     """The shares of the other classes' borders that run along the value, and along no label."""
     beyond = []
     for _, block in blocks:
-        for view in (block, block[::-1], block.T, block.T[::-1]):
-            here, there = view[:-1], view[1:]
-            beyond.append(there[(here == here) & (here != value) & (here != there)])
+        is_other = (block == block) & (block != value)
+        for here, there in _SIDES:
+            beyond.append(block[there][is_other[here] & (block[here] != block[there])])
     met = np.concatenate(beyond)
     total = max(len(met), 1)
     return np.count_nonzero(met == value) / total, np.count_nonzero(met != met) / total

@@ -13,7 +13,7 @@ from rasterseg.chunked.execute import stream
 from rasterseg.chunked.halo import map_tiles
 from rasterseg.chunked.windows import map_pixels, read_windows
 from rasterseg.errors import InputError, redacted
-from rasterseg.io.band import Band, real_name, unique_names
+from rasterseg.io.band import Band, Piece, real_name, unique_names
 from rasterseg.io.read.headers import bands_of
 from rasterseg.io.sources import Source, opened
 from rasterseg.io.xarrays import PACKING, grid_of, legend_of
@@ -24,6 +24,7 @@ from rasterseg.raster.grid import sample_windows
 from rasterseg.raster.legend import Legend, MapClass, name_key, tidy, whole_number
 from rasterseg.raster.window import Window
 from rasterseg.scenes.arrays import as_scene, legend_attributes, on_grid, scene_array
+from rasterseg.scenes.mosaic import joined, mosaic
 from rasterseg.scenes.open import read_lazily
 
 log = logging.getLogger(__name__)
@@ -76,7 +77,7 @@ def open_probabilities(
     Parameters
     ----------
     source
-        A raster, one raster per class, or a DataArray.
+        A raster or its tiles, one raster per class, or a DataArray.
     class_names
         One name per class, in place of those that the source has.
     """
@@ -151,13 +152,16 @@ def _zeros_are_scattered(data: da.Array, name: str) -> bool:
 
 def _of_files(paths: list[Source]) -> tuple[xr.DataArray, Legend | None, int | None, list[str]]:
     """The scene, its legend, the stored number that stands for 1, and the bands' descriptions."""
-    bands = [band for path in paths for band in bands_of(path, alpha=False)]
-    bands = [band for band in bands if band.variable == "probabilities"] or bands
+    files = [bands_of(path, alpha=False) for path in paths]
+    files = [[b for b in file if b.variable == "probabilities"] or file for file in files]
+    layers = joined([Piece(tuple(file)) for file in files])
+    described = [band for layer in layers for band in layer[0].present]
+    if len(described) > 1:
+        # Here already, because in floats the reader would turn these zeros into NaN.
+        layers = [list(map(_with_zeros, layer)) for layer in layers]
+    bands = [band for layer in layers for band in mosaic(layer)]
     first = bands[0]
     stated = None
-    if len(bands) > 1:
-        # Here already, because in floats the reader would turn these zeros into NaN.
-        bands = [replace(band, nodata=None) if band.nodata == 0 else band for band in bands]
     if first.scale > 0 and all((band.scale, band.offset) == (first.scale, 0) for band in bands):
         bands = [replace(band, scale=1.0) for band in bands]
         stated = round(1 / first.scale) if first.scale < 1 else None
@@ -167,7 +171,11 @@ def _of_files(paths: list[Source]) -> tuple[xr.DataArray, Legend | None, int | N
     scene.attrs["sources"] = list(map(redacted, paths))
     if first.date:
         scene.attrs["date"] = first.date
-    return scene, tagged_legend(first), stated, list(map(_description, bands))
+    return scene, tagged_legend(described[0]), stated, list(map(_description, described))
+
+
+def _with_zeros(file: Piece) -> Piece:
+    return Piece(tuple(replace(b, nodata=None) if b and b.nodata == 0 else b for b in file.bands))
 
 
 def _sample(data: da.Array, per_axis: int = 3) -> np.ndarray:
@@ -236,11 +244,14 @@ def _two_classes(data: da.Array, nodata: float | None, stated: int | None, name:
 def _spans(shares: np.ndarray, largest: float) -> bool:
     """Whether shares of a guessed scale use it as probabilities do. An image fills only a part."""
     inner = shares[(shares > 0) & (shares < 1)]  # Fill and saturation lie at the very ends.
-    if largest <= 0.5 or len(np.unique(inner)) <= _FEW_LEVELS:
-        return largest > 0.5
-    lowest, low = np.percentile(inner, [0, 1])
-    is_one_class = abs(np.median(shares) - 0.5) > 0.49
-    return bool(is_one_class or (low < 0.02 and largest > 0.9) or abs(lowest + largest - 1) < 0.02)
+    if largest <= 0.5:
+        return False
+    if len(np.unique(inner)) <= _FEW_LEVELS:
+        return bool(largest > 0.9 or shares.min(initial=1) < 0.5)
+    low, middle, high = np.percentile(inner, [1, 50, 99])
+    # A timid classifier keeps as far from one end as from the other.
+    is_even = low < 0.2 and min(abs(low + high - 1), abs(low + largest - 1)) < 0.03
+    return bool(abs(middle - 0.5) > 0.48 or (low < 0.02 and largest > 0.9) or is_even)
 
 
 def _largest(nodata: float | None, _core: Window, _tile: Window, block: np.ndarray) -> float:

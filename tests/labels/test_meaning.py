@@ -42,6 +42,9 @@ def test_codes_are_not_matched_with_the_order_of_names(tmp_path):
     tags = legend_tag((1, "forest", None), (2, "rock", None), (3, "water", None))
     ours = save(tmp_path / "ours.tif", np.uint8([0, 3, 1, 2])[CODES], tags=tags)
     assert evaluate(ours, names).accuracy == 1
+    dissolved = save_features(tmp_path / "c.gpkg", BOXES[::2], cover=NAMES[::2], id=[3, 1, 2])
+    with pytest.raises(InputError, match="nothing ties them"):
+        evaluate(theirs, dissolved, label_field="cover")
     for pair in (theirs, names), (ours, theirs):
         with pytest.raises(InputError, match="theirs.tif: .* nothing ties them to the names"):
             evaluate(*pair)

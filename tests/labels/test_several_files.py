@@ -5,6 +5,7 @@ from numpy.testing import assert_array_equal
 from support.input_files import TRANSFORM, box, legend_tag, noise, save, save_features
 
 from rasterseg import InputError, evaluate, open_labels, open_scene
+from rasterseg.labels.maps import open_probabilities
 
 TRUTH = np.zeros((200, 300), np.uint8)
 TRUTH[10:50, 20:100], TRUTH[100:150, 200:280] = 1, 2
@@ -106,3 +107,12 @@ def test_row_numbers_in_a_file_for_each_class_are_not_classes(tmp_path, scene):
     files = [save_features(tmp_path / f"{n}.gpkg", [WEST_BOX, EAST_BOX], id=[1, 2]) for n in "ab"]
     with pytest.raises(InputError, match="like an id"):
         open_labels(files, scene)
+
+
+@pytest.mark.parametrize("bands", [slice(None), slice(1, None)])
+def test_tiles_of_probabilities_are_a_mosaic(tmp_path, bands):
+    shares = np.uint8([TRUTH == 0, TRUTH > 0]) * np.uint8(100)
+    shifted = TRANSFORM @ Affine.translation(140, 0)
+    west = save(tmp_path / "a.tif", shares[bands, :, :160])
+    east = save(tmp_path / "b.tif", shares[bands, :, 140:], transform=shifted)
+    assert_array_equal(open_probabilities([west, east]), shares)
