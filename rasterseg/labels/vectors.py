@@ -27,7 +27,7 @@ _ROW_NUMBERS = ("fid", "objectid", "ogc_fid", "field_1", "system:index", "system
 # How R, pandas, spreadsheets and databases write an empty cell.
 _NO_LABEL = ("NA", "NaN", "nan", "#N/A", "NULL")
 # What Google Earth and My Maps call a feature that nobody has named.
-_UNTITLED = re.compile(r"(untitled ?)?(polygon|placemark|path|point|line|)[ _\d]*", re.I)
+_UNTITLED = re.compile(r"(untitled.*|polygon|placemark|(path|point|line)[ _]*\d|)[ _\d]*", re.I)
 # This many features with a label each may be dissolved classes, but are more often numbered.
 _SUSPECT_ROWS = 10
 
