@@ -75,7 +75,7 @@ def smooth(
         raise InputError(None, "`guide` works with bp and diffusion, not with `method='gibbs'`")
     edges = None if guide is None else _as_guide(guide, stack)
     arrays = map_scene(model, None, matched_scene(model.bands, stack), names, costs, edges)
-    return as_dataset(arrays, model, stack)
+    return as_dataset(arrays, model, stack, pairwise, loss)
 
 
 def _as_guide(guide: Any, stack: xr.DataArray) -> Guide:

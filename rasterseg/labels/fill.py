@@ -8,7 +8,6 @@ import logging
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import permutations
 
 import dask.array as da
 import numpy as np
@@ -34,7 +33,6 @@ _NEAR = 8  # Pixels this close look alike whatever their class.
 # Contrasts. In 14 real scenes, scattered blanks had under 0.15, and one large blank up to 0.45.
 _SLIGHT = 0.2
 _DISTINCT = 0.5
-_SIDES = [*permutations([np.s_[:-1], np.s_[1:]]), *permutations([np.s_[:, :-1], np.s_[:, 1:]])]
 
 Blocks = list[tuple[Window, np.ndarray]]  # of labels, as floats with NaN for none
 Contrast = Callable[[Blocks, float], float]
@@ -147,9 +145,9 @@ def _borders(blocks: Blocks, value: float) -> tuple[float, float]:
     """The shares of the other classes' borders that run along the value, and along no label."""
     beyond = []
     for _, block in blocks:
-        is_other = (block == block) & (block != value)
-        for here, there in _SIDES:
-            beyond.append(block[there][is_other[here] & (block[here] != block[there])])
+        for view in (block, block[::-1], block.T, block.T[::-1]):
+            here, there = view[:-1], view[1:]
+            beyond.append(there[(here == here) & (here != value) & (here != there)])
     met = np.concatenate(beyond)
     total = max(len(met), 1)
     return np.count_nonzero(met == value) / total, np.count_nonzero(met != met) / total
