@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from rasterseg.errors import redacted
-from rasterseg.io.sources import failure, is_remote
+from rasterseg.io.sources import failure, is_remote, remote_text
 
 _ARCHIVE = r"\.(?:zip|tar|tar\.gz|tgz)"
 _MEMBER = re.compile(rf"/vsi(?:zip|tar)/(.+?{_ARCHIVE})/(.+)", re.IGNORECASE)
@@ -57,11 +57,13 @@ def files_beside(paths: Iterable[str]) -> list[str]:
 
 
 def text_of(paths: Iterable[str]) -> str:
-    """The content of metadata files, joined. Remote ones are not fetched."""
-    return "\n".join(_content(path).decode("latin-1") for path in paths if not is_remote(path))
+    """The content of metadata files, joined."""
+    return "\n".join(_content(path).decode("latin-1") for path in paths)
 
 
 def _content(path: str) -> bytes:
+    if is_remote(path):
+        return remote_text(path)
     if parts := _MEMBER.fullmatch(path):
         with _archive(parts[1]) as archive:
             if _is_zip(parts[1]):

@@ -13,7 +13,6 @@ import xarray as xr
 
 from rasterseg.errors import InputError, redacted
 from rasterseg.raster.grid import Grid
-from rasterseg.raster.window import Window
 
 MAX_BANDS = 512
 MAX_SIDE = 1_000_000
@@ -103,7 +102,7 @@ class Fill:
 
     value: float
     witnesses: tuple[Band, ...] = ()  # on the same grid
-    places: tuple[Window, ...] | None = None  # if it is fill only there
+    within: np.ndarray | None = None  # if it is fill only there; bits, packed along the rows
 
 
 @dataclass(frozen=True)

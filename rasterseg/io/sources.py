@@ -17,7 +17,13 @@ from rasterio.env import get_gdal_config, set_gdal_config
 from rasterio.errors import NotGeoreferencedWarning
 
 from rasterseg.errors import InputError, Unfinished, check_named, redacted
-from rasterseg.io.remote import version_headers
+from rasterseg.io.remote import (
+    fetched,
+    note_retry,
+    retry_options,
+    server_trouble,
+    version_headers,
+)
 
 Source = str | os.PathLike
 Sources = Source | Iterable[Source]
@@ -30,12 +36,12 @@ _SIDE_FILE = re.compile(
 # Enough for the blocks that neighbouring windows share. GDAL's default is 5 % of memory.
 _GDAL_CACHE_BYTES = 64 << 20
 _GDAL_DEFAULTS = {
-    "GDAL_HTTP_MAX_RETRY": 5,
-    "GDAL_HTTP_RETRY_DELAY": "0.3",
     "GDAL_HTTP_CONNECTTIMEOUT": 30,
     "GDAL_HTTP_LOW_SPEED_TIME": 60,
     "GDAL_HTTP_LOW_SPEED_LIMIT": 1,
+    "GDAL_PNG_WHOLE_IMAGE_OPTIM": "NO",  # That decoder does not notice a truncated file.
 }
+_MOST_TEXT = 2**24
 _per_thread = threading.local()
 _MOST_OPEN = 500  # half of the usual limit on open files
 # These pass on GDAL's messages, which quote whole URLs.
@@ -163,6 +169,16 @@ def stamp(paths: list[str]) -> tuple:
     return sum(status.st_size for status in found), hash(tuple(s.st_mtime_ns for s in found))
 
 
+def remote_text(path: str) -> bytes:
+    """The content of a file of metadata."""
+    with _process_settings(), _environment(path):
+        size = "".join(version_headers(path)[2:])
+        content = fetched(path, 0, min(int(size or _MOST_TEXT), _MOST_TEXT))
+    if not content or len(content) < int(size or 0):
+        raise InputError(path, server_trouble(path) or "cannot be fetched", "check the address")
+    return content
+
+
 @contextmanager
 def without_warnings(category: type[Warning]) -> Iterator[None]:
     with _FILTERS, warnings.catch_warnings(action="ignore", category=category):
@@ -185,6 +201,7 @@ def _process_settings() -> Iterator[None]:
             set_gdal_config("GDAL_CACHEMAX", _GDAL_CACHE_BYTES)
         _cache_sizes.append(earlier)
         for logger in _RASTERIO_LOGGERS:
+            logger.addFilter(note_retry)
             logger.addFilter(_redact_record)
     try:
         yield
@@ -194,6 +211,7 @@ def _process_settings() -> Iterator[None]:
             if not _cache_sizes:
                 set_gdal_config("GDAL_CACHEMAX", earlier)
                 for logger in _RASTERIO_LOGGERS:
+                    logger.removeFilter(note_retry)
                     logger.removeFilter(_redact_record)
 
 
@@ -203,11 +221,14 @@ def _users_options() -> set[str]:
 
 def _environment(path: str) -> rasterio.Env:
     """Our defaults for GDAL, where the user has set nothing."""
-    options = dict(_GDAL_DEFAULTS)
+    users = _users_options()
+    options = _GDAL_DEFAULTS | retry_options(path, users)
+    if is_remote(path):
+        options["GDAL_ONE_BIG_READ"] = "NO"  # which would pad a raw file's short reads with zeros
     if is_remote(path) and re.search(r"\.(tiff?|vrt)$", redacted(path), re.IGNORECASE):
         # Listing a bucket to find side files can take longer than the read.
         options["GDAL_DISABLE_READDIR_ON_OPEN"] = "EMPTY_DIR"
-    return rasterio.Env(**{key: options[key] for key in options.keys() - _users_options()})
+    return rasterio.Env(**{key: options[key] for key in options.keys() - users})
 
 
 @contextmanager
@@ -242,6 +263,8 @@ def opened(path: str, *, georeferenced: bool = False, version: tuple = ()) -> It
         if not type(error).__module__.startswith("rasterio.") or isinstance(error, Warning):
             raise
         failed = failure(path, *problem, error)
+        if is_remote(path) and (trouble := server_trouble(path)):
+            failed = InputError(path, f"{problem[0]}, as {trouble}", "try again later")
         # A server that has answered before may come back, so the work until now is worth keeping.
         raise (Unfinished(*failed.args) if georeferenced and is_remote(path) else failed) from None
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from affine import Affine
 from numpy.testing import assert_array_equal
 from scipy.ndimage import gaussian_filter
 from support.input_files import floats, save
@@ -138,3 +139,16 @@ def test_no_real_scene_has_new_fill(real_data, caplog):
     for path in [*real_data.glob("scenes/*/image.tif"), *real_data.glob("everest/LE*.tif")]:
         open_scene(path)
     assert not caplog.text
+
+
+@pytest.mark.parametrize(("place", "value"), [("cloud", 0), ("collar", 0), ("collar", 255)])
+@pytest.mark.parametrize("flipped", [False, True])
+def test_fill_is_told_from_measurements_of_its_value(tmp_path, place, value, flipped):
+    image, fill = (4 * (ground(3) - 110) + 128).clip(0, 255), PLACES[place]
+    transform = Affine(10, 0, 4e5, 0, 10 if flipped else -10, 5e6)
+    path = save(tmp_path / "a.tif", np.where(fill, value, image).astype("u1"), transform=transform)
+    with running(chunk=128):
+        missing = np.isnan(floats(open_scene(path))).any(axis=0)
+    real = (image == value).all(axis=0) & ~fill
+    # What touches the fill cannot always be told from it.
+    assert missing[fill].all() and missing[real].mean() < 0.6 and not missing[~fill & ~real].any()

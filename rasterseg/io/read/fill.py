@@ -16,6 +16,7 @@ import numpy as np
 
 from rasterseg.errors import redacted
 from rasterseg.io.band import Band, Fill
+from rasterseg.io.read.areas import beside, collar, cut_areas
 from rasterseg.io.read.reader import band_reader
 from rasterseg.raster.grid import sample_windows
 from rasterseg.raster.nodata import FILL_VALUES, as_floats, storable
@@ -28,6 +29,9 @@ _LOW = (0, *(value for value in FILL_VALUES if value < 0))
 _HIGH = (255, 9999, 32767, 65535)
 _SAMPLED = 2**22  # numbers; a raster with no more is read whole
 _CORNER = 8
+_LEAST = 16  # pixels that say anything
+_LEAST_AREA = 200
+_SATURABLE = (("uint8", 255), ("uint16", 65535))
 _SLIVER = 0.02
 _TAKEN = attrgetter("date", "grid")
 _LEVELS = 16  # A measured band has at least this many values; a drawing or a flag has not.
@@ -46,8 +50,12 @@ class Evidence:
     @property
     def is_cut(self) -> bool:
         """Whether they lie in ground that does not lead up to them."""
-        sharp = self.close_beside < min(0.01 + 2 * self.close, 0.5)
-        return self.solid and (not self.close or sharp)
+        return self.solid and (not self.close or self.close_beside < self.by_chance)
+
+    @property
+    def by_chance(self) -> float:
+        """The largest share of close neighbours that ordinary ground would give them."""
+        return min(0.01 + 2 * self.close, 0.5)
 
 
 def evidence(held: np.ndarray, close: np.ndarray, known: np.ndarray) -> Evidence:
@@ -58,18 +66,9 @@ def evidence(held: np.ndarray, close: np.ndarray, known: np.ndarray) -> Evidence
     if not count:
         return Evidence(close=share)
     touching = beside(held)
-    solid = count >= 16 and np.count_nonzero(touching & held) > 0.9 * count
+    solid = count >= _LEAST and np.count_nonzero(touching & held) > 0.9 * count
     rim = close[touching & others]
     return Evidence(count, bool(solid), share, float(rim.mean()) if rim.size else 1)
-
-
-def beside(values: np.ndarray) -> np.ndarray:
-    """The largest of each pixel's four neighbours."""
-    result = np.zeros_like(values)
-    for to, of in ((result, values), (result.swapaxes(-1, -2), values.swapaxes(-1, -2))):
-        np.maximum(to[..., 1:], of[..., :-1], out=to[..., 1:])
-        np.maximum(to[..., :-1], of[..., 1:], out=to[..., :-1])
-    return result
 
 
 class Sample:
@@ -107,6 +106,9 @@ class Sample:
     def measured(self) -> list[int]:
         return [i for i, probe in enumerate(self._probes) if len(np.unique(probe)) >= _LEVELS]
 
+    def usual(self, band: int) -> float:
+        return float(np.median(self._probes[band]))
+
     def reach(self, band: int, value: float) -> float:
         """The distance within which a number is close to the value."""
         distances = np.abs(self._probes[band] - value)
@@ -131,17 +133,20 @@ class Sample:
 
     def about(self, bands: list[int], value: float, apart: np.ndarray | None = None) -> Evidence:
         """The evidence on pixels that hold the value in all of these bands."""
-        reaches = {i: self.reach(i, value) for i in bands}
-        if not all(self.holds(i, value, reach) for i, reach in reaches.items()):
+        if not all(self.holds(i, value, self.reach(i, value)) for i in bands):
             return Evidence()
-        distances = [np.abs(self.planes[i] - value) for i in bands]
-        close = np.logical_and.reduce([d <= reaches[i] for i, d in zip(bands, distances)])  # noqa: B905
-        if value > 0:  # Bands saturate one after another.
-            close |= np.logical_or.reduce([d == 0 for d in distances])
-        known = np.isfinite(distances[0])
+        close = self.close(bands, value)
+        known = np.isfinite(self.planes[bands[0]])
         if apart is not None:
             known &= ~apart
         return evidence(self.held(bands, value) & known, close, known)
+
+    def close(self, bands: list[int], value: float) -> np.ndarray:
+        near = (np.abs(self.planes[i] - value) <= self.reach(i, value) for i in bands)
+        close = np.logical_and.reduce(list(near))
+        if value > 0:  # Bands saturate one after another.
+            close |= np.logical_or.reduce([self.planes[i] == value for i in bands])
+        return close
 
     def corners(self, value: float) -> int:
         """How many of the raster's corners hold the value in every band."""
@@ -173,61 +178,64 @@ def with_fill(bands: Sequence[Band], together: bool = True) -> list[Band]:
 
 
 def _of_one_grid(bands: list[Band], together: bool) -> list[Band]:
-    # A declared nodata at the top of the range is in doubt too.
-    tops = [
-        b.nodata if b.dtype[0] == "u" and b.nodata == np.iinfo(b.dtype).max else None for b in bands
-    ]
-    sample = Sample(
-        [replace(b, nodata=None) if top else b for b, top in zip(bands, tops, strict=True)]
-    )
     name = redacted(bands[0].path)
-    top = next(filter(None, tops), None)
-    kept = top is not None and not _saturates(sample, top)
-    if top and not kept:
-        bands = [replace(b, nodata=None) if b.nodata == top else b for b in bands]
-    elif top:
-        for plane, own in zip(sample.planes, tops, strict=True):
-            plane[plane == own] = np.nan
+    sample, saturation = _sampled(bands)
+    if saturation is not None:
+        bands = [replace(b, nodata=None) if b.nodata == saturation else b for b in bands]
     found: list[list[Fill]] = [[] for _ in bands]
     seen = []
     for value in _LOW + _HIGH:
         able = [i for i, b in enumerate(bands) if storable(value, b.dtype) not in (None, b.nodata)]
-        is_declared = value == top and not kept
-        fills, is_seen = _fills(sample, able, value, together, is_declared)
+        fills, is_seen = _fills(sample, able, value, together, value == saturation)
         for i, fill in fills.items():
             found[i].append(fill)
         seen += [value] * is_seen
-        if is_declared:
-            meaning = "missing only where every band holds it" if fills else "a value"
-            message = "%s: its nodata %g is also saturation, so it is %s; `nodata=%g` hides it all"
-            log.warning(message, name, value, meaning, value)
+        if value == saturation:
+            message = "%s: its nodata %g is also saturation, which is kept; `nodata=%g` hides it"
+            log.warning(message, name, value, value)
         elif is_seen:
-            # Exports are often a row or two short.
+            # Exports are often a row or two short, which is not worth a warning.
             is_sliver = min(sample.held([i], value).mean() for i in fills) < _SLIVER
             message = "%s: taking %g as nodata, as it is fill; `nodata='none'` keeps it"
             log.log(logging.INFO if is_sliver else logging.WARNING, message, name, value)
         elif value == 255 and able and sample.measured and sample.corners(value) == 4:
-            log.warning(
-                "%s: has 255 in its corners, but saturates too; `mask` hides a collar", name
-            )
+            log.warning("%s: its corners are white, but so is its ground; `mask` hides them", name)
     if not any(found):
         return bands
     spare = _spare(sample, found, seen)
     return [replace(b, fill=tuple(f), spare=spare) for b, f in zip(bands, found, strict=True)]
 
 
-def _saturates(sample: Sample, value: float) -> bool:
-    """Whether measurements run into the value. Writers that reserve it pile them up just below."""
-    for band in sample.measured:
-        found = sample.about([band], value)
-        below, lower = (np.count_nonzero(sample.planes[band] == value - step) for step in (1, 2))
-        if found.count >= 16 and found.close and lower and below < 3 * lower:
-            # Apart from a collar, which is the same in every band.
-            every = sample.held(sample.measured, value) if len(sample.measured) > 1 else None
-            alone = sample.about([band], value, every)
-            if alone.count >= 16 and not replace(alone, solid=True).is_cut:
-                return True
-    return False
+def _sampled(bands: list[Band]) -> tuple[Sample, float | None]:
+    """The sample, and the declared nodata if it is also the value at which the sensor saturates."""
+    tops = [i for i, b in enumerate(bands) if (b.dtype, b.nodata) in _SATURABLE]
+    sample = Sample([replace(b, nodata=None) if i in tops else b for i, b in enumerate(bands)])
+    for i in tops:
+        if i in sample.measured and _saturates(sample, i, top := float(bands[i].nodata or 0)):
+            return sample, top
+    for i in tops:
+        sample.planes[i][sample.planes[i] == bands[i].nodata] = np.nan
+    return sample, None
+
+
+def _saturates(sample: Sample, band: int, value: float) -> bool:
+    """Whether a band's measurements run into the value."""
+    if not sample.holds(band, value):
+        return False
+    plane = sample.planes[band]
+    # A writer that keeps the value free piles saturation up just below it.
+    counts = np.unique(plane[plane < value], return_counts=True)[1]
+    if counts[-1] >= max(3 * counts[-2], _LEAST):
+        return False
+    # Apart from a collar, which is the same in every band.
+    others = [i for i in sample.measured if i != band][:3]
+    every = sample.held([band, *others], value) if others else np.zeros(plane.shape, bool)
+    found = sample.about([band], value, every)
+    if found.count < _LEAST:
+        return False
+    alone = (plane == value) & ~every
+    bright = [(sample.planes[i][alone] > sample.usual(i)).mean() > 0.9 for i in others]
+    return any(bright) or bool(found.close and found.close_beside > found.by_chance)
 
 
 def _fills(
@@ -242,10 +250,9 @@ def _fills(
     if together and measured:
         # A few bands stand for all, as each may be a file of its own.
         some = sorted({measured[0], measured[len(measured) // 2], measured[-1]})
-        found = sample.about(some, value)
-        if _is_fill(found, value, sample, is_declared):
-            fills = dict.fromkeys(bands, Fill(value, tuple(sample.bands[i] for i in some)))
-            shared = sample.held(some, value) if found.count else None
+        if fill := _common_fill(sample, some, value, is_declared):
+            fills = dict.fromkeys(bands, fill)
+            shared = held if (held := sample.held(some, value)).any() else None
     if value == 255 or is_declared:
         return fills, shared is not None
     each = {i: sample.about([i], value, shared) for i in (bands if value < 0 else measured)}
@@ -253,28 +260,45 @@ def _fills(
     if value == 0:
         clear = {i for i in clear if not sample.is_dark_beside(i, shared)}
     is_seen = bool(clear) or shared is not None
+    is_all_fill = is_seen and not any(fill.within is not None for fill in fills.values())
     for i, found in each.items():
         # Once fill is known, its edge may differ from band to band.
-        follows = is_seen and (found.is_cut or not (found.count or sample.is_whole))
+        follows = is_all_fill and (found.is_cut or not (found.count or sample.is_whole))
         unseen = not (sample.is_whole or found.close or found.count) and (value < 0 or not together)
         if i in clear or follows or unseen:
             fills[i] = Fill(value)
     return fills, is_seen
 
 
-def _is_fill(found: Evidence, value: float, sample: Sample, is_declared: bool) -> bool:
+def _common_fill(sample: Sample, bands: list[int], value: float, is_declared: bool) -> Fill | None:
+    """The fill of the pixels that hold the value in all of these bands."""
+    fill = Fill(value, tuple(sample.bands[i] for i in bands))
+    found = sample.about(bands, value)
     if not found.count:
         # What lies outside the sample is fill if nothing in it comes close.
-        return not (sample.is_whole or found.close or value in (255, 9999))
-    if is_declared:
-        return found.is_cut or sample.corners(value) >= 3
+        return None if sample.is_whole or found.close or value in (255, 9999) else fill
+    corners = sample.corners(value)
     if value > 0:
-        return found.is_cut and (not found.close or sample.corners(value) >= 2)
-    if found.is_cut or not found.close:
-        return True
-    bare = all(b.nodata is None and not (b.alpha or b.masked) for b in sample.bands)
-    least = 2 if value == 0 and len(sample.bands) == 1 else 1
-    return bare and sample.corners(value) >= least
+        is_collar = corners >= 3
+        if found.is_cut and (is_declared or not found.close or corners >= 2):
+            return fill
+    else:
+        bare = all(b.nodata is None and not (b.alpha or b.masked) for b in sample.bands)
+        is_collar = bare and corners >= (2 if value == 0 and len(sample.bands) == 1 else 1)
+        if found.is_cut or not found.close:
+            return fill
+    if not sample.is_whole:
+        return fill if is_collar and (value <= 0 or is_declared) else None
+    if found.count < _LEAST_AREA and not is_collar:
+        return None
+    # Measurements hold the value too, so each area is judged alone.
+    held = sample.held(bands, value)[0]
+    others = np.isfinite(sample.planes[bands[0], 0]) & ~held
+    if value <= 0:
+        area = cut_areas(held, others, sample.close(bands, value)[0], found.by_chance, is_collar)
+    else:
+        area = collar(held, others) if is_collar else np.zeros_like(held)
+    return replace(fill, within=np.packbits(area, 1)) if area.any() else None
 
 
 def _spare(sample: Sample, fills: list[list[Fill]], seen: list[int]) -> int | None:
@@ -285,7 +309,7 @@ def _spare(sample: Sample, fills: list[list[Fill]], seen: list[int]) -> int | No
         for i, own in enumerate(fills):
             if sample.holds(i, value):
                 real = sample.planes[i] == value
-                for fill in (fill for fill in own if fill.value == value):
+                for fill in (fill for fill in own if fill.value == value and fill.within is None):
                     witnesses = [sample.bands.index(band) for band in fill.witnesses]
                     real &= ~sample.held(witnesses or [i], value)
                 if real.any():

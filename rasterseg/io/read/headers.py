@@ -4,7 +4,6 @@ import logging
 import os
 import re
 from dataclasses import replace
-from math import prod
 from typing import Any
 
 import numpy as np
@@ -22,6 +21,7 @@ from rasterseg.io.band import (
     real_name,
 )
 from rasterseg.io.packing import scaled_once
+from rasterseg.io.read.complete import check_complete
 from rasterseg.io.read.variables import zarr_bands
 from rasterseg.io.remote import forget_other_versions
 from rasterseg.io.sources import Source, is_remote, locate, opened, stamp
@@ -87,7 +87,7 @@ def _described(dataset: Any, path: str, alpha: bool) -> list[Band]:
     check_size(redacted(path), dataset.count, dataset.shape)
     for dtype in set(dataset.dtypes):
         check_dtype(redacted(path), dtype)
-    _check_complete(dataset, path)
+    check_complete(dataset, path)
     alpha_index = _alpha_index(dataset) if alpha else None
     tags = {key.removeprefix("NC_GLOBAL#"): value for key, value in dataset.tags().items()}
     shared = Band(
@@ -151,23 +151,6 @@ def _grid(dataset: Any, path: str) -> Grid:
     if transform.is_degenerate or not np.isfinite(transform[:6]).all():
         raise InputError(path, "its pixels have no size", "repair its georeferencing")
     return Grid(dataset.shape, transform, dataset.crs or None)
-
-
-def _check_complete(dataset: Any, path: str) -> None:
-    """Catch a download that stopped early, without decoding anything."""
-    if not os.path.isfile(path):
-        return
-    needed = 0
-    if dataset.driver == "GTiff":
-        height, width = dataset.block_shapes[-1]
-        block = f"{(dataset.width - 1) // width}_{(dataset.height - 1) // height}"
-        items = (f"BLOCK_OFFSET_{block}", f"BLOCK_SIZE_{block}")
-        needed = sum(int(dataset.get_tag_item(item, "TIFF", dataset.count) or 0) for item in items)
-    elif dataset.driver == "ENVI" and "file_compression" not in dataset.tags(ns="ENVI"):
-        # GDAL reads the missing end of these files as zeros.
-        needed = prod(dataset.shape) * dataset.count * np.dtype(dataset.dtypes[0]).itemsize
-    if (size := os.path.getsize(path)) < needed:
-        raise InputError(path, f"is truncated, at {size} of {needed} bytes", "fetch it again")
 
 
 def _alpha_index(dataset: Any) -> int | None:

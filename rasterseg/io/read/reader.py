@@ -14,6 +14,7 @@ from numpy.typing import DTypeLike
 
 from rasterseg.errors import InputError, redacted
 from rasterseg.io.band import Band, Fill
+from rasterseg.io.read.complete import strictly
 from rasterseg.io.read.variables import ZarrVariable, opened_field, zarr_raster
 from rasterseg.io.read.warp import Warp
 from rasterseg.io.remote import forget_other_versions
@@ -49,6 +50,8 @@ class _BandGroup:
         first = self.bands[0]
         # Resampled and calibrated bands are read with margins, which the next window reads too.
         with self._opened(keep=not raw) as dataset:
+            if not (first.variable or first.pieces):
+                dataset = strictly(dataset, first.path)
             read = partial(self._values, dataset, out.dtype)
             if isinstance(self.placement, Warp):
                 self.placement.fill(out, window, read, first.resampling == "nearest")
@@ -97,10 +100,12 @@ class _BandGroup:
     def _area_of(self, fill: Fill, numbers: np.ndarray, window: Window) -> np.ndarray:
         """Where the value of a fill means that."""
         grid = self.bands[0].grid
-        area = np.full(window.shape, fill.places is None)
-        for place in fill.places or ():
-            if 0 not in (part := place.flipped(grid.shape, self.flips) & window).shape:
-                area[part.within(window)] = True
+        area = np.ones(window.shape, bool)
+        if fill.within is not None:
+            top, bottom, left, right = window.flipped(grid.shape, self.flips)
+            area &= (
+                np.flip(np.unpackbits(fill.within[top:bottom], 1)[:, left:right], self.flips) > 0
+            )
         planes = dict(zip(map(_STORED, self.bands), numbers, strict=False))
         for band in fill.witnesses:
             plane = planes.get(_STORED(band))

@@ -1,0 +1,135 @@
+"""Files whose missing bytes GDAL would read as zeros."""
+
+import os
+from dataclasses import dataclass
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from rasterseg.errors import InputError, Unfinished
+from rasterseg.io.remote import can_fetch, fetched, server_trouble
+from rasterseg.io.sources import opened, stamp
+
+_RANGE = 2**22  # numbers that are fetched at once
+
+
+def check_complete(dataset: Any, path: str) -> None:
+    """Catch a download that stopped early, without decoding anything."""
+    if dataset.driver == "VRT":
+        for source in filter(os.path.isfile, dataset.files[1:]):
+            # A TIFF that is cut short fails as it is read.
+            if not source.lower().endswith((".tif", ".tiff")):
+                _check_source(source)
+    elif dataset.driver == "netCDF":
+        _check_netcdf(next(iter(dataset.files), path))
+    elif os.path.isfile(path):
+        _check_size(path, os.path.getsize(path), _bytes_needed(dataset, path))
+    elif can_fetch(path) and _is_raw_envi(dataset) and (size := "".join(stamp([path])[2:])):
+        _check_size(path, int(size), _bytes_needed(dataset, path))
+
+
+def _check_source(path: str) -> None:
+    try:
+        with opened(path) as dataset:
+            check_complete(dataset, path)
+    except InputError as error:
+        if error.problem.startswith("is truncated"):  # A VRT also lists files that are no rasters.
+            raise
+
+
+def _check_size(path: str, size: int, needed: int) -> None:
+    if size < needed:
+        raise InputError(path, f"is truncated, at {size} of {needed} bytes", "fetch it again")
+
+
+def _bytes_needed(dataset: Any, path: str) -> int:
+    pixels = prod(dataset.shape) * dataset.count * np.dtype(dataset.dtypes[0]).itemsize
+    if dataset.driver == "GTiff":
+        height, width = dataset.block_shapes[-1]
+        block = f"{(dataset.width - 1) // width}_{(dataset.height - 1) // height}"
+        items = (f"BLOCK_OFFSET_{block}", f"BLOCK_SIZE_{block}")
+        return sum(int(dataset.get_tag_item(item, "TIFF", dataset.count) or 0) for item in items)
+    if dataset.driver == "PCIDSK" and dataset.block_shapes[0][0] == 1:  # Tiled ones overstate it.
+        with open(path, "rb") as file:
+            return 512 * int(file.read(32)[16:])
+    if _is_raw_envi(dataset):
+        return pixels + int(dataset.tags(ns="ENVI").get("header_offset", 0))
+    is_packed = "NBITS" in dataset.tags(1, ns="IMAGE_STRUCTURE")
+    return pixels if dataset.driver == "EHdr" and not is_packed else 0
+
+
+def _check_netcdf(path: str) -> None:
+    """The classic format; HDF5 notices by itself."""
+    if not os.path.isfile(path):
+        return
+    with open(path, "rb") as file:
+        if file.read(4) not in (b"CDF\x01", b"CDF\x02"):
+            return
+    from scipy.io import netcdf_file
+
+    try:
+        netcdf_file(path, mmap=True).close()
+    except ValueError:
+        raise InputError(path, "is truncated", "fetch it again") from None
+
+
+def _is_raw_envi(dataset: Any) -> bool:
+    header = dataset.tags(ns="ENVI") if dataset.driver == "ENVI" else None
+    return header is not None and header.get("file_compression", "0") == "0"
+
+
+def strictly(dataset: Any, path: str) -> Any:
+    """The dataset or, for an ENVI file on a server, one whose reads fail if bytes do not arrive."""
+    if can_fetch(path) and _is_raw_envi(dataset):
+        header = dataset.tags(ns="ENVI")
+        if "major_frame_offsets" not in header:
+            return _RemoteEnvi(dataset, path, header)
+    return dataset
+
+
+@dataclass(frozen=True)
+class _RemoteEnvi:
+    """The part of a rasterio dataset that the reader uses."""
+
+    dataset: Any
+    path: str
+    header: dict[str, str]
+
+    def read_masks(self, index: int, window: tuple) -> np.ndarray:
+        return self.dataset.read_masks(index, window=window)
+
+    def read(self, indexes: list[int], window: tuple, out: np.ndarray | None = None) -> np.ndarray:
+        (top, bottom), (left, right) = window
+        count, (height, width) = self.dataset.count, self.dataset.shape
+        if out is None:
+            out = np.empty((len(indexes), bottom - top, right - left), self.dataset.dtypes[0])
+        bands = np.subtract(indexes, 1)
+        layout = self.header.get("interleave", "bsq").lower()
+        step = max(1, _RANGE // (width * count))
+        for start in range(top, bottom, step):
+            rows = min(step, bottom - start)
+            if layout == "bsq":
+                firsts = (bands * height + start) * width
+                block = np.stack([self._numbers(first, rows, width) for first in firsts])
+            elif layout == "bil":
+                block = self._numbers(start * width * count, rows, count, width)[:, bands]
+                block = block.transpose(1, 0, 2)
+            else:
+                block = self._numbers(start * width * count, rows, width, count)[..., bands]
+                block = block.transpose(2, 0, 1)
+            out[:, start - top : start - top + rows] = block[..., left:right]
+        return out
+
+    def _numbers(self, first: int, *shape: int) -> np.ndarray:
+        order = ">" if self.header.get("byte_order") == "1" else "<"
+        dtype = np.dtype(self.dataset.dtypes[0]).newbyteorder(order)
+        start = int(self.header.get("header_offset", 0)) + int(first) * dtype.itemsize
+        size = prod(shape) * dtype.itemsize
+        content = fetched(self.path, start, size)
+        if len(content) < size:
+            problem = f"the server sent {len(content):,} of {size:,} bytes from {start:,} on"
+            raise Unfinished(
+                self.path, server_trouble(self.path) or problem, "try again, or download it"
+            )
+        return np.frombuffer(content, dtype).reshape(shape)
