@@ -35,7 +35,7 @@ def address(tmp_path, monkeypatch):
 @pytest.mark.parametrize("interleave", ["bsq", "bil", "bip"])
 def test_envi_is_read_from_a_server(tmp_path, address, interleave):
     path = save(tmp_path / "b.img", PIXELS.byteswap(), driver="ENVI", interleave=interleave)
-    path.write_bytes(b"header!" + path.read_bytes())
+    path.write_bytes(b"7 bytes" + path.read_bytes())
     header = path.with_suffix(".hdr")
     text = header.read_text().replace("order = 0", "order = 1").replace("offset = 0", "offset = 7")
     header.write_text(text)

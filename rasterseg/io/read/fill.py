@@ -295,7 +295,9 @@ def _common_fill(sample: Sample, bands: list[int], value: float, is_declared: bo
     held = sample.held(bands, value)[0]
     others = np.isfinite(sample.planes[bands[0], 0]) & ~held
     if value <= 0:
-        area = cut_areas(held, others, sample.close(bands, value)[0], found.by_chance, is_collar)
+        # One band may fall to zero at a shore. It is rare for all to do so at once.
+        most = max(found.by_chance, 0.3 if len(bands) > 1 else 0)
+        area = cut_areas(held, others, sample.close(bands, value)[0], most, is_collar)
     else:
         area = collar(held, others) if is_collar else np.zeros_like(held)
     return replace(fill, within=np.packbits(area, 1)) if area.any() else None
