@@ -111,7 +111,7 @@ def paths_of(given: Sources, keyword: str | None = None, *, once: bool = True) -
     return list(dict.fromkeys(paths)) if once else paths
 
 
-def expanded(given: Any, keyword: str) -> Any:
+def expanded(given: Any, keyword: str | None = None) -> Any:
     """The value of an option that takes files, as one path or a list. Arrays stay as they are."""
     items = given if isinstance(given, list | tuple) else [given]
     if not all(isinstance(item, Source) for item in items):
@@ -139,6 +139,9 @@ def beside(folder: Path, source: str) -> str:
     """A path that is relative to `folder` as an absolute one. URLs and the like stay."""
     if "\0" in source:
         raise InputError(f"{redacted(source)!r}", "a path cannot hold a NUL character", "remove it")
+    if re.search(r"[\t\n\r\b\f]", source) and not os.path.exists(folder / source):
+        problem = "a backslash in double quotes is an escape"
+        raise InputError(f"{redacted(source)!r}", problem, "write paths with /")
     if is_remote(source) or source.startswith(("/vsi", "zip://", "tar://", "file://")):
         return source
     if parts := _SUBDATASET.match(source):

@@ -50,7 +50,7 @@ class Job:
             check_named(given[name], name)
         given |= {name: expanded(given[name], name) for name in LIST_OPTIONS if name in given}
         if isinstance(images, str | os.PathLike | list | tuple) and images not in ([], ()):
-            images = expanded(images, "images")
+            images = expanded(images)
         sources = {name: given.pop(name, None) for name in ("labels", "classes", "model")}
         several = isinstance(images, Iterable) and not isinstance(images, str | xr.DataArray)
         return cls(list(images) if several else [images], **sources, options=given)

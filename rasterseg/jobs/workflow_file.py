@@ -21,6 +21,14 @@ from rasterseg.io.transaction import PathLike
 from rasterseg.jobs.job import FILE_OPTIONS, LIST_OPTIONS, MODEL_GROUPS, Job
 
 FORMAT_VERSION = 1
+_REMEDIES = {
+    "Expected array, got": "put it in [ ]",
+    "Expected str": "put it in quotes",
+    "Expected bool": "write true or false, without quotes",
+    "Expected int, got": "write a whole number, without quotes",
+    "Expected float, got": "write a number, without quotes",
+    "Invalid enum": "see --help for the choices, in lower case",
+}
 
 
 Reading: Any = schema(options.SceneOptions)
@@ -98,7 +106,14 @@ def load_workflow(path: PathLike) -> Workflow:
         tables = msgspec.to_builtins(tomllib.loads(Path(path).read_text("utf-8-sig")))
     except OSError as error:
         raise InputError(path, f"cannot be read: {error.strerror}") from None
-    except (tomllib.TOMLDecodeError, UnicodeError, RecursionError) as error:
+    except tomllib.TOMLDecodeError as error:
+        line = redacted(error.doc.split("\n")[error.lineno - 1].strip())[:80]
+        problem = f"line {error.lineno} is not TOML ({error.msg}): {line!r}"
+        remedy = (
+            "write text in straight quotes, paths with /, numbers as 2.5, and true in lower case"
+        )
+        raise InputError(path, problem, remedy) from None
+    except (UnicodeError, RecursionError) as error:
         raise InputError(path, f"is not TOML in UTF-8: {error}") from None
     version = tables.get("version")
     if isinstance(version, int) and version > FORMAT_VERSION:
@@ -116,7 +131,9 @@ def _explained(message: str) -> str:
     problem, _, place = message.replace("`", "").partition(" - at $.")
     if not problem.startswith("Object contains unknown field "):
         problem = problem.replace("Object missing required field", "needs the key")
-        return ": ".join(filter(None, [place, problem.replace(" | null", "")]))
+        problem = problem.replace(" | null", "")
+        remedies = [text for start, text in _REMEDIES.items() if problem.startswith(start)]
+        return ": ".join(filter(None, [place, "; ".join([problem, *remedies])]))
     key = problem.removeprefix("Object contains unknown field ")
     tables = {f.name: f.type for f in msgspec.structs.fields(Workflow) if f.name != "version"}
     tables = {"": Workflow} | tables | {"scenes": Entry, "glaciers": Glaciers}

@@ -3,14 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from difflib import SequenceMatcher
+from functools import cache
 from math import prod
 
 import numpy as np
 
 from rasterseg.errors import InputError, redacted
 from rasterseg.io.band import Band, Piece
-from rasterseg.io.read.reader import extent_in, placement
-from rasterseg.raster.grid import Grid
+from rasterseg.io.read.reader import band_reader, extent_in, placement
+from rasterseg.raster.grid import Grid, sample_windows
+from rasterseg.raster.nodata import FILL_VALUES
 from rasterseg.raster.window import Window
 
 # Shares of the smaller file that the other one covers.
@@ -35,20 +37,26 @@ def joined(files: Sequence[Piece], stack: bool = False) -> list[list[Piece]]:
     With `stack`, files are bands unless they are clearly neighbours.
     """
     grids = [finest([band.grid for band in piece.present]) for piece in files]
-    if all(grid == grids[0] for grid in grids) and not any(p.is_product for p in files):
-        return [[piece] for piece in files]
-    if not all(grid.georeferenced for grid in grids):
+    keys = [_keys(piece) for piece in files]
+    # Files of one grid are bands, unless several hold the same ones.
+    every = [key for own in keys if own != [0] for key in own]
+    are_bands = all(grid == grids[0] for grid in grids) and len(set(every)) == len(every)
+    if are_bands or not all(grid.georeferenced for grid in grids):
         return [[piece] for piece in files]
     of_smaller, of_larger = _overlaps(grids)
-    keys = [_keys(piece) for piece in files]
+    observed = cache(lambda file: _observed(files[file].present[0]))
     dates = [piece.present[0].date for piece in files]
 
     def collide(one: int, other: int) -> bool:
         """Whether two files with the same bands are too much of one place to be its pieces."""
         if dates[one] != dates[other] and dates[one] and dates[other]:
-            return of_smaller[one, other] > (_SAME_GROUND if not stack else _STRIP)
+            return of_smaller[one, other] > _STRIP
         if files[one].is_product and files[other].is_product:
             return False
+        if grids[one] == grids[other] and keys[one] != [0]:
+            # Neighbours may have been padded to one extent.
+            least = min(observed(one).sum(), observed(other).sum())
+            return (observed(one) & observed(other)).sum() >= _EDGE * least
         if isinstance(keys[one][0], str) and keys[one] == keys[other]:
             return of_larger[one, other] > _SAME_GROUND
         first, second = files[one].present[0], files[other].present[0]
@@ -108,6 +116,13 @@ def _overlaps(grids: Sequence[Grid]) -> tuple[np.ndarray, np.ndarray]:
     shared = rows.clip(0) * columns.clip(0)
     own = shared.diagonal().clip(1)
     return shared / np.minimum.outer(own, own), shared / np.maximum.outer(own, own)
+
+
+def _observed(band: Band) -> np.ndarray:
+    """Whether some pixels all over a band hold anything but fill."""
+    read = band_reader([replace(band, scale=1.0, offset=0.0, convert=None)], band.grid)
+    values = np.stack([read(window) for window in sample_windows(band.grid.shape, 16, 4)])
+    return np.isfinite(values) & (values != read.nodata) & ~np.isin(values, (0, *FILL_VALUES))
 
 
 def _keys(piece: Piece) -> list[str | int]:

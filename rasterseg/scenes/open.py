@@ -202,7 +202,7 @@ def open_mask(sources: Sequence[Source], grid: Grid) -> Mask:
     if vectors := [source for source in sources if source not in rasters]:
         from rasterseg.scenes.vectors import burn_area
 
-        mask += [burn_area(source, grid, may_miss=True) for source in vectors]
+        mask.append(burn_area(vectors, grid, may_miss=True))
     return mask
 
 

@@ -99,6 +99,13 @@ def test_a_workflow_takes_lists_and_wildcards(tmp_path):
         job("dem = ''")
     with pytest.raises(InputError, match="matches 2 files"):
         job("grid = 'B*'")
+    for typed, remedy in {
+        'dem = "data\\terrain.tif"': "write paths with /",
+        "stack = True": "line 4 is not TOML.*stack = True",
+        "date = 1990": "put it in quotes",
+    }.items():
+        with pytest.raises(InputError, match=remedy):
+            job(typed)
 
 
 @pytest.mark.parametrize("size", [0, "0", "0MB", "0 GB", "0.0kB"])

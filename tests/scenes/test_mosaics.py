@@ -80,7 +80,13 @@ def test_a_neighbour_in_another_crs():
     assert_allclose(inner, HEIGHTS[3:-3, :-3], atol=2)  # twice resampled, on slopes of 10 m a pixel
 
 
+def test_neighbours_may_be_padded_to_one_extent():
+    paths = [part(f"{i}.tif", 0, 300, IMAGE * (COLUMNS // 150 == i), nodata=0) for i in (0, 1)]
+    assert_array_equal(open_scene(paths), IMAGE)
+
+
 def test_the_same_ground_stays_a_stack():
+    assert len(open_scene([part("a.tif", 0, 300), part("b.tif", 0, 300)])) == 6
     assert len(open_scene([part("a.tif", 0, 300), part("b.tif", 4, 298)])) == 6
 
 

@@ -103,9 +103,8 @@ class _BandGroup:
         area = np.ones(window.shape, bool)
         if fill.within is not None:
             top, bottom, left, right = window.flipped(grid.shape, self.flips)
-            area &= (
-                np.flip(np.unpackbits(fill.within[top:bottom], 1)[:, left:right], self.flips) > 0
-            )
+            bits = np.unpackbits(fill.within[top:bottom], 1)[:, left:right]
+            area &= np.flip(bits, self.flips) > 0
         planes = dict(zip(map(_STORED, self.bands), numbers, strict=False))
         for band in fill.witnesses:
             plane = planes.get(_STORED(band))
