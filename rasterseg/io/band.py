@@ -111,7 +111,7 @@ class Piece:
 
     bands: tuple[Band | None, ...]
     screens: tuple[Any, ...] = ()  # each a `Screen`
-    is_product: bool = False
+    sensor: str | None = None  # if it is a product
 
     @property
     def present(self) -> list[Band]:

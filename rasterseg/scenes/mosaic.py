@@ -11,6 +11,7 @@ import numpy as np
 from rasterseg.errors import InputError, redacted
 from rasterseg.io.band import Band, Piece
 from rasterseg.io.read.reader import band_reader, extent_in, placement
+from rasterseg.io.sensors.calibration import Unit
 from rasterseg.raster.grid import Grid, sample_windows
 from rasterseg.raster.nodata import FILL_VALUES
 from rasterseg.raster.window import Window
@@ -51,7 +52,7 @@ def joined(files: Sequence[Piece], stack: bool = False) -> list[list[Piece]]:
         """Whether two files with the same bands are too much of one place to be its pieces."""
         if dates[one] != dates[other] and dates[one] and dates[other]:
             return of_smaller[one, other] > _STRIP
-        if files[one].is_product and files[other].is_product:
+        if files[one].sensor and files[one].sensor == files[other].sensor and not stack:
             return False
         if grids[one] == grids[other] and keys[one] != [0]:
             # Neighbours may have been padded to one extent.
@@ -186,6 +187,10 @@ def mosaic(pieces: Sequence[Piece], *, may_be_sparse: bool = False) -> list[Band
     result = []
     for index, column in enumerate(zip(*(piece.bands for piece in pieces), strict=True), 1):
         first, *more = filter(None, column)
+        for band in more:
+            if band.unit in Unit and first.unit in Unit and band.unit != first.unit:
+                problem = f"holds {band.unit}, but {redacted(first.path)} holds {first.unit}"
+                raise InputError(band.path, problem, "give each product with its metadata")
         name = next(filter(None, (band.name for band in (first, *more))), None)
         like = {key: getattr(first, key) for key in ("unit", "resampling", "derived")}
         result.append(replace(shared, index=index, name=name, **like))

@@ -84,7 +84,7 @@ def open_scene(images: Source | Sequence[Source], **options: Unpack[SceneOptions
     given_day = moment.date().isoformat() if moment else None
     chooses = bool(options.keys() & {"bands", "band_names"})
     products, plain = find_products(paths, options.get("sensor"), given_day, every_band=chooses)
-    files = [Piece(tuple(product.bands), is_product=True) for product in products]
+    files = [Piece(tuple(product.bands), sensor=product.sensor) for product in products]
     files += [Piece(tuple(bands_of(path))) for path in plain]
     layers = joined(files, stack)
     found = [band for layer in layers for band in mosaic(layer)]
@@ -145,7 +145,7 @@ def _screened(
     filled = dict(zip(map(id, stored), with_nodata(stored, nodata), strict=True))
 
     def owns(product: Product, piece: Piece) -> bool:
-        return piece.is_product and piece.present[0].path in (band.path for band in product.bands)
+        return bool(piece.sensor) and piece.present[0].path in (b.path for b in product.bands)
 
     def ready(piece: Piece) -> Piece:
         """Clouds go before pieces are joined, so that a neighbour can show that ground."""
@@ -158,7 +158,7 @@ def _screened(
         done = tuple(map(ready, layer))
         whole = [replace(bands[i], pieces=done) for i in positions]
         # A piece that is all fill shows as such only beside the others.
-        if nodata is None and not layer[0].is_product:
+        if nodata is None and not layer[0].sensor:
             whole = with_fill(whole)
         for i, band in zip(positions, whole, strict=True):
             result[i] = band

@@ -148,7 +148,7 @@ def test_scenes_are_named_and_found_from_the_file(project):
         (LABELLED.replace("*.tif", "*.jp2"), "nothing matches"),
         (LABELLED.replace('"]', '", "images/a.tif"]', 1), "two scenes are named a"),
         ("version = 1\nscenes = [{name = '../a', images = 'a'}]", "cannot name a file"),
-        ("version: 1", "is not TOML.*line 1"),
+        ("version: 1", "line 1 is not TOML"),
     ],
 )
 def test_a_mistake_is_named_before_any_work(project, text, message):

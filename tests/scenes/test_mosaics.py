@@ -81,7 +81,7 @@ def test_a_neighbour_in_another_crs():
 
 
 def test_neighbours_may_be_padded_to_one_extent():
-    paths = [part(f"{i}.tif", 0, 300, IMAGE * (COLUMNS // 150 == i), nodata=0) for i in (0, 1)]
+    paths = [part(f"{i}.tif", 0, 300, IMAGE * (i == COLUMNS // 150), nodata=0) for i in (0, 1)]
     assert_array_equal(open_scene(paths), IMAGE)
 
 
