@@ -73,6 +73,9 @@ def grid_of(array: xr.DataArray) -> Grid:
         rows = xr.DataArray(left[1].round(6), name="y")
         transform = _in_pixels_of(stored, rows, xr.DataArray(top[0].round(6), name="x"))
     elif stored.b or stored.d or not {"y", "x"} <= array.coords.keys():
+        if tuple(getattr(array.attrs.get("spec"), "shape", shape)) != shape:
+            problem = "was cut or coarsened, and has no coordinates to tell where it lies"
+            raise InputError("the array", problem, "stack it with xy_coords")
         transform = stored
     else:
         top, down = _axis(array["y"], stored.f, stored.e)

@@ -10,7 +10,7 @@ import xarray as xr
 from affine import Affine
 from support.input_files import TRANSFORM, UTM, noise, save
 
-from rasterseg import open_scene, write
+from rasterseg import InputError, open_scene, write
 from rasterseg.io.xarrays import grid_of
 from rasterseg.scenes.arrays import as_scene
 
@@ -56,7 +56,11 @@ def stacked(within):
     """As stackstac gives it, with coordinates that far within each pixel."""
     x, y = TRANSFORM.c + 10 * (np.arange(60) + within), TRANSFORM.f - 10 * (np.arange(48) + within)
     coords = {"band": ["red", "nir"], "y": y, "x": x, "epsg": 32633}
-    attrs = {"spec": SimpleNamespace(transform=TRANSFORM), "crs": UTM, "transform": TRANSFORM}
+    attrs = {
+        "spec": SimpleNamespace(transform=TRANSFORM, shape=(48, 60)),
+        "crs": UTM,
+        "transform": TRANSFORM,
+    }
     return xr.DataArray(noise((2, 48, 60), "f8"), coords, ("band", "y", "x"), attrs=attrs)
 
 
@@ -69,6 +73,13 @@ def test_stackstacs_corners_and_centres(tmp_path, within, change):
 
 def test_stackstacs_corners_without_attributes(tmp_path):
     assert_written_at(stacked(0).drop_attrs(), TRANSFORM, tmp_path)
+
+
+def test_a_stack_without_coordinates_is_placed_only_if_whole(tmp_path):
+    bare = stacked(0).drop_vars(["x", "y"])
+    assert_written_at(bare, TRANSFORM, tmp_path)
+    with pytest.raises(InputError, match="no coordinates"):
+        as_scene(bare[:, 5:])
 
 
 @pytest.mark.parametrize("dtype", ["u1", "f4"])
