@@ -61,7 +61,7 @@ def fit(
         (band, y, x), from `open_scene` or any other source. Several scenes give one model.
     labels
         Whatever `open_labels` takes. With several scenes: one source for all, or a list with one
-        (or None) per scene. Labels constrain learning; they do not pin the map.
+        (or None) per scene. With one scene, a list of files is read as one. Labels constrain learning; they do not pin the map.
     classes
         Without labels, the number of classes to find.
     features
@@ -130,7 +130,7 @@ def fit(
         with caching():
             model = _with_corrector(_learn(lesson, segments, pairwise, chosen).model, corrector)
     known = dict(zip(training.tokens, zip(keys, training.conversions, strict=True), strict=True))
-    files = files_among(arrays, labels, opened, pairwise, label_options.get("label_extent"))
+    files = files_among(arrays, opened, pairwise)
     sources = tuple(dict.fromkeys(beside(Path(), file) for file in files))
     return model.replace(intake=training.intake, known=known, sources=sources)
 
@@ -209,16 +209,18 @@ def _numbered_legend(classes: int) -> Legend:
 def _open_all(
     labels: Any, arrays: Sequence[xr.DataArray], options: dict[str, Any]
 ) -> list[Labels | None]:
-    sources = labels if isinstance(labels, list | tuple) else [labels] * len(arrays)
+    per_scene = isinstance(labels, list | tuple) and (len(arrays) > 1 or len(labels) < 2)
+    sources = labels if per_scene else [labels] * len(arrays)
     if len(sources) != len(arrays) or all(source is None for source in sources):
         raise InputError(None, f"there are {len(arrays)} scenes", "give `labels` for all or each")
     opened = []
     for source, array in zip(sources, arrays, strict=True):
         one = None if source is None else open_labels(source, array, **options)
-        inputs = map(os.path.abspath, array.attrs.get("sources", []))
-        if one is not None and os.path.abspath(one.source) in inputs:
-            # As by *.tif. The model would learn to read the answer.
-            raise InputError(one.source, "holds the labels", "leave it out of the scene's files")
+        inputs = set(map(os.path.abspath, array.attrs.get("sources", [])))
+        for file in [] if one is None else [one.source, *one.source.split(", ")]:
+            if os.path.abspath(file) in inputs:
+                # As by *.tif. The model would learn to read the answer.
+                raise InputError(file, "holds the labels", "leave it out of the scene's files")
         opened.append(one)
     return opened
 

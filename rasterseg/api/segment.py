@@ -110,8 +110,7 @@ def segment(
     arrays = map_scene(model, lattice, matched, sorted({"labels", *names} - {"shading"}), costs)
     if lattice is not None and "shading" in names:
         arrays["shading"] = map_shading(model.corrector or model, lattice, arrays["labels"])
-    inputs = pin_labels, pins, pairwise, loss, label_options.get("label_extent")
-    return as_dataset({name: arrays[name] for name in names}, model, scene, *inputs)
+    return as_dataset({name: arrays[name] for name in names}, model, scene, pins, pairwise, loss)
 
 
 def configured(model: Model, pairwise: Table | None, options: dict[str, Any]) -> Model:

@@ -1,6 +1,7 @@
 """Match a scene to a model: the same bands, north-up, and ready for features."""
 
 import logging
+import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -25,6 +26,8 @@ from rasterseg.scenes.arrays import flipped, name_of, nodata_of
 from rasterseg.shading.lattice import Lattice
 
 log = logging.getLogger(__name__)
+
+_PLAIN = re.compile(r"(B|band)\d+A?")  # A sensor's product has common names, such as red.
 
 
 @dataclass(frozen=True)
@@ -132,6 +135,8 @@ def _positions(bands: Sequence[ModelBand], scene: xr.DataArray) -> list[int]:
         remedy = "add `dem`" if derived else "give the bands that it was fitted on"
         if any(band.radius for band in lacking):
             remedy = "it was fitted on the result of add_features, so give it that"
+        elif "sensor" in scene.attrs and any(_PLAIN.fullmatch(band.name) for band in lacking):
+            remedy = "it was fitted on plain files, so use `sensor='none'`"
         problem = f"has the bands {_names(present)}, but the model needs {_names(bands)}"
         raise InputError(name_of(scene), problem, remedy)
     if renamed:

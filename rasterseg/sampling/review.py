@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 _QUALITY = re.compile(r"(.*[_ ])?(qa\d*|bqa|scl|fmask|msk|quality)([_ ].*)?", re.IGNORECASE)
 _RADAR = re.compile(r"(.*[_ ])?([hv]{2}|(sigma|gamma|beta)_?0)([_ ].*)?", re.IGNORECASE)
 _MOST_FLAGS = 8  # distinct values
-_REVIEWED_PIXELS = 20_000
+_REVIEWED_PIXELS = 8000
 # The median step in ln(power) between neighbours. It is 0.15 with 80 looks.
 _SPECKLE = 0.15
 
@@ -40,15 +40,27 @@ def review_bands(bands: Sequence[ModelBand], sample: Sample) -> Intake:
             reasons[index] = "it holds flags that tell no class from another"
     if all(index in reasons or band.derived for index, band in enumerate(bands)):
         reasons = {}
-    left_out, floors = [], {}
-    for index, band in enumerate(bands):
-        if index in reasons:
-            log.info("Leaving out the band %s: %s.", band.name, reasons[index])
-            left_out.append(LeftOut(index, band.name, band.derived, band.named))
-        elif not band.derived and (floor := _least_power(band, pairs[:, index])):
-            log.info("Taking the band %s in decibels: it is radar on a linear scale.", band.name)
+    for index, reason in reasons.items():
+        log.info("Leaving out the band %s: %s.", bands[index].name, reason)
+    left_out = [LeftOut(i, bands[i].name, bands[i].derived, bands[i].named) for i in reasons]
+    images = [i for i, band in enumerate(bands) if not band.derived and i not in reasons]
+    return Intake(tuple(left_out), _floors([bands[i] for i in images], pairs[:, images]))
+
+
+def _floors(bands: Sequence[ModelBand], pairs: np.ndarray) -> dict[str, float]:
+    """The least power of each band that is radar on a linear scale."""
+    floors, counts = {}, []
+    for band, own in zip(bands, pairs.swapaxes(0, 1), strict=True):
+        is_named = band.named and bool(_RADAR.fullmatch(band.name))
+        if floor := _least_power(own, is_named):
             floors[band.name] = floor
-    return Intake(tuple(left_out), floors)
+            if not is_named and not (np.nan_to_num(own) % 1).any():
+                counts.append(band.name)
+    if len(floors) < len(bands):  # Among other bands, noisy counts are seldom radar.
+        floors = {name: floor for name, floor in floors.items() if name not in counts}
+    if floors:
+        log.info("Taking %s in decibels, as radar on a linear scale.", ", ".join(floors))
+    return floors
 
 
 def _neighbours(tile: Tile, bands: int, tiles: int) -> np.ndarray:
@@ -86,11 +98,11 @@ def _is_flag(sample: Sample, band: int) -> bool:
     return bool((2 * np.bincount(codes, values == np.median(values)) > counts)[counts > 0].all())
 
 
-def _least_power(band: ModelBand, pairs: np.ndarray) -> float | None:
-    """A floor for the band, if it is radar on a linear scale.
+def _least_power(pairs: np.ndarray, is_named: bool) -> float | None:
+    """A floor for a band, if it is radar on a linear scale.
 
-    That is skewed to the right, and its noise grows in proportion to the level. Unless the name
-    says radar, the noise must also be as strong as speckle, among dark and bright pixels alike.
+    Unless its name says radar, it must be skewed to the right, with noise that is as strong as
+    speckle and in proportion to the level.
     """
     pairs = pairs[:, (np.isfinite(pairs) & (pairs != 0)).all(0)].astype(float)
     positive = (pairs > 0).all(0)
@@ -98,14 +110,16 @@ def _least_power(band: ModelBand, pairs: np.ndarray) -> float | None:
         return None
     logs = np.log(pairs[:, positive])
     levels, steps = logs.mean(0), abs(logs[0] - logs[1])
-    low, high = np.quantile(levels, [0.25, 0.75])
-    dark, bright = np.median(steps[levels <= low]), np.median(steps[levels >= high])
-    least, most = np.exp(np.quantile(logs[0], [0.001, 0.999]))
-    # Eight bits are a picture, which was stretched already.
-    is_picture = most <= 255 and (pairs == pairs.round()).all()
-    proportional = dark < 2.5 * bright and bright < 2.5 * dark
-    if band.named and _RADAR.fullmatch(band.name):
+    if not is_named and np.median(steps) < _SPECKLE:
+        return None
+    least, low, middle, high, most = np.exp(np.quantile(logs[0], [0.001, 0.01, 0.5, 0.99, 0.999]))
+    if most <= 255 and not (pairs % 1).any():  # A picture was stretched already.
+        return None
+    if is_named:  # Decibels that were packed into positive numbers have a narrow range.
         is_linear = most < 1 or most > 4 * least
     else:
-        is_linear = proportional and min(dark, bright) > _SPECKLE
-    return float(np.float32(least / 4)) if is_linear and not is_picture else None
+        quartiles = np.quantile(levels, [0.25, 0.75])
+        ends = np.median(steps[levels <= quartiles[0]]), np.median(steps[levels >= quartiles[1]])
+        is_speckled = max(_SPECKLE, max(ends) / 2.5) < min(ends)
+        is_linear = is_speckled and high - middle > 1.3 * (middle - low)
+    return float(np.float32(least / 4)) if is_linear else None

@@ -138,5 +138,6 @@ class TestRadar:
         paths = rasterseg.series([power(), power(seed=1)], LABELS, tmp_path)
         assert (rasterseg.open_map(paths["0002"]).values == TRUTH).mean() > 0.97
 
-    def test_other_bands_stay_linear(self, model):
-        assert not model.intake.floors
+    def test_a_noisy_band_of_a_spectrometer_stays_linear(self):
+        noise = np.random.default_rng(0).normal(300, 90, TRUTH.shape)
+        assert not rasterseg.fit(scene_of(with_band(noise)), LABELS).intake.floors
