@@ -61,7 +61,8 @@ def fit(
         (band, y, x), from `open_scene` or any other source. Several scenes give one model.
     labels
         Whatever `open_labels` takes. With several scenes: one source for all, or a list with one
-        (or None) per scene. With one scene, a list of files is read as one. Labels constrain learning; they do not pin the map.
+        (or None) per scene. With one scene, a list of files is read as one. Labels
+        constrain learning; they do not pin the map.
     classes
         Without labels, the number of classes to find.
     features

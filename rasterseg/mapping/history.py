@@ -110,22 +110,28 @@ def best_start(
         values = likelihoods(estimate)
         return np.logaddexp(_explained(values, priors), np.log((priors[0] * values).sum(0)))
 
-    start, best = history[-1], anchored(history[-1])
-    for one in reversed(history[:-1]):
-        if _beats(found := anchored(one), best):
-            start, best = one, found
-    best = _explained(likelihoods(start), priors)
+    # Classes that overlap wander when they are estimated from their own maps, date after date. So
+    # the labelled ones get a lead, in nats, as large as the share of labels that they get wrong.
+    doubt = 1 - (model.report.held_out_accuracy or 1)
+    leads = [doubt] + [0.0] * (len(history) - 1)
+    chosen, best = len(history) - 1, anchored(history[-1]) + leads[-1]
+    for index in reversed(range(chosen)):
+        if _beats(found := anchored(history[index]) + leads[index], best):
+            chosen, best = index, found
+    start = history[chosen]
+    best = _explained(likelihoods(start), priors) + leads[chosen]
     is_lost = np.median(measured(start.q(model.q))[0].min(0) - reach) > 0
     images = np.array([not band.derived for band in model.bands])
-    for one in [*start.relit(levels, images), *history[0].relit(levels, images)]:
-        found = _explained(values := likelihoods(one), priors)
-        # Fresh snow also moves the levels, but it hides the ground's pattern.
-        if _beats(found, best) and (is_lost or _related(values, priors)):
-            start, best = one, found
+    for index in dict.fromkeys([chosen, 0]):
+        for one in history[index].relit(levels, images):
+            found = _explained(values := likelihoods(one), priors) + leads[index]
+            # Fresh snow also moves the levels, but it hides the ground's pattern.
+            if _beats(found, best) and (is_lost or _related(values, priors, doubt)):
+                start, best = one, found
     values = likelihoods(start)
     first, last = (np.log((priors[i] * values).sum(0)) for i in (0, -1))
     memory, best = (memories[0], first) if _beats(first, last) else (memories[-1], last)
-    if _beats(np.log(values.mean(0)), best):
+    if _beats(np.log(values.mean(0)), best + doubt):
         memory = map_pixels(np.zeros_like, memory, memory.dtype, len(memory))
     return start._replace(levels=levels), memory
 
@@ -168,11 +174,14 @@ def _beats(first: np.ndarray, second: np.ndarray) -> bool:
     return bool(gains.mean() > max(_MARGIN, _ERRORS * gains.std() / np.sqrt(len(gains))))
 
 
-def _related(likelihoods: np.ndarray, priors: Sequence[np.ndarray]) -> bool:
-    """Whether the classes lie where one of the priors has them, more than by chance."""
+def _related(likelihoods: np.ndarray, priors: Sequence[np.ndarray], doubt: float) -> bool:
+    """Whether the classes lie where one of the priors has them, more than by chance.
+
+    Less is asked of classes that are in doubt, since they show little of any pattern.
+    """
     shares = likelihoods / likelihoods.sum(0)
     now, *earlier = (p - p.mean(1, keepdims=True) for p in (shares, *priors))
-    return any((now * p).sum() > _RELATED * np.sqrt((now**2).sum() * (p**2).sum()) for p in earlier)
+    return any((now * p).sum() > (_RELATED - doubt) * np.sqrt((now**2).sum() * (p**2).sum()) for p in earlier)
 
 
 def _sample(
