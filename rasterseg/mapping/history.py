@@ -123,8 +123,9 @@ def best_start(
     is_lost = np.median(measured(start.q(model.q))[0].min(0) - reach) > 0
     images = np.array([not band.derived for band in model.bands])
     for index in dict.fromkeys([chosen, 0]):
-        for one in history[index].relit(levels, images):
-            found = _explained(values := likelihoods(one), priors) + leads[index]
+        # A gain narrows the classes, which reshapes any that overlap.
+        for one, cost in zip(history[index].relit(levels, images), (0, doubt), strict=True):
+            found = _explained(values := likelihoods(one), priors) + leads[index] - cost
             # Fresh snow also moves the levels, but it hides the ground's pattern.
             if _beats(found, best) and (is_lost or _related(values, priors, doubt)):
                 start, best = one, found
@@ -181,7 +182,10 @@ def _related(likelihoods: np.ndarray, priors: Sequence[np.ndarray], doubt: float
     """
     shares = likelihoods / likelihoods.sum(0)
     now, *earlier = (p - p.mean(1, keepdims=True) for p in (shares, *priors))
-    return any((now * p).sum() > (_RELATED - doubt) * np.sqrt((now**2).sum() * (p**2).sum()) for p in earlier)
+    return any(
+        (now * p).sum() > (_RELATED - doubt) * np.sqrt((now**2).sum() * (p**2).sum())
+        for p in earlier
+    )
 
 
 def _sample(
