@@ -141,6 +141,20 @@ def test_masks_add_up(tmp_path):
     assert_array_equal(floats(scene), np.where(hidden, np.nan, IMAGE))
 
 
+def test_a_neighbouring_product_shows_the_ground_under_a_cloud(tmp_path):
+    green, cloud = 12_000 + IMAGE[0], (ROWS < 20) & (COLUMNS >= 100)
+    for row, (left, right) in enumerate([(0, 200), (150, 300)]):
+        stem = f"LC08_L2SP_14004{row}_20201029_20201106_02_T1"
+        for code in ("B3", "B6"):
+            part(f"{stem}_SR_{code}.TIF", left, right, green)
+        flags = np.where(cloud & (row == 0), 8, 64).astype("u2")
+        part(f"{stem}_QA_PIXEL.TIF", left, right, flags)
+    scene = open_scene("LC08*")
+    assert scene["band"].values.tolist() == ["green", "swir1"]
+    expected = np.where(cloud & (COLUMNS < 150), np.nan, green * 2.75e-5 - 0.2)
+    assert_allclose(scene[0], expected, rtol=1e-6)  # float32
+
+
 def test_athabascas_files_are_two_dates(real_data):
     with pytest.raises(InputError, match="2020-09-09.*2020-08-16"):
         open_scene(real_data / "athabasca/athabasca_2020*")

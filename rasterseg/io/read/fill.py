@@ -14,6 +14,7 @@ from operator import attrgetter
 
 import numpy as np
 
+from rasterseg.chunked.resources import in_threads
 from rasterseg.errors import redacted
 from rasterseg.io.band import Band, Fill
 from rasterseg.io.read.areas import beside, collar, cut_areas
@@ -78,7 +79,7 @@ class Sample:
         grid = bands[0].grid
         self.bands = [replace(b, scale=1.0, offset=0.0, convert=None, fill=()) for b in bands]
         self.is_whole = prod(grid.shape) * len(bands) <= most
-        side = max(32, min(256, isqrt(most // len(bands)) // per_axis))
+        side = max(32, min(256, isqrt(most // len(bands)) // (2 * per_axis)))
         windows = sample_windows(grid.shape, side, per_axis)
         if self.is_whole:
             windows = [Window.of(grid.shape)]
@@ -91,20 +92,29 @@ class Sample:
             windows = [Window(y, y + rows, x, x + width) for y in tops for x in sorted(lefts)]
         else:
             windows = [_in_one_block(window, grid.shape) for window in windows]
+            if per_axis == 3 and len(windows) == 9:  # Each costs a block of the file.
+                windows = windows[::2]
         read = band_reader(self.bands, grid)
         self.windows = windows
-        self.planes = as_floats(np.stack([read(window) for window in windows], 1), read.nodata)
+        parts = [read(*windows)] if self.is_whole else in_threads(read, windows)
+        self.planes = as_floats(np.stack(parts, 1), read.nodata)
         self.ranges = [(np.fmin.reduce(p, None), np.fmax.reduce(p, None)) for p in self.planes]
 
     @cached_property
     def _probes(self) -> list[np.ndarray]:
         """Some thousand numbers of each band, apart from all that could be fill."""
-        probes = (plane.ravel()[:: plane.size // 8192 | 1] for plane in self.planes)
+        probes = (plane.ravel()[:: plane.size // 4096 | 1] for plane in self.planes)
         return [probe[np.isfinite(probe) & ~np.isin(probe, _LOW + _HIGH)] for probe in probes]
 
     @cached_property
     def measured(self) -> list[int]:
-        return [i for i, probe in enumerate(self._probes) if len(np.unique(probe)) >= _LEVELS]
+        return [i for i, step in enumerate(self._steps) if step]
+
+    @cached_property
+    def _steps(self) -> list[float]:
+        """The least difference between a band's numbers, or 0 if it has few of them."""
+        levels = map(np.unique, self._probes)
+        return [np.diff(own).min() if len(own) >= _LEVELS else 0 for own in levels]
 
     def usual(self, band: int) -> float:
         return float(np.median(self._probes[band]))
@@ -112,10 +122,7 @@ class Sample:
     def reach(self, band: int, value: float) -> float:
         """The distance within which a number is close to the value."""
         distances = np.abs(self._probes[band] - value)
-        if not distances.size:
-            return 0
-        steps = np.diff(np.unique(distances))
-        return max(_CLOSE * np.median(distances), 2 * steps.min() if len(steps) >= _LEVELS else 0)
+        return max(_CLOSE * np.median(distances), 2 * self._steps[band]) if distances.size else 0
 
     def is_dark_beside(self, band: int, apart: np.ndarray | None) -> bool:
         """Whether its zeros border on its darkest quarter, as a lake's do in the infrared."""
@@ -209,7 +216,11 @@ def _of_one_grid(bands: list[Band], together: bool) -> list[Band]:
 def _sampled(bands: list[Band]) -> tuple[Sample, float | None]:
     """The sample, and the declared nodata if it is also the value at which the sensor saturates."""
     tops = [i for i, b in enumerate(bands) if (b.dtype, b.nodata) in _SATURABLE]
-    sample = Sample([replace(b, nodata=None) if i in tops else b for i, b in enumerate(bands)])
+    stored = [replace(b, nodata=None) if i in tops else b for i, b in enumerate(bands)]
+    sample = Sample(stored)
+    some = sample.planes[:: max(1, len(bands) - 1)]
+    if not sample.is_whole and max((some == value).mean() for value in (0, 255)) > _SLIVER:
+        sample = Sample(stored, per_axis=5)  # These are worth a closer look.
     for i in tops:
         if i in sample.measured and _saturates(sample, i, top := float(bands[i].nodata or 0)):
             return sample, top
@@ -255,7 +266,12 @@ def _fills(
             shared = held if (held := sample.held(some, value)).any() else None
     if value == 255 or is_declared:
         return fills, shared is not None
-    each = {i: sample.about([i], value, shared) for i in (bands if value < 0 else measured)}
+    searched = [
+        i
+        for i in (bands if value < 0 else measured)
+        if not sample.is_whole or sample.holds(i, value)
+    ]
+    each = {i: sample.about([i], value, shared) for i in searched}
     clear = {i for i, e in each.items() if not e.close and (e.solid or (e.count and value < 0))}
     if value == 0:
         clear = {i for i in clear if not sample.is_dark_beside(i, shared)}
