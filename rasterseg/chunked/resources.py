@@ -97,7 +97,7 @@ def _size(value: str | int | None, keyword: str, or_none: bool = False) -> int |
         size = parse_bytes(str(value))
         if str(value).strip()[:1].isdecimal() and (size >= _LEAST_MEMORY or (or_none and not size)):
             return size
-    remedy = f"give {'0, or ' if or_none else ''}a size of at least 10MB, such as 2GB"
+    remedy = f"give a size of at least 10MB, such as 2GB{', or 0' if or_none else ''}"
     raise InputError(option(keyword, value), "", remedy)
 
 
