@@ -22,6 +22,7 @@ from rasterseg.labels.open import open_labels
 from rasterseg.learning.em import State
 from rasterseg.learning.inputs import FitInputs
 from rasterseg.learning.learn import learn as learn_model
+from rasterseg.learning.rare import warn_of_lost_classes
 from rasterseg.learning.shading.settings import checked_shading, corrector_options
 from rasterseg.learning.teaching import Lesson, draw_lesson, training_scenes
 from rasterseg.mapping.features import bands_of_scene
@@ -114,7 +115,7 @@ def fit(
     first = corrector_options(chosen) if corrects else chosen
     training = training_scenes(arrays, opened, legend, features, first, for_corrector=corrects)
     with caching():
-        found = _learn(training.lesson, segments, pairwise, first)
+        found = _learn(training.lesson, segments, pairwise, first, corrects)
         keys = [
             fingerprint(one, seen) if found.model.shading else seen.digest
             for one, seen in zip(training.scenes, training.glimpses, strict=True)
@@ -141,6 +142,7 @@ def _learn(
     segments: Mapping[str | int, int] | None,
     pairwise: Table | None,
     chosen: Options,
+    is_corrector: bool = False,
 ) -> State:
     """Learn one model, and the shading of each scene."""
     scenes, sample = lesson.scenes, lesson.sample
@@ -150,6 +152,8 @@ def _learn(
         weights = pairwise_weights(pairwise, untrained, chosen.potts or Inference().potts)
     inputs = FitInputs(scenes, sample, untrained, chosen, weights)
     state = learn_model(inputs)
+    if not is_corrector:
+        warn_of_lost_classes(inputs, state)
     report = _with_counts(state.model.report, inputs) if inputs.labelled else state.model.report
     return replace(state, model=state.model.replace(features=lesson.features, report=report))
 

@@ -31,6 +31,7 @@ class State:
 
     model: Model
     lattices: list[Lattice | None]
+    missed: tuple[int, ...] = ()  # once learned: the classes whose held-out labels it mostly misses
 
 
 def expect_all(

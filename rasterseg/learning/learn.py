@@ -74,7 +74,7 @@ def learn(inputs: FitInputs) -> State:
     choices = {"distribution": options.distribution or "gaussian"} | model.report.choices
     choices |= {"shading": mode, "em_rounds": rounds} | settings.reported(model.shading)
     report = msgspec.structs.replace(model.report, choices=choices)
-    return State(model.replace(report=report), state.lattices)
+    return State(model.replace(report=report), state.lattices, tuned.score.missed if tuned else ())
 
 
 def plan_learning(options: Options, labelled: bool) -> list[PlannedPass]:

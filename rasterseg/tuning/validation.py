@@ -46,6 +46,7 @@ class Score(NamedTuple):
     brier: float  # after calibration
     sharpness: float
     by_block: np.ndarray  # the error, split among blocks of the mosaic
+    missed: tuple[int, ...] = ()  # the classes that get under a fifth of their own pixels
 
     @property
     def loss(self) -> float:
@@ -220,7 +221,8 @@ def judge(raw: np.ndarray, truth: np.ndarray, blocks: np.ndarray, weights: np.nd
                 step += sign
     wrong = (raw[:, :count] >= raw.ravel()[at_truth]).sum(0) > 1
     by_block = np.bincount(blocks, np.where(wrong, weights, 0))
-    return Score(float(by_block.sum()), brier(step), float(_SHARPNESS[step]), by_block)
+    missed = tuple(np.flatnonzero(np.bincount(truth, wrong) > 0.8 * np.bincount(truth)).tolist())
+    return Score(float(by_block.sum()), brier(step), float(_SHARPNESS[step]), by_block, missed)
 
 
 def choose_examples(

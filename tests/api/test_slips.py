@@ -18,6 +18,17 @@ def test_an_empty_image_is_blamed_and_not_its_labels(shape, labelled):
         rasterseg.fit(scene, **given)
 
 
+def test_a_class_that_the_map_all_but_lacks_is_named(caplog):
+    image, truth = landscape()
+    rasterseg.fit(scene_of(image), truth * (np.indices(truth.shape).sum(0) % 40 == 0))
+    assert not caplog.text
+    labels = np.zeros_like(truth)
+    labels[::6, ::6] = truth[::6, ::6]
+    labels[::18, ::24] = 7  # It looks like any other.
+    rasterseg.fit(scene_of(image), labels, prior_weight=1)
+    assert "all but lacks 7;" in caplog.text
+
+
 @pytest.mark.parametrize("step", [1000, 10**9, 10**30])
 @pytest.mark.parametrize("options", [{}, {"shading_prior": "bounded", "em_rounds": 1}])
 def test_a_shading_step_beyond_the_scene(step, options, caplog):
