@@ -173,7 +173,7 @@ def check_bands(model: Model, values: np.ndarray, by_name: Sequence[bool], sourc
         if (better := _order(learned, seen.mean, seen.covariance, movable)[0]) is not None:
             names = ",".join(model.bands[index].name for index in images)
             remedy = f"reorder them with `bands`, or confirm them with `band_names={names!r}`"
-            raise InputError(source, f"{_other_order(better)}, but not for certain", remedy)
+            raise InputError(source, f"{_other_order(better)}, which is only a guess", remedy)
         if (offsets := _offsets(learned, seen)[0]).any():
             log.warning("%s: %s; check it for an offset", source, _other_level(offsets))
     _warn_if_unlike(model, values, source)

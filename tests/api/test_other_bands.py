@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from support.input_files import save
 from support.synthetic_scenes import landscape, mapped, matched_accuracy, scene_of, squares
 
 import rasterseg
@@ -75,6 +76,12 @@ class TestAnotherScene:
 
     def test_swapped_bands_are_put_back_on_other_ground(self, model):
         assert (mapped(ELSEWHERE[[0, 1, 3, 2]], model) == ITS_TRUTH).mean() > 0.99
+
+    def test_an_order_in_doubt_is_refused_until_names_confirm_it(self, model, tmp_path):
+        path = save(tmp_path / "other.tif", 1.6 * ELSEWHERE[::-1])
+        with pytest.raises(InputError, match=r"order 4,3,.*band_names='band1,band2,band3,band4'"):
+            mapped(rasterseg.open_scene(path), model)
+        mapped(rasterseg.open_scene(path, band_names="band1,band2,band3,band4"), model)
 
     @pytest.mark.parametrize("unit", [1, 1e-4])
     @pytest.mark.parametrize("offsets", [(0, 1000), (1000, 0)])
