@@ -25,7 +25,8 @@ def scene_for_model(
     matched = matched.converted(conversion)
     alike = [key for key in shaded.scenes if key.partition("-")[0] == seen.digest]
     if not alike:
-        check_bands(model, seen.values, matched_by_name(model.own_bands, scene), name_of(scene))
+        by_name = matched_by_name(model.own_bands, scene)
+        check_bands(model, seen.values, by_name, bool(scene.named.all()), name_of(scene))
     if shaded.shading is None:
         return matched, None
     if seen.digest in alike:  # Format 1 kept only the glimpse.

@@ -164,16 +164,23 @@ def _order(
     return None, False
 
 
-def check_bands(model: Model, values: np.ndarray, by_name: Sequence[bool], source: str) -> None:
-    """Refuse or point out what a conversion has left in doubt."""
+def check_bands(
+    model: Model, values: np.ndarray, by_name: Sequence[bool], is_named: bool, source: str
+) -> None:
+    """Refuse or point out what a conversion has left in doubt.
+
+    A scene whose bands all have names `is_named`. That is how a user vouches for their order.
+    """
     check_units(model, values, source)
     learned, images = model.intake.profile, model.image_bands
     if learned is not None and (seen := profile_of(values[images])) is not None:
         movable = np.flatnonzero(~np.array(by_name)[images])
         if (better := _order(learned, seen.mean, seen.covariance, movable)[0]) is not None:
-            names = ",".join(model.bands[index].name for index in images)
-            remedy = f"reorder them with `bands`, or confirm them with `band_names={names!r}`"
-            raise InputError(source, f"{_other_order(better)}, which is only a guess", remedy)
+            problem = f"{_other_order(better)}, which is only a guess"
+            if not is_named:
+                remedy = "reorder them with `bands`, or confirm them by giving `band_names`"
+                raise InputError(source, problem, remedy)
+            log.warning("%s: %s, so they are left as they are", source, problem)
         if (offsets := _offsets(learned, seen)[0]).any():
             log.warning("%s: %s; check it for an offset", source, _other_level(offsets))
     _warn_if_unlike(model, values, source)

@@ -79,9 +79,9 @@ class TestAnotherScene:
 
     def test_an_order_in_doubt_is_refused_until_names_confirm_it(self, model, tmp_path):
         path = save(tmp_path / "other.tif", 1.6 * ELSEWHERE[::-1])
-        with pytest.raises(InputError, match=r"order 4,3,.*band_names='band1,band2,band3,band4'"):
+        with pytest.raises(InputError, match=r"order 4,3,.*band_names"):
             mapped(rasterseg.open_scene(path), model)
-        mapped(rasterseg.open_scene(path, band_names="band1,band2,band3,band4"), model)
+        mapped(rasterseg.open_scene(path, band_names=NAMES), model)
 
     @pytest.mark.parametrize("unit", [1, 1e-4])
     @pytest.mark.parametrize("offsets", [(0, 1000), (1000, 0)])
