@@ -46,7 +46,8 @@ def case(tmp_path_factory):
 
 def lazy_map(folder, image="scene.tif"):
     model = rasterseg.load_model(folder / "model.json")
-    return rasterseg.segment(rasterseg.open_scene(folder / image), model).labels
+    with dask.config.set(scheduler="threads"):  # So that the cluster sees only the mapping.
+        return rasterseg.segment(rasterseg.open_scene(folder / image), model).labels
 
 
 def test_learning_and_mapping_give_what_threads_give(case, cluster, tmp_path):

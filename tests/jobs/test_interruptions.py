@@ -70,7 +70,8 @@ def test_sigterm_in_em_continues_from_the_last_round(case, tmp_path, rounds):
     assert ended.stderr.splitlines()[-1].startswith("Error: interrupted; run the same command")
     assert not list(tmp_path.rglob("*.npy"))
     assert run([*command, "-o", str(output), "--dem", "mistyped.tif"]) == 1
-    assert run([*command, "-o", str(output), "--chunk", "512"]) == 0
+    other_chunks = ["512" if word == "256" else word for word in command]
+    assert run([*other_chunks, "-o", str(output)]) == 0
     assert rounds == ["EM round 3 of 3"]
     assert output.read_bytes() == expected
     assert not list(tmp_path.glob("*.partial"))
