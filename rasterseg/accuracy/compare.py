@@ -139,9 +139,9 @@ def _open(labels: PathLike | xr.DataArray) -> tuple[xr.DataArray, Legend]:
 
 
 def _is_mapped(mapped: xr.DataArray, legend: Legend, _blocks: object, value: float) -> float:
-    """1 if the map has a class of that value, and else 0. What fills its corners may be none."""
+    """1 if the map has a class of that value, and else 0. A 0 in its corners may be none."""
     entry = next((entry for entry in legend if entry.value == value), None)
-    if entry is None or entry.is_named or mapped.rio.nodata is not None:
+    if entry is None or value > 0 or entry.is_named or mapped.rio.nodata is not None:
         return entry is not None
     return not fills_corners(mapped.data, value)
 

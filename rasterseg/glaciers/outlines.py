@@ -18,7 +18,7 @@ from rasterseg.chunked.windows import from_reader
 from rasterseg.errors import InputError, option
 from rasterseg.io.glims import current_outlines, date_ranges, days, texts
 from rasterseg.io.sources import Source, Sources, paths_of
-from rasterseg.io.vectors import VectorLayer, read_features
+from rasterseg.io.vectors import VectorLayer, check_decoded, read_features
 from rasterseg.raster.grid import Grid
 from rasterseg.scenes.vectors import Burner
 from rasterseg.zonal.polygons import extent_of, merged, multipolygons
@@ -70,6 +70,7 @@ def read_outlines(
     glims = texts(found.table, "glac_id")
     found = current_outlines(found, np.where(glims == "", ids, glims))
     ids = ids[found.rows]
+    check_decoded(found.source, ids)
     if (missing := ids == "").any():
         message = "%s: %d outlines have no id of their own, and are numbered by row; see `id_field`"
         log.warning(message, found.source, missing.sum())
@@ -84,7 +85,13 @@ def read_outlines(
     near = shapely.STRtree(table["geometry"]).query(extents or [extent_of(grid)], "intersects")[1]
     if not len(near):
         raise InputError(found.source, "has no outline on the map", "check its region and its CRS")
-    return table.iloc[np.unique(near)].reset_index(drop=True)
+    table = table.iloc[np.unique(near)].reset_index(drop=True)
+    try:
+        check_decoded(found.source, table["glac_name"])
+    except InputError as error:
+        # No measure depends on a name, and archives hold some that were damaged long ago.
+        log.warning("%s", error)
+    return table
 
 
 def check_outline_options(outlines: object = None, **others: object) -> None:
@@ -134,6 +141,7 @@ def _polygons(source: Source, grid: Grid, layer: str | None, id_field: str | Non
     choice = "choose with `outline_layer` from"
     found = read_features(source, grid, layer=layer, choice=choice, preferred=GLACIERS)
     if id_field is not None and id_field.lower() not in map(str.lower, found.table):
+        check_decoded(found.source, found.table)
         remedy = f"choose `id_field` from: {', '.join(found.table)}"
         raise InputError(found.source, f"has no field {id_field!r}", remedy)
     solid = shapely.area(found.geometries) > 0

@@ -1,18 +1,22 @@
 """Which classes of a map are glacier, debris, lake and cloud."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from enum import IntEnum
+from functools import partial
 
 import msgspec
 import numpy as np
 import xarray as xr
 from msgspec.structs import astuple
 
+from rasterseg.chunked.windows import read_windows
 from rasterseg.errors import InputError, option
-from rasterseg.glaciers.class_names import LAND, is_snow_and_ice, is_snow_or_ice, meaning
-from rasterseg.io.xarrays import legend_of
+from rasterseg.glaciers.class_names import LAND, UNKNOWN, meaning
+from rasterseg.glaciers.outlines import rasterized
+from rasterseg.io.xarrays import grid_of, legend_of
 from rasterseg.labels.codes import count_values
+from rasterseg.raster.grid import sample_windows
 from rasterseg.raster.legend import Legend, name_key, whole_number
 
 log = logging.getLogger(__name__)
@@ -69,10 +73,13 @@ def roles_of_legend(legend: Legend, source: str, options: Mapping[str, Chosen]) 
     return _completed(given, names, names or every, source)
 
 
-def roles_of_map(labels: xr.DataArray, source: str, options: Mapping[str, Chosen]) -> ClassRoles:
+def roles_of_map(
+    labels: xr.DataArray, source: str, options: Mapping[str, Chosen], outlines: np.ndarray
+) -> ClassRoles:
     """The roles that options such as `lake_class` give. The classes' names settle the others.
 
-    If the map names no class, a pass counts its values.
+    If the map names no class, a pass counts its values. Old `outlines`, of which there may be none,
+    tell whether a class with an unknown name may be glacier.
     """
     nodata = labels.rio.nodata
     names = {value: name for value, name in class_names(labels).items() if value != nodata}
@@ -81,7 +88,17 @@ def roles_of_map(labels: xr.DataArray, source: str, options: Mapping[str, Chosen
         # Or else the glaciers would have no margin, and could never retreat.
         log.warning("%s: is a mask that declares 0 as nodata; taking 0 as ice-free", source)
         nodata = None
-    return _completed(_given(options, known, source), names, known, source).with_nodata(nodata)
+    inside = partial(_mostly_inside, labels, outlines) if len(outlines) else None
+    given = _given(options, known, source)
+    return _completed(given, names, known, source, inside).with_nodata(nodata)
+
+
+def _mostly_inside(labels: xr.DataArray, outlines: np.ndarray, values: list[int]) -> list[int]:
+    """Those of the values that lie mostly within the outlines, in a sample of the map."""
+    windows = sample_windows(labels.shape, 128, 8)
+    owners = rasterized(outlines, grid_of(labels), labels.data.chunks)
+    found, owner = (np.concatenate(read_windows(a, windows), None) for a in (labels.data, owners))
+    return [v for v in values if 2 * np.count_nonzero(owner[found == v]) > (found == v).sum()]
 
 
 def describe_classes(classes: ClassRoles, labels: xr.DataArray) -> str:
@@ -108,7 +125,11 @@ def _given(options: Mapping[str, Chosen], known: dict[int, str], source: str) ->
 
 
 def _completed(
-    given: dict[str, list], names: dict[int, str], known: dict[int, str], source: str
+    given: dict[str, list],
+    names: dict[int, str],
+    known: dict[int, str],
+    source: str,
+    inside: Callable[[list[int]], list[int]] | None = None,
 ) -> ClassRoles:
     """The roles that are given, and the others from the names, or else as in a mask."""
     roles: dict[int, str] = {}
@@ -122,7 +143,7 @@ def _completed(
             roles[value] = both[0]
     guessed = {value: meaning(name) for value, name in names.items() if value not in roles}
     for value, guess in guessed.items():
-        if guess and guess != LAND and not given.get(guess):
+        if guess and guess not in (LAND, UNKNOWN) and not given.get(guess):
             roles[value] = guess
         elif guess in ("glacier", "debris"):
             message = "%s: the class %r does not count as glacier, as %s does not name it"
@@ -135,22 +156,22 @@ def _completed(
             raise InputError(source, "cannot tell which class is glacier", remedy)
         roles |= dict.fromkeys(rest, "glacier")
     if not given.get("glacier"):
-        _check_doubts(guessed, names, source)
+        unknown = [value for value, guess in guessed.items() if guess == UNKNOWN]
+        doubted = [value for value, guess in guessed.items() if guess is None]
+        doubted += inside(unknown) if inside and unknown else []
+        if doubted:
+            problem = f"cannot tell whether {_quoted(doubted, names)} should count as glacier"
+            remedy = f"give `glacier_class` for each class that does, from: {_listed(names)}"
+            raise InputError(source, problem, remedy)
+        if unknown:
+            message = "%s: taking %s as land without ice; `glacier_class` says otherwise"
+            log.warning(message, source, _quoted(unknown, names))
     fields = ClassRoles.__struct_fields__
     return ClassRoles(*(tuple(sorted(v for v in roles if roles[v] == role)) for role in fields))
 
 
-def _check_doubts(guessed: dict[int, str | None], names: dict[int, str], source: str) -> None:
-    """Refuse to leave out a class that may be glacier: snow, or one whose name says nothing."""
-    ice = [names[value] for value, guess in guessed.items() if guess == "glacier"]
-    doubted = [names[value] for value, guess in guessed.items() if guess is None]
-    # Some class must be the land, and a land cover map has its snow with its ice.
-    if (len(doubted) == 1 and LAND not in guessed.values()) or any(map(is_snow_and_ice, ice)):
-        doubted = list(filter(is_snow_or_ice, doubted))
-    if doubted:
-        which = " and ".join(map(repr, doubted))
-        remedy = f"give `glacier_class` for each class that does, from: {_listed(names)}"
-        raise InputError(source, f"cannot tell whether {which} should count as glacier", remedy)
+def _quoted(values: list[int], names: dict[int, str]) -> str:
+    return " and ".join(repr(names[value]) for value in values)
 
 
 def _value(item: str, known: dict[int, str], source: str, keyword: str) -> int:

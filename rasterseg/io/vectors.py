@@ -82,7 +82,9 @@ def read_features(
         # GDAL remarks on things that we repair or do not use, such as open rings and ids.
         with without_warnings(Warning):
             layers = {n: _read_layer(path, n) for n in _layers(path, layer, choice, preferred)}
-    except (DataSourceError, DataLayerError, UnicodeDecodeError) as error:
+    except UnicodeDecodeError:
+        raise _not_utf8(name, "its text") from None
+    except (DataSourceError, DataLayerError) as error:
         _refuse_raster(path)
         problem = "cannot be opened as a raster or as vectors"
         raise failure(path, problem, "check the format, and save text as UTF-8", error) from None
@@ -100,6 +102,18 @@ def read_features(
     geometries = _on_grid(geometries[near], crs, grid)
     kept = ~shapely.is_empty(geometries)
     return VectorLayer(name, geometries[kept], rows[near][kept], table, place)
+
+
+def check_decoded(source: str, texts: Iterable[str]) -> None:
+    """Refuse text that has lost letters. Only what is used needs checking."""
+    for text in texts:
+        if "\N{REPLACEMENT CHARACTER}" in text:
+            raise _not_utf8(source, repr(text))
+
+
+def _not_utf8(source: str, what: str) -> InputError:
+    remedy = "save it as UTF-8, or name a shapefile's encoding, such as CP1252, in its .cpg file"
+    return InputError(source, f"{what} is not UTF-8", remedy)
 
 
 def _refuse_raster(path: str) -> None:

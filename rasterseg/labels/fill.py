@@ -64,6 +64,8 @@ def blank_values(
     # In a mask, whatever is not zero is the class.
     is_mask = len(pixels) == 2 and 0 in pixels
     blank = set() if is_mask else fills - stated
+    rest = Counter({value: count for value, count in pixels.items() if value not in blank})
+    blank |= {v for v in rest.keys() - stated - {-1, 0} if _is_backdrop(rasters, rest, v, contrast)}
     for value in sorted(blank):
         log.warning("%s: taking %d as unlabelled; `unlabelled` sets another", source, value)
     for value in (-1, 0):
@@ -77,6 +79,20 @@ def blank_values(
         if _is_blank(rasters, pixels, value, others, marked, contrast, source):
             blank.add(value)
     return blank
+
+
+def _is_backdrop(
+    rasters: Sequence[Counted], pixels: Counter[float], value: float, contrast: Contrast
+) -> bool:
+    """Whether the classes were drawn on a value: it is most of the raster, on any ground."""
+    share = pixels[value] / pixels.total()
+    # A value that counts on from another is a class like it.
+    if share <= 0.5 or len(pixels) < 3 or value - 1 in pixels or value + 1 in pixels:
+        return False
+    blocks = _blocks(rasters, value, pixels.keys() - {value, 0})
+    on_value, on_nothing = _borders(blocks, value)
+    needed = _DISTINCT if min(on_value, share) > 0.9 else _SLIGHT
+    return on_value > on_nothing and contrast(blocks, value) < needed
 
 
 def _is_blank(

@@ -228,12 +228,8 @@ def _two_classes(data: da.Array, nodata: float | None, stated: int | None, name:
         if scale > 1 and largest < 50:
             problem = f"holds numbers up to {largest:g}, like a class map"
             raise InputError(name, problem, "give probabilities")
-        if scale > 1 and not _spans(sample.ravel() / scale, largest / scale):
-            problem = f"holds numbers up to {largest:g}, spread like an image's, not probabilities"
-            remedy = (
-                "classify an image with `rasterseg segment`, or scale probabilities from 0 to 1"
-            )
-            raise InputError(name, problem, remedy)
+        if scale > 1:
+            _check_spread(sample.ravel(), largest, scale, name)
         log.info("%s: taking %d as probability 1", name, scale)
     dtype = data.dtype
     if dtype.kind != "f" and np.iinfo(dtype).max < scale:
@@ -241,17 +237,29 @@ def _two_classes(data: da.Array, nodata: float | None, stated: int | None, name:
     return map_pixels(partial(_with_complement, scale, nodata, dtype), data, dtype, 2)
 
 
-def _spans(shares: np.ndarray, largest: float) -> bool:
-    """Whether shares of a guessed scale use it as probabilities do. An image fills only a part."""
-    inner = shares[(shares > 0) & (shares < 1)]  # Fill and saturation lie at the very ends.
-    if largest <= 0.5:
-        return False
+def _check_spread(sample: np.ndarray, largest: float, scale: int, name: str) -> None:
+    """Probabilities come close to an end of their guessed scale. An image keeps off both."""
+    top = largest / scale
+    inner = sample[(sample > 0) & (sample < scale)] / scale  # Fill and saturation lie at the ends.
     if len(np.unique(inner)) <= _FEW_LEVELS:
-        return bool(largest > 0.9 or shares.min(initial=1) < 0.5)
-    low, middle, high = np.percentile(inner, [1, 50, 99])
-    # A timid classifier keeps as far from one end as from the other.
-    is_even = low < 0.2 and min(abs(low + high - 1), abs(low + largest - 1)) < 0.03
-    return bool(abs(middle - 0.5) > 0.48 or (low < 0.02 and largest > 0.9) or is_even)
+        likely = possible = top > 0.9 or sample.min(initial=scale) < scale / 2
+    else:
+        low, middle, high = np.percentile(inner, [1, 50, 99])
+        # A timid classifier keeps as far from one end as from the other.
+        is_even = low < 0.2 and min(abs(low + high - 1), abs(low + top - 1)) < 0.03
+        is_sure = high > 0.95 and not largest == scale == 255  # Snow saturates a byte.
+        likely = is_even or is_sure or abs(middle - 0.5) > 0.48 or (low < 0.02 and top > 0.9)
+        # A less common class is spread much like an image of snow and shadow.
+        possible = scale == 100 or low <= 0.01 or (low < 0.05 and high > 0.5)
+    if top <= 0.5 or not (likely or possible):
+        problem = f"holds numbers up to {largest:g}, spread like an image's, not probabilities"
+        remedy = "classify an image with `rasterseg segment`, or scale probabilities from 0 to 1"
+        raise InputError(name, problem, remedy)
+    if not likely:
+        message = (
+            "%s: taking its numbers up to %g as probabilities; an image needs `rasterseg segment`"
+        )
+        log.warning(message, name, largest)
 
 
 def _largest(nodata: float | None, _core: Window, _tile: Window, block: np.ndarray) -> float:

@@ -12,7 +12,7 @@ import pandas as pd
 from rasterseg.errors import InputError
 from rasterseg.io.glims import current_outlines
 from rasterseg.io.sources import Source
-from rasterseg.io.vectors import FOLDER, VectorLayer, read_features
+from rasterseg.io.vectors import FOLDER, VectorLayer, check_decoded, read_features
 from rasterseg.labels.codes import MAX_CLASSES, MAX_VALUES, codes_against_names, too_many_classes
 from rasterseg.options import LabelOptions
 from rasterseg.raster.grid import Grid
@@ -43,8 +43,7 @@ def burn_labels(
     foreground = options.get("foreground")
     field = options.get("label_field")
     layers = [read_features(source, grid, layer=options.get("label_layer")) for source in sources]
-    line_types = (field or "").lower() == "line_type"
-    layers = [current_outlines(layer, line_types=line_types) for layer in layers]
+    layers = [current_outlines(layer, field=field or "") for layer in layers]
     geometries = on_scene(layers, grid)
     name = layers[0].source if len(layers) == 1 else "the labels"
     outside = [] if background is None else [MapClass(0, tidy(background))]
@@ -84,9 +83,7 @@ def _labels(features: VectorLayer, options: LabelOptions, among_others: bool) ->
         return [tidy(PurePosixPath(features.source).stem)] * count
     field = _field(features, wanted)
     texts = _texts(features.table[field])
-    if any("\ufffd" in text for text in texts):
-        problem = f"its field {field!r} is not UTF-8, and no .cpg file names another encoding"
-        raise InputError(features.source, problem, "add one that holds it, such as CP1252")
+    check_decoded(features.source, texts)
     numbered = among_others and wanted is None and field.lower() == "id"
     _check_repeats(features, field, wanted is not None, 1 if numbered else _SUSPECT_ROWS)
     if (unlabelled := options.get("unlabelled")) is not None:
@@ -132,6 +129,7 @@ def _field(features: VectorLayer, wanted: str | None) -> str:
         problem = "it is not clear which field holds the classes"
     else:
         found = [name for name in names if name_key(name) == name_key(wanted)]
+        check_decoded(features.source, [] if found else names)
         problem = f"has no field {wanted!r}"
     if len(found) != 1:
         remedy = f"give `label_field`, one of: {tidy(', '.join(names))}; or `background=NAME`"
@@ -145,18 +143,16 @@ def _idle_in_kml(table: dict[str, np.ndarray]) -> list[str]:
         return []
     names, folders = _texts(table["Name"]), _texts(table[FOLDER])
     own = ["" if _is_untitled(name) else name_key(name) for name in names]
-    if not any(own):
-        return ["Name"]
     # "forest 1" and "forest 2", or what an untitled polygon is called in another language.
     stems = [name if name.isdecimal() else name.rstrip("0123456789_-") for name in own]
-    distinct = len(set(own) - {""})
-    if (
-        stems == own
-        and distinct > 1
-        and (distinct < sum(map(bool, own)) or len(own) == len(set(folders)))
-    ):
-        return [FOLDER]
+    distinct = len(set(stems) - {""})
+    if distinct < 2:
+        return ["Name"]
     pairs = {pair for pair in zip(folders, stems, strict=True) if pair[1]}
+    if len(pairs) > distinct:
+        return []  # A name in two folders may be a class at two sites, or a site of two classes.
+    if stems == own and (distinct < sum(map(bool, own)) or len(own) == len(set(folders))):
+        return [FOLDER]
     return ["Name"] if len(pairs) == len(dict(pairs)) else []
 
 

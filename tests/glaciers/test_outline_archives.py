@@ -1,11 +1,17 @@
 """GLIMS keeps every analysis of every date, and RGI comes in versions and in several files."""
 
+import datetime
+
+import numpy as np
+import pyogrio
 import pytest
+import shapely
 from rasterio.crs import CRS
 from support.input_files import TRANSFORM, UTM, box, save_features
 
+from rasterseg import InputError
 from rasterseg.glaciers.outlines import read_outlines
-from rasterseg.io.glims import current_outlines
+from rasterseg.io.glims import current_outlines, days
 from rasterseg.io.vectors import read_features
 from rasterseg.raster.grid import Grid
 
@@ -116,9 +122,65 @@ def test_line_types_can_be_kept_and_other_layers_are_not_touched(tmp_path):
     rows = [("A", year, year, kind, WHOLE) for year in (1990, 2000) for kind in (ICE, "debris_cov")]
     layer = read_features(glims(tmp_path / "glims.gpkg", rows), GRID)
     assert current_outlines(layer).rows.tolist() == [2]
-    assert current_outlines(layer, line_types=True).rows.tolist() == [2, 3]
+    assert current_outlines(layer, field="line_type").rows.tolist() == [2, 3]
     path = save_features(tmp_path / "a.gpkg", [box(*WHOLE)] * 2, date=["1990", "2000"], id=[1, 1])
     assert current_outlines(layer := read_features(path, GRID)) is layer
+
+
+@pytest.mark.parametrize("extra", [{}, {"line_type": [ICE] * 4}])
+def test_a_label_gives_way_only_to_its_own_class(tmp_path, extra):
+    shapes = [box(*WHOLE), box(0, 30, 0, 40), box(0, 10, 0, 10), box(0, 25, 0, 40)]
+    fields = {"glac_id": ["A"] * 4, "src_date": ["2000", "2010", "2000", "2020"]}
+    path = save_features(
+        tmp_path / "a.gpkg", shapes, Cls=["ice", "ice", "debris", "lake"], **fields, **extra
+    )
+    assert current_outlines(read_features(path, GRID), field="cls").rows.tolist() == [1, 2, 3]
+
+
+def test_samples_of_one_class_from_several_days_all_stand(tmp_path):
+    fields = {"glac_id": ["A"] * 2, "src_date": ["2020-08-01", "2020-08-03"], "cls": ["ice"] * 2}
+    path = save_features(tmp_path / "a.gpkg", [box(*WHOLE), box(50, 60, 0, 10)], **fields)
+    assert current_outlines(read_features(path, GRID), field="cls").rows.tolist() == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("text", "first", "last"),
+    [
+        ("01.08.1990", "08-01", "08-01"),
+        ("1. 8. 1990 10:30", "08-01", "08-01"),
+        ("20/08/1990", "08-20", "08-20"),
+        ("8-20-1990", "08-20", "08-20"),
+        ("8/1/1990", "01-08", "08-01"),
+        ("summer 1990", "01-01", "12-31"),
+    ],
+)
+def test_dates_as_people_write_them(text, first, last):
+    found = [str(datetime.date.fromordinal(day)) for day in days(text)]
+    assert found == [f"1990-{first}", f"1990-{last}"]
+
+
+def test_a_date_that_decides_is_read_or_refused(tmp_path):
+    def archive(*dates):
+        fields = {"glac_id": ["A"] * 2, "src_date": dates, "anlys_id": [2, 1]}
+        return save_features(tmp_path / "a.gpkg", [box(*WHOLE), box(0, 30, 0, 40)], **fields)
+
+    assert pixels(archive("01.08.1990", "01.09.2015")) == {"A": 1200}
+    assert pixels(archive("-9999999", "20150901")) == {"A": 1200}
+    with pytest.raises(InputError, match="unclear date '01.08.90'"):
+        pixels(archive("01.08.90", "01.09.15"))
+
+
+def test_no_name_loses_letters_in_silence(tmp_path, caplog):
+    path, columns = tmp_path / "a.shp", [np.array([text], object) for text in ("A", "Hüfifirn")]
+    layout = {"crs": UTM, "geometry_type": "Polygon", "encoding": "CP1252"}
+    pyogrio.raw.write(path, shapely.to_wkb([box(*WHOLE)]), columns, ["RGIId", "Name"], **layout)
+    assert read_outlines(GRID, path)["glac_name"].tolist() == ["Hüfifirn"]
+    assert not caplog.text
+    path.with_suffix(".cpg").unlink()
+    assert pixels(path) == {"A": 1600}
+    assert ".cpg" in caplog.text
+    with pytest.raises(InputError, match=r"\.cpg"):
+        pixels(path, id_field="Name")
 
 
 @pytest.mark.parametrize(

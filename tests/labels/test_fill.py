@@ -39,6 +39,28 @@ def test_fill_is_no_class_and_a_class_is_no_fill(tmp_path, kind):
     assert evaluate(mapped, path).accuracy == 1
 
 
+@pytest.mark.parametrize("fill", [255, 254, 127, 99, -99, 999, 15])
+@pytest.mark.parametrize("codes", [(20, 30, 80), (0, 1, 2)])
+def test_any_value_on_which_labels_were_drawn_is_fill(tmp_path, fill, codes):
+    scene = open_scene(save(tmp_path / "image.tif", IMAGE))
+    path = save(tmp_path / "labels.tif", np.int16([fill, *codes])[TRAIN])
+    assert tuple(entry.value for entry in open_labels(path, scene).legend) == codes
+    assert evaluate(save(tmp_path / "map.tif", np.int16([0, *codes])[TRUTH]), path).accuracy == 1
+
+
+@pytest.mark.parametrize("is_sparse", [False, True])
+def test_the_commonest_class_is_no_fill(tmp_path, is_sparse, caplog):
+    truth = np.where(COLLAR | (COLUMNS > 140), 1, TRUTH)
+    image = np.random.default_rng(0).normal(truth * 10, 2, (2, *truth.shape)).astype("f4")
+    scene = open_scene(save(tmp_path / "image.tif", image))
+    mapped = save(tmp_path / "map.tif", np.uint8([0, 99, 20, 30])[truth])
+    drawn = (ROWS % 20 < 5) & (COLUMNS % 20 < 5) | (not is_sparse)
+    path = save(tmp_path / "labels.tif", np.uint8([0, 99, 20, 30])[truth * drawn], nodata=0)
+    assert [entry.value for entry in open_labels(path, scene).legend] == [20, 30, 99]
+    assert evaluate(mapped, path).pixels == drawn.sum()
+    assert "unlabelled" not in caplog.text
+
+
 def test_a_collar_that_map_and_reference_share_is_not_scored(tmp_path):
     path = save(tmp_path / "a.tif", np.where(COLLAR, 0, TRUTH))
     assert evaluate(path, path).pixels == (~COLLAR).sum()

@@ -15,6 +15,7 @@ from support.input_files import NORTH, UTM, WEST, box, legend_tag, noise, save, 
 from rasterseg import InputError, evaluate, open_labels, open_map, open_scene, smooth, write
 from rasterseg.io.vectors import read_features
 from rasterseg.io.xarrays import grid_of
+from rasterseg.labels.maps import open_probabilities
 
 CODES = np.repeat(np.uint8([[1, 2, 3]]), 20, axis=1).repeat(40, axis=0)
 SHARES = np.float32([(value == CODES) * 0.7 + 0.1 for value in (1, 2, 3)])
@@ -150,6 +151,14 @@ def test_an_image_is_not_taken_for_probabilities(tmp_path, image):
         smooth(save(tmp_path / "a.tif", image))
 
 
+@pytest.mark.parametrize(("scale", "dtype"), [(100, "u1"), (1000, "i2"), (10000, "u2")])
+@pytest.mark.parametrize(("mean", "spread"), [(-2, 1), (-1, 1), (1.5, 1), (2, 1.5), (0, 3)])
+def test_lopsided_probabilities_are_no_image(tmp_path, scale, dtype, mean, spread):
+    logits = np.random.default_rng(0).normal(mean, spread, (90, 90))
+    stored = np.round(scale / (1 + np.exp(-logits))).astype(dtype)
+    assert (open_probabilities(save(tmp_path / "a.tif", stored)).sum("band") == scale).all()
+
+
 def kml(path, folders, names):
     text = ""
     for folder in dict.fromkeys(folders):
@@ -175,7 +184,7 @@ def kml(path, folders, names):
         (NAMES, ["Polygone sans titre"] * 6),
         (NAMES, [""] * 6),
         (NAMES, ["w1", "w2", "f1", "f2", "r1", "r2"]),
-        (["north", "south"] * 3, NAMES),
+        (["wet"] * 2 + ["dry"] * 4, NAMES),
     ],
 )
 def test_the_classes_of_a_kml_file_are_its_folders_or_its_names(tmp_path, scene, folders, names):
@@ -187,6 +196,30 @@ def test_a_kml_file_that_could_mean_either_is_refused(tmp_path, scene):
     with pytest.raises(InputError, match="one of: Name, folder"):
         open_labels(path, scene)
     assert names_of_boxes(open_labels(path, scene, label_field="folder")) == NAMES
+
+
+@pytest.mark.parametrize(
+    ("folders", "names", "field"),
+    [
+        (NAMES, ["1", "2"] * 3, "folder"),
+        (NAMES, ["north", "south"] * 3, "folder"),
+        (["north", "south"] * 3, NAMES, "Name"),
+        (list("abcdef"), NAMES, "Name"),
+    ],
+)
+def test_names_that_recur_in_folders_need_a_choice(tmp_path, scene, folders, names, field):
+    path = kml(tmp_path / "a.kml", folders, names)
+    with pytest.raises(InputError, match="one of: Name, folder"):
+        open_labels(path, scene)
+    assert names_of_boxes(open_labels(path, scene, label_field=field)) == NAMES
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+@pytest.mark.parametrize(("title", "name"), [("cover", "forêt"), ("espèce", "pin")])
+def test_a_table_in_another_encoding_is_told_so(tmp_path, scene, encoding, title, name):
+    (tmp_path / "a.csv").write_text(f"x;y;{title}\r\n{WEST + 5};{NORTH - 5};{name}", encoding)
+    with pytest.raises(InputError, match="its text is not UTF-8; save it as UTF-8"):
+        open_labels(tmp_path / "a.csv", scene)
 
 
 def test_a_table_from_earth_engine(tmp_path, scene):
@@ -214,8 +247,9 @@ def test_a_shapefile_without_cpg_is_utf8(tmp_path, scene):
         assert names_of_boxes(open_labels(path, scene, label_field="cover")) == NAMES
         if encoding == "UTF-8":
             assert names_of_boxes(open_labels(path, scene, label_field="espèce")) == names
-    with pytest.raises(InputError, match=r"no \.cpg file"):
-        open_labels(path, scene, label_field="esp\ufffdce")
+    for field in "espèce", "esp\ufffdce":
+        with pytest.raises(InputError, match=r"\.cpg file"):
+            open_labels(path, scene, label_field=field)
 
 
 def test_of_glims_only_the_newest_ice_is_burnt(tmp_path, scene):

@@ -66,11 +66,12 @@ class InventoryInputs:
         check_areas(grid, self.source, min_area)
         # Without roles or names, the map's values must first be counted.
         self.role_options = take(options, RoleOptions)
+        self.old = read_outlines(grid, **options)
         self.classes = None
         if classes is not None:
             self.classes = classes.with_nodata(self.labels.rio.nodata)
         elif class_names(self.labels):
-            self.classes = roles_of_map(self.labels, self.source, self.role_options)
+            self.classes = self.read_roles()
         self.image = None if image is None else _scene_on(grid, image, "the image")
         image_date = None if self.image is None else self.image.attrs.get("date")
         self.date = _iso_date(date or self.labels.attrs.get("date") or image_date)
@@ -82,9 +83,12 @@ class InventoryInputs:
             model = [f"Bands: {', '.join(band.name for band in model.bands)}", *describe(model)]
         self.model = tuple(model or ())
         self.held_out_accuracy = held_out_accuracy
-        self.old = read_outlines(grid, **options)
         self.heights = _open_heights(dem, grid)
         self.confidence = None if confidence is None else _open_confidence(confidence, grid)
+
+    def read_roles(self) -> ClassRoles:
+        outlines = self.old["geometry"].to_numpy()
+        return roles_of_map(self.labels, self.source, self.role_options, outlines)
 
 
 def check_areas(grid: Grid, source: str, min_area: float) -> None:

@@ -18,7 +18,7 @@ from rasterseg.glaciers.inventory.products import CSV_FILES, Inventory, measure_
 from rasterseg.glaciers.inventory.report import inventory_report
 from rasterseg.glaciers.inventory.survey import Survey
 from rasterseg.glaciers.layers import write_layers
-from rasterseg.glaciers.roles import describe_classes, roles_of_map
+from rasterseg.glaciers.roles import describe_classes
 from rasterseg.io.sources import Source
 from rasterseg.io.transaction import PathLike, Transaction, in_folder
 from rasterseg.jobs.job import files_among
@@ -117,7 +117,7 @@ def write_inventory(
     """Make the inventory, and write only the files with these names."""
     labels = inputs.labels
     date = inputs.date
-    classes = inputs.classes or roles_of_map(labels, inputs.source, inputs.role_options)
+    classes = inputs.classes or inputs.read_roles()
     log.info("Classes. %s", describe_classes(classes, labels))
     if date is None:
         log.warning("the map has no date, which `glaciers change` needs; give `date`")
