@@ -16,7 +16,9 @@ from rasterseg.classifiers.families import family_of, options_for_family
 from rasterseg.declarations import take
 from rasterseg.errors import InputError, option
 from rasterseg.features.table import Features
+from rasterseg.io.digests import digest_of
 from rasterseg.io.sources import beside, files_among
+from rasterseg.io.transaction import files_behind
 from rasterseg.labels.codes import Labels, merged_legend, recoded
 from rasterseg.labels.open import open_labels
 from rasterseg.learning.em import State
@@ -134,7 +136,8 @@ def fit(
     known = dict(zip(training.tokens, zip(keys, training.conversions, strict=True), strict=True))
     files = files_among(arrays, opened, pairwise)
     sources = tuple(dict.fromkeys(beside(Path(), file) for file in files))
-    return model.replace(intake=training.intake, known=known, sources=sources)
+    digests = tuple(sorted(map(digest_of, files_behind(files_among(opened)))))
+    return model.replace(intake=training.intake, known=known, label_files=digests, sources=sources)
 
 
 def _learn(

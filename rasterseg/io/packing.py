@@ -1,16 +1,21 @@
 """Apply a file's scale and offset exactly once."""
 
+import logging
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
+from rasterseg.errors import redacted
 from rasterseg.io.band import Band
 from rasterseg.io.read.reader import band_reader
 from rasterseg.raster.grid import sample_windows
 from rasterseg.raster.packing import is_applied, measured, without_fill
 
+log = logging.getLogger(__name__)
+
 _ENOUGH = 1000
+_MOST_COUNTS = 2**24
 
 
 def sample_of(band: Band) -> np.ndarray:
@@ -35,7 +40,12 @@ def scaled_once(bands: list[Band]) -> list[Band]:
     result = list(bands)
     for packing, positions in alike.items():
         some = positions[:: -(-len(positions) // 4)]
-        if is_applied(np.hstack([sample_of(bands[i]) for i in some]), *packing):
+        numbers = np.hstack([sample_of(bands[i]) for i in some])
+        applied = is_applied(numbers, *packing)
+        if applied is None and np.abs(numbers).max() < _MOST_COUNTS * abs(packing[0]):
+            message = "%s: applying its scale %g and offset %g; remove those tags if that was done"
+            log.warning(message, redacted(bands[0].path), *packing)
+        if applied:
             for i in positions:
                 nodata = bands[i].nodata
                 convert = None if nodata is None else partial(without_fill, nodata, *packing)

@@ -16,6 +16,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from rasterseg.errors import InputError, Unfinished, redacted
+from rasterseg.io.digests import is_among, labels_behind
 from rasterseg.io.sources import companions, opened
 
 PathLike = str | os.PathLike[str]
@@ -60,7 +61,8 @@ def check_targets(
 
     An input is never replaced, under any name.
     """
-    sources = _files_behind(inputs)
+    sources = files_behind(inputs)
+    labels = {d for source in sources for d in labels_behind(source)} if overwrite else set()
     seen = set()
     for given in paths:
         path = _local(given)
@@ -69,6 +71,10 @@ def check_targets(
         seen.add(real)
         with _reporting(path):
             _check_inputs(path, sources)
+            if is_among(path, labels):
+                raise InputError(
+                    path, "holds the labels that trained the model", "use another name"
+                )
             if exists(path.parent) or folder is None or not path.is_relative_to(folder):
                 _check_place(path, overwrite)
 
@@ -85,7 +91,7 @@ def _local(output: PathLike) -> Path:
     return Path(output)
 
 
-def _files_behind(inputs: Iterable[PathLike]) -> list[Path]:
+def files_behind(inputs: Iterable[PathLike]) -> list[Path]:
     """The local files and folders that some inputs are read from, through any depth of VRTs."""
     found: dict[Path, None] = {}
     waiting = [os.fspath(source) for source in inputs]

@@ -1,5 +1,6 @@
 """Make sense of rasters as other programs leave them in xarray."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from rasterio.crs import CRS
 
 from rasterseg.errors import InputError
 from rasterseg.io.band import acquisition_date, check_dtype, real_name
+from rasterseg.io.sources import opened
 from rasterseg.raster.grid import Grid
 from rasterseg.raster.legend import Legend, MapClass
 from rasterseg.raster.nodata import storable
@@ -157,18 +159,35 @@ def band_names(array: xr.DataArray) -> list[str | None]:
     if count == 1 and real_name(array.name):
         return [str(array.name)]
     described = np.ravel(array.attrs.get("long_name", ()))
-    if len(described) > 1:
-        described = _of_selected_bands(described, array)
+    if len(described) > 1 and (positions := _positions_in_file(array, len(described))) is not None:
+        described = described[positions]
     return [real_name(text) for text in described] if len(described) == count else [None] * count
 
 
-def _of_selected_bands(values: np.ndarray, array: xr.DataArray) -> np.ndarray:
-    """rioxarray keeps a file's whole lists when bands are selected, but numbers the bands."""
-    numbers = np.ravel(array["band"]) if "band" in array.coords else np.array([])
-    if numbers.dtype.kind not in "iu" or numbers.min() < 1 or numbers.max() > len(values):
-        return values
-    joined = len(set(numbers)) < len(numbers) == len(values)  # from files of one band each
-    return values if joined else values[numbers - 1]
+def _positions_in_file(array: xr.DataArray, length: int) -> np.ndarray | None:
+    """Of the bands, in lists of that length, if their numbers or names still tell.
+
+    rioxarray keeps a file's whole lists when bands are selected.
+    """
+    if "band" not in array.coords:
+        return np.arange(length)
+    labels = np.ravel(array["band"]).tolist()
+    for known in list(range(1, length + 1)), np.ravel(array.attrs.get("long_name", ())).tolist():
+        if len(set(known)) == length and set(labels) <= set(known):
+            joined = len(set(labels)) < len(labels) == length  # from files of one band each
+            return np.arange(length) if joined else np.array(list(map(known.index, labels)))
+    return None
+
+
+def is_joined(array: xr.DataArray) -> bool:
+    """Whether the bands come from several files, of which xarray kept the first's attributes."""
+    count = array.sizes.get("band", 1)
+    if "band" in array.coords and len(set(np.ravel(array["band"]))) < count:
+        return True
+    if count > 1 and {"rasterio_dtype", "source"} <= array.encoding.keys():
+        with suppress(InputError), opened(array.encoding["source"]) as dataset:
+            return 0 < dataset.count < count
+    return False
 
 
 def packing(array: xr.DataArray) -> list[tuple[float | None, float, float]]:
@@ -182,7 +201,14 @@ def packing(array: xr.DataArray) -> list[tuple[float | None, float, float]]:
 
     def per_band(plural: str, single: str, default: float) -> list[float]:
         values = np.ravel(attrs.get(plural, attrs.get(single, default))).astype(float)
-        values = _of_selected_bands(values, array)
+        if len(np.unique(values)) == 1:
+            values = values[:1]
+        elif (positions := _positions_in_file(array, len(values))) is None:
+            problem = f"has unequal {plural}, and its renamed bands do not tell which has which"
+            remedy = "open its file with `mask_and_scale=True`, or with open_scene"
+            raise InputError("the array", problem, remedy)
+        else:
+            values = values[positions]
         if len(values) not in (1, count):
             problem = f"has {count} bands but {len(values)} {plural}"
             raise InputError("the array", problem, "fix them")

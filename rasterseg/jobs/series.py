@@ -208,8 +208,9 @@ class Series(Plan[dict[str, Path]]):
             source = f"{name_of(scene)}, {date}"
             matched = matched_scene(model.input_bands, scene)
             self.conversions[date], seen = conversion_of(model, matched, scene, source)
-            check_units(model, seen.values, source)
-            graphs.append((date, scene.data.name))
+            if not scene.attrs.get("keep_values"):
+                check_units(model, seen.values, source, most=True)
+            graphs.append((date, scene.data.name, repr(self.conversions[date])))
         settings = self.rounds, self.persistence, self.kinds, self.loss
         pins = self.pins and self.pins.codes.name
         token = tokenize(encode_model(model), graphs, self.start, settings, pins, __version__)

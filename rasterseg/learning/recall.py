@@ -5,7 +5,7 @@ import xarray as xr
 from rasterseg.chunked.cache import caching
 from rasterseg.learning.shading.start import shading_of_new_scene
 from rasterseg.mapping.fingerprint import Glimpse, array_token, fingerprint, glimpse
-from rasterseg.mapping.matching import MatchedScene, matched_by_name
+from rasterseg.mapping.matching import MatchedScene
 from rasterseg.mapping.units import check_bands, conversion_for
 from rasterseg.model.intake import Conversion
 from rasterseg.model.model import Model
@@ -25,8 +25,7 @@ def scene_for_model(
     matched = matched.converted(conversion)
     alike = [key for key in shaded.scenes if key.partition("-")[0] == seen.digest]
     if not alike:
-        by_name = matched_by_name(model.own_bands, scene)
-        check_bands(model, seen.values, by_name, bool(scene.named.all()), name_of(scene))
+        check_bands(model, seen.values, scene, name_of(scene))
     if shaded.shading is None:
         return matched, None
     if seen.digest in alike:  # Format 1 kept only the glimpse.
@@ -44,8 +43,7 @@ def conversion_of(
 ) -> tuple[Conversion, Glimpse]:
     """What brings the scene to the model's units, and a glimpse of the result."""
     seen, bands = glimpse(_for_shading(model, matched), scene), model.own_bands
-    by_name = matched_by_name(bands, scene)
-    conversion = conversion_for(bands, model.intake, seen.values, by_name, source)
+    conversion = conversion_for(bands, model.intake, seen.values, scene, source)
     if not conversion.is_idle:
         seen = glimpse(_for_shading(model, matched.converted(conversion)), scene)
     return conversion, seen

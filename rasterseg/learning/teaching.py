@@ -14,7 +14,7 @@ from rasterseg.features.table import Features
 from rasterseg.labels.codes import Labels, recoded
 from rasterseg.mapping.features import available_features, bands_of_scene
 from rasterseg.mapping.fingerprint import Glimpse, array_token, glimpse
-from rasterseg.mapping.matching import MatchedScene, matched_by_name, matched_scene
+from rasterseg.mapping.matching import MatchedScene, matched_scene
 from rasterseg.mapping.units import conversion_for, profile_of
 from rasterseg.model.intake import Conversion, Intake
 from rasterseg.model.model import ModelBand
@@ -95,8 +95,7 @@ def training_scenes(
     conversions, glimpses = [], []
     for index, array in enumerate(arrays):
         seen = glimpse(taught(scenes)[index], array)
-        by_name = matched_by_name(bands, array)
-        conversions.append(conversion_for(bands, intake, seen.values, by_name, name_of(array)))
+        conversions.append(conversion_for(bands, intake, seen.values, array, name_of(array)))
         if not conversions[-1].is_idle:
             scenes[index] = scenes[index].converted(conversions[-1])
             seen = glimpse(taught(scenes)[index], array)

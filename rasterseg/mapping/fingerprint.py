@@ -27,7 +27,8 @@ class Glimpse(NamedTuple):
 
 def array_token(matched: MatchedScene, scene: xr.DataArray) -> str:
     """Names the very array, so that a scene just learned from is known without a read."""
-    return f"{matched.bands.name} {matched.nodata} {grid_of(scene).transform[:6]}"
+    kept = scene.attrs.get("keep_values")
+    return f"{matched.bands.name} {matched.nodata} {grid_of(scene).transform[:6]} {kept}"
 
 
 def glimpse(matched: MatchedScene, scene: xr.DataArray) -> Glimpse:

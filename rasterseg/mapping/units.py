@@ -5,11 +5,15 @@ The evidence is a few small windows, as (band, pixel) floats with NaN for what i
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import combinations, product
 
 import numpy as np
+import xarray as xr
 
 from rasterseg.errors import InputError
+from rasterseg.mapping.matching import matched_by_name
+from rasterseg.mapping.radar import gain_of, least_power
 from rasterseg.model.intake import QUANTILES, Conversion, Intake, Profile
 from rasterseg.model.model import Model, ModelBand
 
@@ -27,6 +31,7 @@ _PROFILED_PIXELS, _LEAST_PIXELS = 8192, 200
 # under so many nats per band. Chosen on pairs of real scenes, where bands in order met neither.
 _SUSPECTED, _CERTAIN, _SAVED, _CLOSE = 0.4, 0.25, 0.5, 0.5
 _MOST_SEARCHED = 16  # bands
+_KEEP = "`keep_values=True`"
 
 
 def profile_of(values: np.ndarray) -> Profile | None:
@@ -45,59 +50,49 @@ def profile_of(values: np.ndarray) -> Profile | None:
 
 
 def conversion_for(
-    bands: Sequence[ModelBand],
-    intake: Intake,
-    values: np.ndarray,
-    by_name: Sequence[bool],
-    source: str,
+    bands: Sequence[ModelBand], intake: Intake, values: np.ndarray, scene: xr.DataArray, source: str
 ) -> Conversion:
     """What turns the values of a model's own bands into its units and order.
 
-    Bands that were matched `by_name` stay in place. Whatever is not certain is left as it is.
+    Bands that were matched by name stay in place. Whatever is not certain is left as it is.
     """
     learned, images = intake.profile, np.flatnonzero([not band.derived for band in bands])
-    floors = {}
+    floors, radar = {}, []
     for column, index in enumerate(images.tolist()):
         quantiles = None if learned is None else learned.quantiles[:, column]
-        if floor := _floor(intake.floors.get(bands[index].name), quantiles, values[index]):
+        if floor := least_power(intake.floors.get(bands[index].name), quantiles, values[index]):
             floors[index] = floor
-    conversion = Conversion(tuple(range(len(bands))), (0.0,) * len(bands), floors)
-    if learned is None or (seen := profile_of(conversion(np.nan, values)[images])) is None:
+        if floor or bands[index].name in intake.floors:
+            radar.append(column)
+    conversion = Conversion(tuple(range(len(bands))), (0.0,) * len(bands), floors, {})
+    if learned is None or scene.attrs.get("keep_values"):
+        return conversion
+    if radar:
+        indices = images[radar].tolist()
+        linear = [index in floors for index in indices]
+        gain = gain_of(
+            learned.quantiles[:, radar], values[indices], linear, bool(intake.floors), source
+        )
+        conversion = replace(conversion, gains=dict.fromkeys(indices, gain) if gain != 1 else {})
+    if (seen := profile_of(conversion(np.nan, values)[images])) is None:
         return conversion
     offsets, order = np.zeros(len(bands)), np.arange(len(bands))
     found, is_certain = _offsets(learned, seen)
-    if is_certain and not floors:
-        offsets[images] = found
-        log.warning("%s: %s, so that offset is removed", source, _other_level(found))
-    movable = np.flatnonzero(~np.array(by_name)[images])
+    if found.any() and not radar:
+        # A product that could not be calibrated is in counts.
+        is_calibrated = "sensor" in scene.attrs and abs(found).max() < 1
+        if is_certain and not is_calibrated:
+            offsets[images] = found
+            advice = f", so that offset is removed; {_KEEP} prevents that"
+        else:
+            advice = f"; check it for an offset, or confirm them with {_KEEP}"
+        log.warning("%s: %s%s", source, _other_level(found), advice)
+    movable = np.flatnonzero(~np.array(matched_by_name(bands, scene))[images])
     better, is_certain = _order(learned, seen.mean - offsets[images], seen.covariance, movable)
     if better is not None and is_certain:
         order[images] = images[better]
-        log.warning("%s: %s, which is used", source, _other_order(better))
-    return Conversion(tuple(order.tolist()), tuple(offsets.tolist()), floors)
-
-
-def _floor(floor: float | None, learned: np.ndarray | None, values: np.ndarray) -> float | None:
-    """The least power, if a band is known in decibels and these values of it are linear.
-
-    It has a `floor` if it was converted in learning, and `learned` are its quantiles then.
-    """
-    values = values[np.isfinite(values) & (values != 0)]
-    if not len(values):
-        return floor
-    if (median := np.median(values)) <= 0:
-        return None
-    if floor is None and learned is not None and (values > 0).mean() > 0.8:
-        lowest, _, middle, high, _ = learned
-        # Backscatter lies under 0 dB, where no other units turn into small positive numbers.
-        if (
-            -40 < middle < -3
-            and high < 3
-            and median < 1
-            and abs(10 * np.log10(median) - middle) < 10
-        ):
-            return float(10 ** (max(lowest, -60) / 10) / 4)
-    return floor
+        log.warning("%s: %s, which is used; %s prevents that", source, _other_order(better), _KEEP)
+    return replace(conversion, order=tuple(order.tolist()), offsets=tuple(offsets.tolist()))
 
 
 def _offsets(learned: Profile, seen: Profile) -> tuple[np.ndarray, bool]:
@@ -111,7 +106,7 @@ def _offsets(learned: Profile, seen: Profile) -> tuple[np.ndarray, bool]:
     for offset, sign in product(_OFFSETS, (1, -1)):
         low, high = (one.quantiles / offset for one in (learned, seen)[::sign])
         optical = (low[0] > -1) & (low[0] < 3) & (high[-1] > 0.36)  # nor bytes or angles
-        if optical.sum() < 3:
+        if optical.sum() < min(3, len(optical)):
             continue
         low, high = low[:, optical], high[:, optical]
         # Only noise and shadow take reflectance under 0, and so the raised values under 1.
@@ -121,8 +116,9 @@ def _offsets(learned: Profile, seen: Profile) -> tuple[np.ndarray, bool]:
         # A scene of one bright cover has no dark end to compare.
         is_varied = (np.ptp(high, axis=0) > np.ptp(low, axis=0) / 3).mean() > 0.5
         if is_raised and is_varied and least < 0.8 and abs(gap - 1) < 0.45:
-            # Haze and bright ground lift the bands unevenly.
-            return sign * offset * optical, (abs(high[0] - low[0] - 1) < 0.4).mean() > 0.6
+            # Haze and bright ground lift the bands unevenly, which it takes three to show.
+            is_even = (abs(high[0] - low[0] - 1) < 0.4).mean() > 0.6
+            return sign * offset * optical, is_even and len(optical) > 2
     return np.zeros(len(seen.mean)), False
 
 
@@ -164,39 +160,57 @@ def _order(
     return None, False
 
 
-def check_bands(
-    model: Model, values: np.ndarray, by_name: Sequence[bool], is_named: bool, source: str
-) -> None:
-    """Refuse or point out what a conversion has left in doubt.
-
-    A scene whose bands all have names `is_named`. That is how a user vouches for their order.
-    """
+def check_bands(model: Model, values: np.ndarray, scene: xr.DataArray, source: str) -> None:
+    """Refuse or point out what a conversion has left in doubt, unless the user vouches for it."""
+    if scene.attrs.get("keep_values"):
+        return
     check_units(model, values, source)
     learned, images = model.intake.profile, model.image_bands
     if learned is not None and (seen := profile_of(values[images])) is not None:
-        movable = np.flatnonzero(~np.array(by_name)[images])
+        movable = np.flatnonzero(~np.array(matched_by_name(model.own_bands, scene))[images])
         if (better := _order(learned, seen.mean, seen.covariance, movable)[0]) is not None:
             problem = f"{_other_order(better)}, which is only a guess"
-            if not is_named:
-                remedy = "reorder them with `bands`, or confirm them by giving `band_names`"
+            if not scene.named.all():
+                remedy = f"reorder them with `bands`, or confirm them with `band_names` or {_KEEP}"
                 raise InputError(source, problem, remedy)
             log.warning("%s: %s, so they are left as they are", source, problem)
-        if (offsets := _offsets(learned, seen)[0]).any():
-            log.warning("%s: %s; check it for an offset", source, _other_level(offsets))
     _warn_if_unlike(model, values, source)
 
 
-def check_units(model: Model, values: np.ndarray, source: str) -> None:
-    """Refuse reflectance in 0 to 1 where the model learned counts, and the like."""
-    for band, magnitude, own in zip(model.own_bands, _magnitudes(values), values, strict=False):
-        ratio, problem = magnitude / np.hypot(band.centre, band.scale), ""
-        if band.name in model.intake.floors and np.isfinite(magnitude):
-            gap = np.nanmedian(own) - band.centre
-            ratio = 10 ** np.clip((abs(gap) - 2 * band.scale) / 10, 0, 30)
-            problem = f"band {band.name} lies {gap:+.0f} dB from what the model learned"
-        if not band.derived and (ratio > _OTHER_UNITS or 0 < ratio < 1 / _OTHER_UNITS):
-            problem = problem or _other_magnitude(band, magnitude)
-            raise InputError(source, problem, "convert it to the model's units")
+def check_units(model: Model, values: np.ndarray, source: str, *, most: bool = False) -> None:
+    """Refuse reflectance in 0 to 1 where the model learned counts, and the like.
+
+    With `most`, only if most bands are so far off. Otherwise that is a warning.
+    """
+    learned, verdicts = model.intake.profile, []
+    for column, index in enumerate(model.image_bands):
+        own = values[index][np.isfinite(values[index]) & (values[index] != 0)].astype(float)
+        if len(own):
+            quantiles = None if learned is None else learned.quantiles[:, column]
+            verdicts.append(_other_units(model, model.bands[index], quantiles, own))
+    problems = [problem for problem in verdicts if problem]
+    if len(problems) > (len(verdicts) / 2 if most else 0):
+        raise InputError(source, problems[0], f"convert it to the model's units, or give {_KEEP}")
+    if problems:
+        log.warning("%s: %s; check its units, and any cloud", source, problems[0])
+
+
+def _other_units(
+    model: Model, band: ModelBand, quantiles: np.ndarray | None, values: np.ndarray
+) -> str | None:
+    """What is wrong with a band's values, if anything."""
+    if band.name in model.intake.floors:
+        gap = np.median(values) - band.centre
+        is_off = abs(gap) - 2 * band.scale > 10 * np.log10(_OTHER_UNITS)
+        return (
+            f"band {band.name} lies {gap:+.0f} dB from what the model learned" if is_off else None
+        )
+    found, expected = np.sqrt(np.mean(values**2)), np.hypot(band.centre, band.scale)
+    # Cloud makes a cirrus band a hundred times brighter, so the low ends must differ too.
+    is_large = found > _OTHER_UNITS * expected and np.quantile(abs(values), 0.1) > 2 * expected
+    low = 0 if quantiles is None else abs(quantiles[1])
+    is_small = found < expected / _OTHER_UNITS and not 0 < low < 2 * np.quantile(values, 0.9)
+    return _other_magnitude(band, found) if is_large or is_small else None
 
 
 def _warn_if_unlike(model: Model, values: np.ndarray, source: str) -> None:
@@ -212,7 +226,7 @@ def _warn_if_unlike(model: Model, values: np.ndarray, source: str) -> None:
     if reordered.max() < misses.max() / 3 and misses.max() > 0.4:
         doubt = "the order of the bands"
     elif misses.max() > _FAR:
-        doubt = "its units"
+        doubt = "its units, and any cloud"
     else:
         return
     worst = misses.argmax()

@@ -133,6 +133,7 @@ class StoredModel(_Strict, omit_defaults=True):
     scenes: dict[str, StoredLattice | None]
     corrector: StoredModel | None
     intake: StoredIntake | None = None
+    label_files: tuple[tuple[int, str], ...] = ()
 
 
 def _from_format_1(model: dict[str, Any]) -> dict[str, Any]:

@@ -42,17 +42,23 @@ class Conversion:
     order: tuple[int, ...]
     offsets: tuple[float, ...]
     floors: dict[int, float]
+    gains: dict[int, float]  # on decibels, between amplitude and power
 
     @property
     def is_idle(self) -> bool:
-        return not (self.floors or any(self.offsets)) and list(self.order) == sorted(self.order)
+        changes = self.floors or self.gains or any(self.offsets)
+        return not changes and list(self.order) == sorted(self.order)
 
     def __call__(self, nodata: float, block: np.ndarray) -> np.ndarray:
         """Float32, with NaN for `nodata`."""
         values = as_floats(block[list(self.order)], nodata)
         for index, source in enumerate(self.order):
             values[index] -= np.float32(self.offsets[source])
+            gain = self.gains.get(index, 1)
             if floor := self.floors.get(index):
                 # Removing thermal noise leaves powers of 0 and less.
-                values[index] = 10 * np.log10(np.maximum(values[index], np.float32(floor)))
+                least = np.float32(floor ** (1 / gain))
+                values[index] = 10 * np.log10(np.maximum(values[index], least))
+            if gain != 1:
+                values[index] *= np.float32(gain)
         return values

@@ -55,6 +55,7 @@ class Model(msgspec.Struct, frozen=True, dict=True, eq=False, kw_only=True):
     corrector: Model | None = None
     class_roles: dict[str, tuple[int, ...]] = {}  # class values by role, such as "glacier"
     intake: Intake = Intake()
+    label_files: tuple[tuple[int, str], ...] = ()  # the size and digest of each
     sources: tuple[str, ...] = ()  # the files that it was fitted on; not saved
     path: str | None = None  # the file that it was loaded from
 
@@ -114,7 +115,9 @@ class Model(msgspec.Struct, frozen=True, dict=True, eq=False, kw_only=True):
 
     def without_scenes(self) -> Model:
         """All that a tile needs."""
-        return self.replace(scenes={}, known={}, corrector=None, sources=(), path=None)
+        return self.replace(
+            scenes={}, known={}, corrector=None, label_files=(), sources=(), path=None
+        )
 
     def replace(self, **changes: Any) -> Model:
         return msgspec.structs.replace(self, **changes)

@@ -8,7 +8,6 @@ import numpy as np
 
 from rasterseg.raster.nodata import FILL_VALUES
 
-_MOST_COUNTS = 2**16
 # With a scale this fine, counts lie far above any value that they can stand for.
 _FINE = 0.02
 _FEW = 16
@@ -18,18 +17,12 @@ def is_applied(numbers: np.ndarray, scale: float, offset: float) -> bool | None:
     """Whether some numbers of a raster, without its fill, are values. None if they do not tell."""
     numbers = numbers.astype(np.float64)
     largest = np.abs(numbers).max(initial=0)
-    fine = abs(scale) <= _FINE
     if not largest:
         return False
-    if fine and largest < _FEW:  # reflectance, an index, a mask or classes
+    if abs(scale) <= _FINE and largest < _FEW:  # reflectance, an index, a mask or classes
         return True
     stored, applied = _are_counts(numbers), _are_counts((numbers - offset) / scale)
-    if stored != applied:
-        return applied
-    # Resampled, so only their size is left to go by.
-    if largest > abs(offset) + _MOST_COUNTS * abs(scale):
-        return False
-    return True if fine else None
+    return applied if stored != applied else None
 
 
 def _are_counts(numbers: np.ndarray) -> bool:

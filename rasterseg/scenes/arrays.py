@@ -7,6 +7,7 @@ in an integer array. Labels are (y, x) and carry their legend in attributes. Pro
 (class, y, x) float32, with names on `class` and the same attributes.
 """
 
+import logging
 from collections.abc import Sequence
 from functools import partial
 from operator import itemgetter
@@ -30,6 +31,7 @@ from rasterseg.io.xarrays import (
     band_names,
     date_of,
     grid_of,
+    is_joined,
     packing,
     raster_variables,
 )
@@ -39,8 +41,10 @@ from rasterseg.raster.nodata import decoded, is_narrow
 from rasterseg.raster.packing import is_applied, measured, without_fill
 from rasterseg.raster.window import CELL
 
+log = logging.getLogger(__name__)
+
 _KEPT_ATTRIBUTES = (
-    *("sensor", "sun_azimuth", "sun_elevation", "dem_metres"),
+    *("sensor", "sun_azimuth", "sun_elevation", "dem_metres", "keep_values"),
     *("class_values", "class_names", "class_colors"),
 )
 
@@ -130,6 +134,9 @@ def scaled_once(raster: xr.DataArray) -> xr.DataArray:
     scalings = {entry[1:] for entry in packings} - {(1, 0)}
     floats = raster.dtype.kind == "f"
     as_opened = "source" in raster.encoding  # Arithmetic drops the encoding.
+    if scalings and not {"scales", "offsets"} & raster.attrs.keys() and is_joined(raster):
+        message = "the array joins several files, but has only the first one's scale and offset; "
+        log.warning(message + "if theirs differ, open them with `mask_and_scale=True`")
     if not scalings or (as_opened and not floats):
         return raster
     nodata = packings[0][0]

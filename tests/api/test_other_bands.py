@@ -1,5 +1,7 @@
 """Bands that are not what a model can learn from, or not what it learned."""
 
+from contextlib import suppress
+
 import numpy as np
 import pytest
 from support.input_files import save
@@ -90,6 +92,43 @@ class TestAnotherScene:
         labels = mapped((ELSEWHERE + offsets[1]) * np.float32(unit), own)
         assert (labels == ITS_TRUTH).mean() > 0.99 and "offset" in caplog.text
 
+    @pytest.mark.parametrize("image", [ELSEWHERE + 1000, IMAGE[::-1], IMAGE * 100])
+    def test_a_user_can_vouch_for_the_values(self, image, model, caplog):
+        with suppress(InputError):
+            mapped(image, model)
+        assert "keep_values" in caplog.text or not caplog.text
+        caplog.clear()
+        labels = mapped(scene_of(image).assign_attrs(keep_values=True), model)
+        assert not caplog.text
+        assert np.bincount(labels.ravel()).max() > 0.5 * labels.size
+
+    def test_a_calibrated_product_keeps_its_values(self, caplog):
+        own = rasterseg.fit(scene_of(IMAGE / 1e4), LABELS)
+        hazy = scene_of(ELSEWHERE / 1e4 + 0.1)
+        labels = mapped(hazy.assign_attrs(sensor="landsat"), own)
+        np.testing.assert_array_equal(labels, mapped(hazy.assign_attrs(keep_values=True), own))
+        assert "check it for an offset" in caplog.text
+
+    @pytest.mark.parametrize("bands", [[2], [0, 3]])
+    def test_an_offset_in_few_bands_is_pointed_out(self, bands, caplog):
+        own = rasterseg.fit(scene_of(IMAGE[bands]), LABELS)
+        mapped(ELSEWHERE[bands], own)
+        assert not caplog.text
+        mapped(ELSEWHERE[bands] + 1000, own)
+        assert "check it for an offset" in caplog.text
+
+    def test_cloud_in_a_cirrus_band_is_no_other_unit(self, tmp_path, caplog):
+        clear = np.random.default_rng(0).normal(10, 1, TRUTH.shape)
+        clear, cloudy, overcast = (with_band(clear * (1 + 80 * c)) for c in (0, FLAGGED, 1))
+        for learned, given in (clear, cloudy), (cloudy, clear):
+            mapped(given, rasterseg.fit(scene_of(learned), LABELS))
+        paths = rasterseg.series([clear, cloudy, overcast, clear], LABELS, tmp_path / "a")
+        assert (rasterseg.open_map(paths["0004"]).values == TRUTH).mean() > 0.99
+        assert "0003: band band5" in caplog.text
+        for factor in 100, 0.01:
+            with pytest.raises(InputError, match="units"):
+                rasterseg.series([clear, clear * factor], LABELS, tmp_path / "b")
+
     def test_scenes_are_learned_from_in_the_units_of_the_first(self):
         scenes = [scene_of(IMAGE), scene_of(ELSEWHERE + 1000)]
         own = rasterseg.fit(scenes, [LABELS, None])
@@ -127,10 +166,10 @@ class TestRadar:
     def test_clusters_of_a_linear_scale(self, scene):
         assert (mapped(scene, rasterseg.fit(scene, classes=3)) == TRUTH).mean() > 0.9
 
-    @pytest.mark.parametrize("learned", ["power", "decibels"])
-    def test_a_model_takes_either_scale(self, learned, tmp_path):
+    @pytest.mark.parametrize("learned", ["power", "amplitude", "decibels"])
+    def test_a_model_takes_any_scale(self, learned, tmp_path):
         def scales(values):
-            return {"power": values, "decibels": 10 * np.log10(values)}
+            return {"power": values, "amplitude": values**0.5, "decibels": 10 * np.log10(values)}
 
         rasterseg.save_model(
             rasterseg.fit(scene_of(scales(power())[learned]), LABELS), tmp_path / "model.json"
@@ -140,6 +179,18 @@ class TestRadar:
             assert (mapped(image, own) == TRUTH).mean() > 0.97
         with pytest.raises(InputError, match="units"):
             mapped(power() * 1e5, own)
+
+    def test_one_cover_alone_is_converted_only_if_one_reading_is_possible(self):
+        def cover(k):
+            return power(seed=1)[:, k == TRUTH][:, :2500].reshape(2, 50, 50)
+
+        linear = rasterseg.fit(scene_of(power()), LABELS)
+        for k in 1, 2, 3:
+            assert (mapped(cover(k), linear) == k).mean() > 0.95
+        decibels = rasterseg.fit(scene_of(10 * np.log10(power())), LABELS)
+        assert (mapped(cover(1), decibels) == 1).mean() > 0.95
+        with pytest.raises(InputError, match="power from amplitude"):
+            mapped(cover(1) ** 0.5, decibels)
 
     def test_a_series_in_linear_power(self, tmp_path):
         paths = rasterseg.series([power(), power(seed=1)], LABELS, tmp_path)

@@ -97,7 +97,53 @@ def test_the_offset_is_removed_once(tmp_path, caplog, offset, covers, folder, pa
     )
     assert_allclose(scene, truth, atol=1e-6)
     assert scene.date == "2023-06-13"
+    is_guess = offset and "water" not in covers and not tags and "N0509" not in pattern
+    assert "is hazy or has an offset" in caplog.text if is_guess else not caplog.text
+
+
+@pytest.mark.parametrize("day", ["20190701", "20230701"])
+def test_a_town_with_a_few_trees_has_no_offset(tmp_path, caplog, day):
+    truth = reflectance("desert", codes=SURFACE) / 2 + 0.03
+    truth[:3, :2] = np.array([0.096, 0.083, 0.055])[:, None, None]
+    scene = open_scene(save_export(tmp_path / f"a_{day}.tif", counts(truth), SURFACE))
+    assert_allclose(scene, truth, atol=1e-4)
     assert not caplog.text
+
+
+@pytest.mark.parametrize(("covers", "removed"), [(("forest",), False), (COVERS, True)])
+def test_an_early_date_has_an_offset_only_on_firm_evidence(tmp_path, caplog, covers, removed):
+    truth = reflectance(*covers, codes=SURFACE)
+    scene = open_scene(save_export(tmp_path / "a_20190701.tif", counts(truth, 1000), SURFACE))
+    assert_allclose(scene, truth + (0 if removed else 0.1), atol=1e-6)
+    assert ("without the offset" in caplog.text) != removed
+
+
+@pytest.mark.parametrize(
+    ("name", "codes", "mask", "clear", "cloud"),
+    [
+        ("a", ["B4", "B3", "B2"], "QA60", 0, 1024),
+        ("with_QA60", ["B8", "B11"], "QA60", 0, 1024),
+        ("a", ["B4_median", "B8_median"], "SCL_median", 4, 9),
+        ("HLSL30_2020200", ["B2", "B3", "B4", "B5"], "Fmask", 0, 2),
+        ("a", ["B3", "B4", "B8A", "B12"], "Fmask", 64, 66),
+    ],
+)
+def test_a_stack_is_screened_by_its_own_mask(tmp_path, name, codes, mask, clear, cloud):
+    truth = reflectance("forest", codes=[code.removesuffix("_median") for code in codes])
+    flags = np.full((40, 20), clear)
+    flags[:10] = cloud
+    path = save_export(tmp_path / f"{name}.tif", counts(truth), codes, height=7, **{mask: flags})
+    truth[:, :10] = np.nan
+    scene = open_scene(path)
+    assert_allclose(scene[:-1], truth, atol=1e-6)
+    assert names(scene)[-1] == "height"
+
+
+def test_the_classes_of_the_program_fmask_are_not_hls(tmp_path):
+    numbers = counts(reflectance("snow", codes=MSI[:5]))
+    assert (
+        "sensor" not in open_scene(save_export(tmp_path / "a.tif", numbers, MSI[:5], Fmask=3)).attrs
+    )
 
 
 def test_a_desert_is_not_taken_for_an_offset(tmp_path, caplog):
@@ -146,7 +192,7 @@ def test_the_parts_of_an_export_share_one_offset(tmp_path, caplog):
         name = f"a-0000000000-{left:010}.tif"
         save(tmp_path / name, numbers, properties={"descriptions": SURFACE}, **place)
     assert_allclose(open_scene(sorted(tmp_path.iterdir())), truth, atol=1e-6)
-    assert not caplog.text
+    assert "no dark ground" not in caplog.text
 
 
 def test_bands_of_an_export_are_chosen_by_code_or_number(tmp_path):
@@ -166,7 +212,8 @@ def test_an_export_keeps_its_order_and_what_its_user_added(tmp_path):
 
 @pytest.mark.parametrize(
     "codes",
-    [[f"B{n}" for n in range(1, last)] for last in (8, 12, 13, 40)] + [["B2", "B5", "B7", "QA60"]],
+    [[f"B{n}" for n in range(1, last)] for last in (8, 12, 13, 40)]
+    + [["B2", "B5", "B7", "QA_PIXEL"]],
 )
 def test_other_numbered_bands_are_no_export(tmp_path, codes):
     scene = open_scene(save_export(tmp_path / "a.tif", np.ones((len(codes), 4, 4), "u2"), codes))

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import rasterio
 import rioxarray
+import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 from support.input_files import floats, save
 from support.sensor_products import save_landsat
@@ -67,14 +68,60 @@ def test_arrays_and_their_files(tmp_path, packed, way):
 
 
 @pytest.mark.parametrize("first", [lambda a: a, applied])
-def test_resampled_numbers_tell_by_their_size(packed, first):
+def test_resampled_numbers_are_refused_unless_they_are_too_small_for_counts(packed, first):
     array = first(masked(packed[0])).coarsen(x=3).mean()
-    if array.scale_factor > 0.02:
+    if array.scale_factor > 0.02 or array.max() > 16:
         with pytest.raises(InputError, match="do not tell"):
             as_scene(array)
     else:
         truth = packed[1].reshape(2, 40, 20, 3).mean(-1)
         assert_allclose(as_scene(array), truth, rtol=1e-5, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "limits", "scale", "offset", "way"),
+    [
+        ("u1", (20, 240), 0.004, -0.08, lambda a: a.coarsen(x=2, y=2).mean()),
+        ("i4", (100_000, 300_000), 0.01, 0, lambda a: applied(a).coarsen(x=2, y=2).mean()),
+        ("u2", (8000, 30000), 2.75e-5, -0.2, lambda a: applied(a) * 100),
+    ],
+    ids=["bytes coarsened", "centimetres scaled and coarsened", "percent"],
+)
+def test_size_alone_decides_nothing(tmp_path, caplog, dtype, limits, scale, offset, way):
+    numbers = np.random.default_rng(0).integers(*limits, (1, 40, 60)).astype(dtype)
+    path = save(tmp_path / "a.tif", numbers, properties={"scales": [scale], "offsets": [offset]})
+    with rioxarray.open_rasterio(path) as opened:
+        array = way(opened)
+    with pytest.raises(InputError, match="do not tell"):
+        as_scene(array)
+    array.rio.to_raster(tmp_path / "b.tif")
+    assert_allclose(open_scene(tmp_path / "b.tif"), applied(array), rtol=1e-5, atol=1e-6)
+    assert "remove those tags" in caplog.text
+
+
+def test_renamed_bands_get_no_other_bands_scale(tmp_path):
+    tags = {"scales": (0.5, 2, 0.25), "descriptions": ("red", "nir", "pan")}
+    path = save(tmp_path / "a.tif", np.arange(1800, dtype="u2").reshape(3, 20, 30), properties=tags)
+    with rioxarray.open_rasterio(path) as array:
+        named = array.assign_coords(band=["red", "nir", "pan"])
+        assert_array_equal(as_scene(named[::-1]), open_scene(path)[::-1])
+        for names in list("rgb"), [2, 3, 4]:
+            with pytest.raises(InputError, match="mask_and_scale"):
+                as_scene(array.assign_coords(band=names)[::-1])
+    with rioxarray.open_rasterio(path, mask_and_scale=True) as array:
+        renamed = array.assign_coords(band=list("rgb"))[::-1]
+        assert_array_equal(as_scene(renamed), open_scene(path)[::-1])
+
+
+@pytest.mark.parametrize("way", [lambda a: a + 0, lambda a: a.assign_coords(band=["a", "b"])])
+@pytest.mark.parametrize("decoded", [False, True])
+def test_joined_files_have_lost_their_scales(tmp_path, caplog, way, decoded):
+    numbers = np.arange(600, dtype="u2").reshape(20, 30)
+    paths = [save(tmp_path / f"{s}.tif", numbers, properties={"scales": [s]}) for s in (2, 3)]
+    parts = [rioxarray.open_rasterio(path, mask_and_scale=decoded).load() for path in paths]
+    scene = as_scene(way(xr.concat(parts, "band")))
+    assert ("mask_and_scale" in caplog.text) != decoded
+    assert not decoded or (scene[1] == 3 * numbers).all()
 
 
 def test_a_mask_made_of_packed_numbers_has_no_scale(tmp_path):

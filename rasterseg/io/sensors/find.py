@@ -20,7 +20,7 @@ from rasterseg.io.band import acquisition_date
 from rasterseg.io.read.headers import holds_zarr
 from rasterseg.io.remote import forget_other_versions
 from rasterseg.io.sensors.aster import ASTER
-from rasterseg.io.sensors.hls import HLS
+from rasterseg.io.sensors.hls import HLS, is_hls_stack
 from rasterseg.io.sensors.landsat import LANDSAT
 from rasterseg.io.sensors.product import Files, Product, Sensor
 from rasterseg.io.sensors.sentinel2 import ASSETS, SENTINEL2, is_export
@@ -147,10 +147,11 @@ def _acquisitions(paths: list[str], sensor: str | None) -> Iterator[tuple[str, l
                 if dataset.count > 1 and (sensor or dataset.dtypes[0] != "uint8"):
                     stacks[path] = dataset.descriptions
     if sensor:  # Files with the same bands are dates or neighbours.
-        alone = [path for path, bands in stacks.items() if [*stacks.values()].count(bands) > 1]
+        alone = {p: sensor for p, bands in stacks.items() if [*stacks.values()].count(bands) > 1}
     else:
-        alone = [path for path, bands in stacks.items() if is_export(bands)]
-    yield from ((sensor or "sentinel2", [path], True) for path in alone)
+        alone = {path: "sentinel2" for path, bands in stacks.items() if is_export(bands)}
+        alone |= {path: "hls" for path, bands in stacks.items() if is_hls_stack(path, bands)}
+    yield from ((name, [path], True) for path, name in alone.items())
     for (name, key), members in groups.items():
         days: dict[str | None, list[str]] = {}
         for path in members:

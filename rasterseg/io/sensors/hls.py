@@ -1,15 +1,19 @@
 """NASA's Harmonized Landsat and Sentinel-2: L30 and S30, under the same names."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
 from rasterseg.errors import InputError
 from rasterseg.io.archives import file_name
 from rasterseg.io.band import Band
+from rasterseg.io.packing import sample_of
+from rasterseg.io.read.headers import bands_of
 from rasterseg.io.sensors.calibration import Unit, calibrated
 from rasterseg.io.sensors.landsat import OLI_NAMES
 from rasterseg.io.sensors.product import (
+    OF_COMPOSITE,
     Files,
     Product,
     Sensor,
@@ -17,6 +21,8 @@ from rasterseg.io.sensors.product import (
     cloud_flags,
     coded_bands,
     each_once,
+    exported_bands,
+    exported_code,
     number_after,
     sun_by_name,
 )
@@ -44,8 +50,23 @@ _FILL = -9999
 _is_cloud = partial(any_bit, 1 << 1 | 1 << 2 | 1 << 3)
 
 
+def is_hls_stack(path: str, descriptions: Sequence[str | None]) -> bool:
+    """Whether a file holds HLS's bands and its mask."""
+    masks = [
+        re.fullmatch(f"Fmask{OF_COMPOSITE}", text or "", re.I) is not None for text in descriptions
+    ]
+    if not (any(masks) and any(map(exported_code, descriptions))):
+        return False
+    if re.search(f"HLS|{_MISSION}", file_name(path), re.I):
+        return True
+    # The program Fmask itself writes classes up to 4, not bits.
+    return bool((sample_of(bands_of(path, alpha=False)[masks.index(True)]) % 255 > 5).any())
+
+
 def _read(files: Files) -> Product:
-    found = each_once(coded_bands(files.rasters, MSI_BAND, _AUXILIARY))
+    exported = exported_bands(files.rasters[0], _AUXILIARY) if len(files.rasters) == 1 else []
+    coded = exported or coded_bands(files.rasters, MSI_BAND, _AUXILIARY)
+    found = each_once((code, band) for code, band in coded if code)
     names = _NAMES[_mission(files, set(found))]
     # Only what both have, so that a model of one maps the other.
     whole = (files.whole or found.keys() == names.keys()) and not files.every_band
@@ -54,9 +75,12 @@ def _read(files: Files) -> Product:
         for code, name in names.items()
         if code in found and (name in _SHARED or not whole)
     ]
+    bands += [band for code, band in exported if not code]
     flags = cloud_flags(files, "Fmask", _is_cloud)
     sun = _sun(bands[0]) if bands else None
-    return Product("hls", files.name, bands, sun, flags, prepared=not files.key.startswith("HLS."))
+    codes = {f"B{code}": names[code] for code in found if code in names}
+    prepared = not files.key.startswith("HLS.")
+    return Product("hls", files.name, bands, sun, flags, codes, prepared)
 
 
 def _mission(files: Files, codes: set[str]) -> str:

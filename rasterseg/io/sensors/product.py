@@ -13,6 +13,10 @@ from rasterseg.io.band import Band
 from rasterseg.io.read.headers import bands_of
 from rasterseg.raster.sun import Sun, sun_over
 
+# What may follow a band's name in an export. A mean of flags would be no flag.
+OF_COMPOSITE = r"(?:_median|_mode|,.*)?"
+_EXPORTED_BAND = re.compile(rf"B0?(8A|1[012]|[1-9])(?:_mean|{OF_COMPOSITE})", re.I)
+
 
 @dataclass(frozen=True)
 class Files:
@@ -71,6 +75,20 @@ def coded_bands(
             yield found[1].upper(), band
 
 
+def exported_code(description: str | None) -> str:
+    """The code of a band that is described as Earth Engine does it, or ""."""
+    match = _EXPORTED_BAND.fullmatch(description or "")
+    return match[1].upper() if match else ""
+
+
+def exported_bands(path: str, auxiliary: str) -> list[tuple[str, Band]]:
+    """The bands of a product in one file, by code. What its user added, such as NDVI, has none."""
+    bands = bands_of(path, alpha=False)
+    kept = [band for band in bands if not re.search(auxiliary, band.name or "", re.I)]
+    coded = [(exported_code(band.name), band) for band in kept]
+    return coded if len(bands) > 1 and any(code for code, _ in coded) else []
+
+
 def each_once(coded: Iterable[tuple[str, Band]]) -> dict[str, Band]:
     """Bands by code. Two files of one band are refused."""
     bands: dict[str, Band] = {}
@@ -86,11 +104,11 @@ def cloud_flags(
     files: Files, name: str, is_cloud: Callable[[np.ndarray], np.ndarray]
 ) -> tuple[Band, ...]:
     """The quality band of that name, if there is one, as 1 for cloud and 0 for the rest."""
-    if paths := matching(files.nearby, rf"(?<![a-z0-9]){name}(?![a-z0-9]).*\.(jp2|tiff?)$"):
+    stack = bands_of(files.rasters[0], alpha=False) if len(files.rasters) == 1 else []
+    found = [band for band in stack if re.fullmatch(name + OF_COMPOSITE, band.name or "", re.I)]
+    paths = matching(files.nearby, rf"(?<![a-z0-9]){name}(?![a-z0-9]).*\.(jp2|tiff?)$")
+    if not found and (paths := [path for path in paths if path not in files.rasters]):
         found = bands_of(paths[0])
-    else:
-        stack = bands_of(files.rasters[0], alpha=False) if len(files.rasters) == 1 else []
-        found = [band for band in stack if (band.name or "").upper() == name.upper()]
     return tuple(
         replace(band, scale=1.0, offset=0.0, convert=is_cloud, resampling="nearest")
         for band in found[:1]

@@ -11,9 +11,9 @@ import numpy as np
 from rasterseg.errors import redacted
 from rasterseg.io.archives import file_name, matching, text_of
 from rasterseg.io.band import Band
-from rasterseg.io.read.headers import bands_of
 from rasterseg.io.sensors.calibration import Unit, calibrated
 from rasterseg.io.sensors.product import (
+    OF_COMPOSITE,
     Files,
     Product,
     Sensor,
@@ -21,10 +21,12 @@ from rasterseg.io.sensors.product import (
     cloud_flags,
     coded_bands,
     each_once,
+    exported_bands,
+    exported_code,
     number_after,
     sun_by_name,
 )
-from rasterseg.io.sensors.sentinel2_offset import shows_offset
+from rasterseg.io.sensors.sentinel2_offset import Offset, shown_offset
 from rasterseg.raster.sun import Sun
 
 log = logging.getLogger(__name__)
@@ -45,8 +47,7 @@ MSI_NAMES = {
     "11": "swir1",
     "12": "swir2",
 }
-_CODE = r"B0?(8A|1[012]|[1-9])"
-MSI_BAND = re.compile(rf"(?<![a-z0-9]){_CODE}(?![a-z0-9])", re.I)
+MSI_BAND = re.compile(r"(?<![a-z0-9])B0?(8A|1[012]|[1-9])(?![a-z0-9])", re.I)
 # Earth Search's names for the files.
 ASSETS = {name.upper(): code for code, name in MSI_NAMES.items()}
 ASSETS |= {"NIR09": "9", "SWIR16": "11", "SWIR22": "12"}
@@ -54,7 +55,6 @@ _BAND = re.compile(
     rf"(?<![a-z0-9])(?:B0?(?=\d)|^(?=[a-z]+\d*\.))(8A|1[012]|[1-9]|{'|'.join(ASSETS)})(?![a-z0-9])",
     re.I,
 )
-_EXPORTED_BAND = re.compile(rf"{_CODE}(?:_median|_mean|,.*)?", re.I)
 _ATMOSPHERIC = ("coastal", "vapour", "cirrus")
 _AUXILIARY = r"(?<![a-z0-9])(SCL|AOT|WVP|TCI|PVI|MSK|QA[126]0)(?![a-z0-9])"
 _METADATA = r"(MTD_(MSIL..|TL)|(granule|product)_metadata)\.xml$"
@@ -74,18 +74,21 @@ _limited = partial(np.minimum, 2.0)
 
 def is_export(descriptions: Sequence[str | None]) -> bool:
     """Whether a file's bands are described as those of no other sensor are."""
-    names = {(text or "").upper() for text in descriptions}
-    codes = [match[1] for name in names if (match := _EXPORTED_BAND.fullmatch(name))]
+    names = [(text or "").upper() for text in descriptions]
+    codes = list(filter(None, map(exported_code, names)))
     held = set(codes)
-    if len(held) < len(codes) or "B13" in names or not held & {"2", "3", "4"}:
+    if not held or len(held) < len(codes) or "B13" in names:
         return False
-    marked = names & _CLOUD.keys() or ("12" in held and "10" not in held)
-    return bool("8A" in held or ("8" in held and marked))
+    if any(re.fullmatch(mask + OF_COMPOSITE, name, re.I) for mask in _CLOUD for name in names):
+        return True
+    return bool(held & {"2", "3", "4"}) and (
+        "8A" in held or held & {"8", "10", "12"} == {"8", "12"}
+    )
 
 
 def _read(files: Files) -> Product:
     metadata = text_of(matching(files.nearby, _METADATA))
-    exported = _exported(files.rasters[0]) if len(files.rasters) == 1 else []
+    exported = exported_bands(files.rasters[0], _AUXILIARY) if len(files.rasters) == 1 else []
     coded = exported or coded_bands(_finest(files.rasters), _BAND, _AUXILIARY)
     found = each_once((ASSETS.get(code, code), band) for code, band in coded if code)
     known = _calibrated(found, metadata, files, bool(exported))
@@ -100,16 +103,6 @@ def _read(files: Files) -> Product:
     codes = {f"B{code}": MSI_NAMES[code] for code in found}
     sun = _sun(metadata, bands)
     return Product("sentinel2", files.name, bands, sun, flags, codes, prepared=bool(exported))
-
-
-def _exported(path: str) -> list[tuple[str, Band]]:
-    """The bands of a product in one file, by code. What its user added, such as NDVI, has none."""
-    bands = bands_of(path, alpha=False)
-    kept = [band for band in bands if not re.search(_AUXILIARY, band.name or "", re.I)]
-    matches = [_EXPORTED_BAND.fullmatch(band.name or "") for band in kept]
-    if len(bands) < 2 or not any(matches):
-        return []
-    return [(m[1].upper() if m else "", band) for m, band in zip(matches, kept, strict=True)]
 
 
 def _finest(paths: list[str]) -> list[str]:
@@ -130,34 +123,39 @@ def _calibrated(
     scalings = set(stated.values())
     as_shipped = len(matching(files.rasters, r"\.jp2$")) == len(files.rasters)
     doubtful = None in scalings or (not as_shipped and (1e-4, _OFFSET) in scalings)
-    shown = _shows_offset(found, files.tiles) if doubtful else None
-    if None in scalings and shown is None:
-        if not (exported or re.search(_EARTH_SEARCH, files.key)):
+    shown = _shown_offset(found, files.tiles) if doubtful else None
+    holds = shown in (Offset.likely, Offset.certain)
+    if None in scalings and shown in (None, Offset.likely):
+        # Only reprocessed scenes have it before that day.
+        late = (files.date or next(iter(found.values())).date or "9") >= _OFFSET_BEGAN
+        holds = holds and late
+        if not (holds or exported or re.search(_EARTH_SEARCH, files.key)):
             message = (
                 "%s: without MTD_MSIL2A.xml the offset of its numbers is unknown; using counts"
             )
             log.warning(message, files.name)
             return {code: calibrated(band, MSI_NAMES[code]) for code, band in found.items()}
-        if (files.date or next(iter(found.values())).date or "9") >= _OFFSET_BEGAN:
-            message = "%s: has no dark ground to tell by; taking its numbers to be without the "
-            message += "offset of 1000, as usual in this archive; a scale in the file would decide"
-            log.warning(message, files.name)
+        if shown or late:
+            message = "%s: %s, so its numbers are taken to be %s the offset of 1000; a scale of "
+            message += "0.0001 in the file, with an offset of 0 or -0.1, would settle it"
+            doubt = "is hazy or has an offset" if shown else "has no dark ground to tell by"
+            log.warning(message, files.name, doubt, "with" if holds else "without")
     bands = {}
     for code, band in found.items():
-        scale, offset = stated[code] or (1e-4, _OFFSET if shown else 0.0)
-        offset = 0.0 if shown is False else offset
+        scale, offset = stated[code] or (1e-4, _OFFSET if holds else 0.0)
+        offset = 0.0 if shown is Offset.absent else offset
         bare = replace(band, scale=1.0, offset=0.0)
         band = calibrated(bare, MSI_NAMES[code], Unit.reflectance, scale, offset, _limited)
         # Floats that were divided by 10000, and no more.
-        bands[code] = replace(band, offset=offset) if shown and band.unit else band
+        bands[code] = replace(band, offset=offset) if holds and band.unit else band
     return bands
 
 
-def _shows_offset(found: dict[str, Band], tiles: Sequence[str]) -> bool | None:
+def _shown_offset(found: dict[str, Band], tiles: Sequence[str]) -> Offset | None:
     """For all parts of an export alike: the first one that tells decides."""
-    for bands in map(_exported, tiles) if len(tiles) > 1 else [found.items()]:
-        shown = shows_offset({MSI_NAMES[code]: band for code, band in bands if code})
-        if shown is not None:
+    parts = (exported_bands(tile, _AUXILIARY) for tile in tiles)
+    for bands in parts if len(tiles) > 1 else [found.items()]:
+        if shown := shown_offset({MSI_NAMES[code]: band for code, band in bands if code}):
             return shown
     return None
 

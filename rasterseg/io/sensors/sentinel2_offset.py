@@ -4,6 +4,7 @@ Archives remove it or not as they convert the files, and often say the opposite,
 """
 
 from collections.abc import Mapping
+from enum import Enum, auto
 
 import numpy as np
 
@@ -15,11 +16,18 @@ _INFRARED = ("nir", "nir08", "cirrus", "swir1", "swir2")
 # With the offset, this is a reflectance of -0.02, which only visible bands reach, in shadow.
 _TOO_DARK = 800
 _ZERO = 950
+_BLACK = 1200
 _DARK = 1600
 _CLEAR_SKY = 1100  # in the cirrus band, which hardly sees the ground
 
 
-def shows_offset(bands: Mapping[str, Band]) -> bool | None:
+class Offset(Enum):
+    absent = auto()
+    likely = auto()  # Haze looks the same.
+    certain = auto()
+
+
+def shown_offset(bands: Mapping[str, Band]) -> Offset | None:
     """By the darkest ground in bands, given by name. None for desert, snow or cloud throughout."""
     floors = {}
     for name in (*_INFRARED, *_VISIBLE):
@@ -28,10 +36,18 @@ def shows_offset(bands: Mapping[str, Band]) -> bool | None:
                 counts = counts * 1e4
             floors[name], quartile = np.quantile(counts, (0.01, 0.25))
             if (quartile if name in _VISIBLE else floors[name]) < _TOO_DARK:
-                return False
-    infrared = min((floors[name] for name in _INFRARED if name in floors), default=np.inf)
+                return Offset.absent
+    infrared = [floors[name] for name in _INFRARED if name in floors]
+    # Such shadow is black in the infrared too.
+    if min(floors.values(), default=np.inf) < _TOO_DARK and max(infrared, default=np.inf) > _BLACK:
+        return Offset.absent
+    least = min(infrared, default=np.inf)
+    if least < _ZERO:
+        return None
     green, red = (floors.get(name, np.nan) for name in ("green", "red"))
     # Water, shadow and plants are darker than 0.1, unlike the darkest of a desert.
-    dark = np.fmin(green, red) < _DARK and (infrared < _DARK or red < green)
-    clear = floors.get("cirrus", np.inf) < _CLEAR_SKY
-    return True if infrared >= _ZERO and (dark or clear) else None
+    dark = np.fmin(green, red) < _DARK and (least < _DARK or red < green)
+    water = least < _BLACK and floors.get("nir", floors.get("nir08", np.inf)) < green
+    if floors.get("cirrus", np.inf) < _CLEAR_SKY or (dark and water):
+        return Offset.certain
+    return Offset.likely if dark else None
