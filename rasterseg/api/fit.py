@@ -120,7 +120,7 @@ def fit(
         found = _learn(training.lesson, segments, pairwise, first, corrects)
         keys = [
             fingerprint(one, seen) if found.model.shading else seen.digest
-            for one, seen in zip(training.scenes, training.glimpses, strict=True)
+            for one, seen in zip(training.scenes, training.previews, strict=True)
         ]
     model = found.model.replace(scenes=dict(zip(keys, found.lattices, strict=True)))
     if corrects:

@@ -4,7 +4,7 @@ import xarray as xr
 
 from rasterseg.chunked.cache import caching
 from rasterseg.learning.shading.start import shading_of_new_scene
-from rasterseg.mapping.fingerprint import Glimpse, array_token, fingerprint, glimpse
+from rasterseg.mapping.fingerprint import Preview, array_token, fingerprint, preview
 from rasterseg.mapping.matching import MatchedScene
 from rasterseg.mapping.units import check_bands, conversion_for
 from rasterseg.model.intake import Conversion
@@ -28,24 +28,24 @@ def scene_for_model(
         check_bands(model, seen.values, scene, name_of(scene))
     if shaded.shading is None:
         return matched, None
-    if seen.digest in alike:  # Format 1 kept only the glimpse.
+    if seen.digest in alike:  # Format 1 kept only the preview.
         return matched, shaded.scenes[seen.digest]
     with caching():
         if alike and (key := fingerprint(matched, seen)) in alike:
             return matched, shaded.scenes[key]
-        # Nor can its glimpse always be made again, so such shading is judged by how it fits.
+        # Nor can its preview always be made again, so such shading is judged by how it fits.
         earlier = [lattice for key, lattice in shaded.scenes.items() if lattice and "-" not in key]
         return matched, shading_of_new_scene(shaded, _for_shading(model, matched), earlier)
 
 
 def conversion_of(
     model: Model, matched: MatchedScene, scene: xr.DataArray, source: str
-) -> tuple[Conversion, Glimpse]:
-    """What brings the scene to the model's units, and a glimpse of the result."""
-    seen, bands = glimpse(_for_shading(model, matched), scene), model.own_bands
+) -> tuple[Conversion, Preview]:
+    """What brings the scene to the model's units, and a preview of the result."""
+    seen, bands = preview(_for_shading(model, matched), scene), model.own_bands
     conversion = conversion_for(bands, model.intake, seen.values, scene, source)
     if not conversion.is_idle:
-        seen = glimpse(_for_shading(model, matched.converted(conversion)), scene)
+        seen = preview(_for_shading(model, matched.converted(conversion)), scene)
     return conversion, seen
 
 

@@ -13,7 +13,7 @@ from rasterseg.errors import InputError
 from rasterseg.features.table import Features
 from rasterseg.labels.codes import Labels, recoded
 from rasterseg.mapping.features import available_features, bands_of_scene
-from rasterseg.mapping.fingerprint import Glimpse, array_token, glimpse
+from rasterseg.mapping.fingerprint import Preview, array_token, preview
 from rasterseg.mapping.matching import MatchedScene, matched_scene
 from rasterseg.mapping.units import conversion_for, profile_of
 from rasterseg.model.intake import Conversion, Intake
@@ -57,7 +57,7 @@ class TrainingScenes:
     intake: Intake
     tokens: list[str]  # of the scenes before their conversion
     conversions: list[Conversion]
-    glimpses: list[Glimpse]  # of the lesson's scenes
+    previews: list[Preview]  # of the lesson's scenes
 
 
 def training_scenes(
@@ -92,20 +92,20 @@ def training_scenes(
         scenes = matched(bands, first)
     bands = [band for band in bands if band.used]
     tokens = list(map(array_token, scenes, arrays, strict=True))
-    conversions, glimpses = [], []
+    conversions, previews = [], []
     for index, array in enumerate(arrays):
-        seen = glimpse(taught(scenes)[index], array)
+        seen = preview(taught(scenes)[index], array)
         conversions.append(conversion_for(bands, intake, seen.values, array, name_of(array)))
         if not conversions[-1].is_idle:
             scenes[index] = scenes[index].converted(conversions[-1])
-            seen = glimpse(taught(scenes)[index], array)
-        glimpses.append(seen)
+            seen = preview(taught(scenes)[index], array)
+        previews.append(seen)
         if index == 0:
             profile = profile_of(seen.values[[not band.derived for band in bands]])
             intake = msgspec.structs.replace(intake, profile=profile)
     if intake.left_out or not all(one.is_idle for one in conversions):
         lesson = draw_lesson(first, taught(scenes), lesson.legend, chosen)
-    return TrainingScenes(scenes, lesson, intake, tokens, conversions, glimpses)
+    return TrainingScenes(scenes, lesson, intake, tokens, conversions, previews)
 
 
 def draw_lesson(

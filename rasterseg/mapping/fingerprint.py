@@ -18,7 +18,7 @@ from rasterseg.raster.window import CELL, Window
 FINGERPRINT_TITLE = "Fingerprint"
 
 
-class Glimpse(NamedTuple):
+class Preview(NamedTuple):
     """What a few small windows show of a scene."""
 
     digest: str  # the same for the same grid and values there, whatever the files or chunks
@@ -31,7 +31,7 @@ def array_token(matched: MatchedScene, scene: xr.DataArray) -> str:
     return f"{matched.bands.name} {matched.nodata} {grid_of(scene).transform[:6]} {kept}"
 
 
-def glimpse(matched: MatchedScene, scene: xr.DataArray) -> Glimpse:
+def preview(matched: MatchedScene, scene: xr.DataArray) -> Preview:
     grid = grid_of(scene).north_up
     place = (grid.shape, *(f"{number:z.9g}" for number in grid.transform[:6]))
     tiles = matched.without_labels().read(sample_windows(grid.shape, 64, 3))
@@ -40,11 +40,11 @@ def glimpse(matched: MatchedScene, scene: xr.DataArray) -> Glimpse:
     # Stored models rely on these very bytes.
     content = repr((place, "")).encode() + np.where(seen, values, np.float32(0)).tobytes()
     digest = hashlib.sha256(content).hexdigest()[:32]
-    return Glimpse(digest, np.where(seen, values, np.float32(np.nan))[: len(matched.bands)])
+    return Preview(digest, np.where(seen, values, np.float32(np.nan))[: len(matched.bands)])
 
 
-def fingerprint(matched: MatchedScene, seen: Glimpse) -> str:
-    """The glimpse's digest and, after a dash, that of every pixel. It takes a pass."""
+def fingerprint(matched: MatchedScene, seen: Preview) -> str:
+    """The preview's digest and, after a dash, that of every pixel. It takes a pass."""
     total = 0
 
     def add(_: object, part: int) -> None:
