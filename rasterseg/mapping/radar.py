@@ -10,8 +10,9 @@ from rasterseg.model.intake import QUANTILES
 
 log = logging.getLogger(__name__)
 
-# A reading matches if its median is within so many decibels, and its spread within this ratio.
-_LEVEL, _SPREAD = 3.0, 1.3
+# A reading matches if its median is within so many decibels, and its spread within this ratio,
+# which is halfway to the next reading's.
+_LEVEL, _SPREAD = 3.0, 2**0.5
 _READINGS = {
     2.0: "amplitude where the model learned power",
     0.5: "power where it learned amplitude",
@@ -67,9 +68,9 @@ def gain_of(
     if was_linear and any(linear):  # As it was learned, unless that is far off.
         if 1 in near:
             return 1.0
-        if not matching and possible and 1 not in possible:
+        if not matching and (others := near if 1 in possible else possible):
             message = "%s: may be %s; convert it if so, or else give `keep_values=True`"
-            log.warning(message, source, _READINGS[possible[0]])
+            log.warning(message, source, _READINGS[others[0]])
         matching = matching or [1.0]
     if len(found := matching or possible) != 1:
         problem = (
