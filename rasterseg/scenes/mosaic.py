@@ -45,9 +45,10 @@ def joined(files: Sequence[Piece], stack: bool = False) -> list[list[Piece]]:
     if are_bands or not all(grid.georeferenced for grid in grids):
         return [[piece] for piece in files]
     of_smaller, of_larger = _overlaps(grids)
-    observed = cache(lambda file: _observed(files[file].present[0]))
+    observed = cache(lambda file: np.isfinite(_sampled(files[file].present[0], grids[file])))
     dates = [piece.present[0].date for piece in files]
 
+    @cache
     def collide(one: int, other: int) -> bool:
         """Whether two files with the same bands are too much of one place to be its pieces."""
         if dates[one] != dates[other] and dates[one] and dates[other]:
@@ -60,10 +61,9 @@ def joined(files: Sequence[Piece], stack: bool = False) -> list[list[Piece]]:
             return (observed(one) & observed(other)).sum() >= _EDGE * least
         if isinstance(keys[one][0], str) and keys[one] == keys[other]:
             return of_larger[one, other] > _SAME_GROUND
-        first, second = files[one].present[0], files[other].present[0]
-        ratio = grids[one].pixel_metres / grids[other].pixel_metres
-        alike = first.dtype == second.dtype and 0.7 < ratio < 1.4 and not stack
-        return of_smaller[one, other] > (_SAME_GROUND if alike else _STRIP)
+        if stack or not _STRIP < of_smaller[one, other] <= _SAME_GROUND:
+            return of_smaller[one, other] > _STRIP
+        return not _agree(files[one].present[0], files[other].present[0])
 
     def fits(file: int, layer: _Layer) -> bool:
         own = _in_layer(keys[file], layer.keys)
@@ -119,11 +119,20 @@ def _overlaps(grids: Sequence[Grid]) -> tuple[np.ndarray, np.ndarray]:
     return shared / np.minimum.outer(own, own), shared / np.maximum.outer(own, own)
 
 
-def _observed(band: Band) -> np.ndarray:
-    """Whether some pixels all over a band hold anything but fill."""
-    read = band_reader([replace(band, scale=1.0, offset=0.0, convert=None)], band.grid)
-    values = np.stack([read(window) for window in sample_windows(band.grid.shape, 16, 4)])
-    return np.isfinite(values) & (values != read.nodata) & ~np.isin(values, (0, *FILL_VALUES))
+def _sampled(band: Band, grid: Grid) -> np.ndarray:
+    """Some values from all over a grid, NaN for all that may be fill."""
+    read = band_reader([replace(band, scale=1.0, offset=0.0, convert=None)], grid)
+    numbers = np.stack([read(window) for window in sample_windows(grid.shape, 16, 4)])
+    is_fill = (numbers == read.nodata) | np.isin(numbers, (0, *FILL_VALUES))
+    return np.where(is_fill, np.nan, numbers * band.scale + band.offset)
+
+
+def _agree(one: Band, other: Band) -> bool:
+    """Whether two bands have the same values wherever both have any."""
+    shared = one.grid.part(extent_in(one.grid, other.grid) & Window.of(one.grid.shape))
+    first, second = _sampled(one, shared), _sampled(other, shared)
+    both = np.isfinite(first + second)
+    return not both.any() or np.median(np.abs(first - second)[both]) <= 0.1 * first[both].std()
 
 
 def _keys(piece: Piece) -> list[str | int]:

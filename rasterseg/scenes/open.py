@@ -140,9 +140,17 @@ def _screened(
     nodata = options.get("nodata")
     layers = {id(band.pieces): band.pieces for band in bands if band.pieces}
     pieces = [piece for layer in layers.values() for piece in layer]
-    stored = [band for band in bands if not band.pieces]
-    stored += [band for piece in pieces for band in piece.present]
-    filled = dict(zip(map(id, stored), with_nodata(stored, nodata), strict=True))
+    # A tile's bands are judged together, but not neighbours that are padded to one extent.
+    turns = {0: [band for band in bands if not band.pieces]}
+    for layer in layers.values():
+        grids = [piece.present[0].grid for piece in layer]
+        for i, piece in enumerate(layer):
+            turns.setdefault(grids[:i].count(grids[i]), []).extend(piece.present)
+    filled = {
+        id(band): known
+        for stored in turns.values()
+        for band, known in zip(stored, with_nodata(stored, nodata), strict=True)
+    }
 
     def owns(product: Product, piece: Piece) -> bool:
         return bool(piece.sensor) and piece.present[0].path in (b.path for b in product.bands)

@@ -59,6 +59,23 @@ def test_a_server_that_keeps_failing_is_given_up(tmp_path, address, fault, name)
     assert (tmp_path / "log").read_text().count('" 500') <= 30  # six to a round of retries
 
 
+@pytest.mark.parametrize("nested", [False, True])
+@pytest.mark.parametrize("fault", ["ok", "403", "short"])
+def test_envi_on_a_server_behind_a_vrt(tmp_path, address, fault, nested):
+    path = inner = tmp_path / "a.vrt"
+    rasterio.shutil.copy(tmp_path / "a.img", inner, "VRT")
+    text = inner.read_text()
+    inner.write_text(text.replace('"1">a.img', f'"0">/vsicurl/{address}/{fault}/a.img'))
+    if nested:
+        (path := tmp_path / "b.vrt").write_text(text.replace("a.img", "a.vrt"))
+    with running(chunk=128):
+        if fault == "ok":
+            assert_array_equal(open_scene(path), PIXELS)
+        else:
+            with pytest.raises(InputError, match="a.img"):
+                open_scene(path, nodata="none").compute()
+
+
 def test_a_file_that_is_truncated_on_the_server(tmp_path, address):
     os.truncate(tmp_path / "a.img", 300_000)
     with pytest.raises(InputError, match="is truncated"):

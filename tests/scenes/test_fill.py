@@ -43,6 +43,8 @@ def ground(bands=4, shape=ROWS.shape):
 )
 @pytest.mark.parametrize("bands", [1, 4])
 def test_fill_is_missing(tmp_path, caplog, place, dtype, value, declared, bands):
+    if (bands, value, place) == (1, 0, "cloud"):
+        pytest.skip("may be a clearing in a canopy model")
     image, fill = ground(bands), PLACES[place]
     path = save(tmp_path / "a.tif", np.where(fill, value, image).astype(dtype), nodata=declared)
     with running(chunk=128):
@@ -152,3 +154,85 @@ def test_fill_is_told_from_measurements_of_its_value(tmp_path, place, value, fli
     real = (image == value).all(axis=0) & ~fill
     # What touches the fill cannot always be told from it.
     assert missing[fill].all() and missing[real].mean() < 0.6 and not missing[~fill & ~real].any()
+
+
+BARE = {
+    "clearings": relief(seed=5) > 1,
+    "groves": relief(seed=5) < 0.5,
+    "between houses": (ROWS % 40 > 15) | (COLUMNS % 50 > 24),
+    "between vines": COLUMNS % 6 > 1,
+}
+
+
+@pytest.mark.parametrize("bare", BARE)
+@pytest.mark.parametrize("others", [0, 3])
+@pytest.mark.parametrize("collar", [False, True])
+def test_heights_of_zero_are_kept(tmp_path, caplog, bare, others, collar):
+    if not others and (collar or bare == "between vines"):
+        pytest.skip("a lone band cannot tell these from fill")
+    image = ground(others + 1)
+    image[-1] = np.where(BARE[bare], 0, image[-1] / 10)
+    fill = PLACES["collar"] & collar
+    path = save(tmp_path / "a.tif", np.where(fill, 0, image).astype("f4"))
+    assert_array_equal(open_scene(path), np.where(fill, np.nan, image).astype("f4"))
+    assert ("keeping its areas of 0" in caplog.text) == (not others)
+
+
+def test_the_edge_of_fill_may_differ_from_band_to_band(tmp_path):
+    image = ground()
+    fill = np.stack([30 + 2 * band + ROWS % 3 > COLUMNS for band in range(4)])
+    scene = open_scene(save(tmp_path / "a.tif", np.where(fill, 0, image).astype("u1")))
+    assert_array_equal(floats(scene), np.where(fill, np.nan, image))
+
+
+@pytest.mark.parametrize(("masked", "apart"), [(3, False), (2, True)])
+def test_clouds_may_be_masked_in_the_optical_bands_only(tmp_path, caplog, masked, apart):
+    image = ground(5)
+    image[:masked, PLACES["cloud"]] = np.nan
+    image[-1, :2] = [[np.nan], [120]]  # A sliver must not silence the warning.
+    parts = np.split(np.nan_to_num(image).astype("u1"), [masked] if apart else [])
+    paths = [save(tmp_path / f"{i}.tif", part) for i, part in enumerate(parts)]
+    assert_array_equal(floats(open_scene(paths)), image)
+    assert "taking 0 as nodata" in caplog.text
+
+
+@pytest.mark.parametrize("cliff", [15, 60, 150])
+def test_the_sea_below_a_cliff_keeps_its_level(tmp_path, caplog, cliff):
+    heights = np.where(relief() > 0, cliff + 30 * relief(), 0).astype("f4")
+    assert_array_equal(heights_read(tmp_path, heights)[0], heights)
+    assert not caplog.text
+
+
+@pytest.mark.parametrize("slant", [0, 0.1, 1])
+def test_a_missing_tile_in_a_plain_is_a_void(tmp_path, slant):
+    heights, tile = (40 + 5 * relief()).astype("f4"), COLUMNS + slant * ROWS > 190
+    elevation = heights_read(tmp_path, np.where(tile, 0, heights))[0]
+    assert_array_equal(elevation, np.where(tile, np.nan, heights))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "value"),
+    [
+        *(("i4", value) for value in (-(2**31), 2**31 - 1, 123456789)),
+        *(("f4", value) for value in (-9998, -999.9, 99999, 1e20, -8888.8)),
+        *(("u4", 2**32 - 1), ("i1", -128), ("i2", -28672), ("f8", -999.9), ("f8", 1e20)),
+    ],
+)
+def test_any_far_number_is_fill(tmp_path, dtype, value):
+    image, fill = ground() // 2, PLACES["cloud"]
+    path = save(tmp_path / "a.tif", np.where(fill, value, image).astype(dtype))
+    assert_array_equal(floats(open_scene(path)), np.where(fill, np.nan, image))
+
+
+@pytest.mark.parametrize("top", [300, 550])
+@pytest.mark.parametrize("clipped", [False, True])
+def test_a_hole_in_a_large_image_with_shadows(tmp_path, top, clipped):
+    grain = np.random.default_rng(2).normal(0, 20, (3, *ROWS.shape))
+    image = np.tile((1500 * (relief() + 1).clip(0) + grain + 30).round(), (1, 6, 6))
+    if clipped:
+        image = image.clip(0)
+    else:
+        image[:, (image == 0).all(axis=0)] = 1
+        image[:, top : top + 100, 700:800] = np.nan
+    path = save(tmp_path / "a.tif", np.nan_to_num(image).astype("i2"), tiled=True)
+    assert_array_equal(floats(open_scene(path)), image)

@@ -80,9 +80,23 @@ def test_a_neighbour_in_another_crs():
     assert_allclose(inner, HEIGHTS[3:-3, :-3], atol=2)  # twice resampled, on slopes of 10 m a pixel
 
 
-def test_neighbours_may_be_padded_to_one_extent():
-    paths = [part(f"{i}.tif", 0, 300, IMAGE * (i == COLUMNS // 150), nodata=0) for i in (0, 1)]
-    assert_array_equal(open_scene(paths), IMAGE)
+@pytest.mark.parametrize("nodata", [0, None])
+@pytest.mark.parametrize("names", [NAMES, NAMES[:1]])
+def test_neighbours_may_be_padded_to_one_extent(nodata, names):
+    image = IMAGE[: len(names)] + 2000
+    halves = [image * (i == COLUMNS // 150) for i in (0, 1)]
+    paths = [part(f"{i}.tif", 0, 300, half, names, nodata=nodata) for i, half in enumerate(halves)]
+    assert_array_equal(open_scene(paths), image)
+
+
+@pytest.mark.parametrize("names", [("ndvi", "temperature"), ("ortho", "sar"), ("t_1", "t_2")])
+@pytest.mark.parametrize("count", [1, 2])
+def test_other_values_on_much_the_same_ground_are_bands(names, count):
+    one = part(f"{names[0]}.tif", 0, 250, IMAGE[:count])
+    scene = open_scene([one, part(f"{names[1]}.tif", 50, 300, IMAGE[-count:])])
+    assert_array_equal(
+        scene[..., 50:], np.concatenate([IMAGE[:count], IMAGE[-count:]])[..., 50:250]
+    )
 
 
 def test_the_same_ground_stays_a_stack():

@@ -5,6 +5,7 @@ import numpy as np
 from rasterseg.io.sources import without_grid_warnings
 
 _LEAST_RIM = 100  # pixels. A shorter one proves little.
+_ALONG = 48  # pixels to either side, along which a straight edge keeps its direction
 
 
 def beside(values: np.ndarray) -> np.ndarray:
@@ -14,6 +15,22 @@ def beside(values: np.ndarray) -> np.ndarray:
         np.maximum(to[..., 1:], of[..., :-1], out=to[..., 1:])
         np.maximum(to[..., :-1], of[..., 1:], out=to[..., :-1])
     return result
+
+
+def is_straight(held: np.ndarray, rim: np.ndarray) -> bool:
+    """Whether most of a rim runs straight, as with tiles and stripes. Both are (window, y, x)."""
+    from scipy.ndimage import gaussian_filter
+
+    reach = min(_ALONG, max(held.shape[1:]) // 10)
+    places = np.argwhere(rim)
+    votes = []
+    for i, y, x in places[:: len(places) // 40 + 1]:
+        near = held[i, max(0, y - reach) : y + reach + 1, max(0, x - reach) : x + reach + 1]
+        down, across = (gaussian_filter(1.0 * near, 1.5, order) for order in ((1, 0), (0, 1)))
+        # Squared, opposite directions are the same. They add up only if all are parallel.
+        directions = (across + 1j * down) ** 2
+        votes.append(abs(directions.sum()) > 0.96 * np.abs(directions).sum())
+    return 2 * sum(votes) > len(votes)
 
 
 def _rims(held: np.ndarray, others: np.ndarray, *kinds: np.ndarray) -> list[np.ndarray]:
@@ -55,14 +72,24 @@ def collar(held: np.ndarray, others: np.ndarray) -> np.ndarray:
 
 
 def missing_tiles(heights: np.ndarray, shore: float, cliff: float) -> np.ndarray:
-    """The zeros of a DEM that are no sea: without a shore, or walled in."""
-    zeros, walls = heights == 0, heights > cliff
-    areas, low, high = _rims(zeros, heights > 0, heights <= shore, walls)
-    missing = (low < 0.1)[areas] & zeros
+    """The zeros of a DEM that are no sea: walled in, or with straight edges and no shore."""
+    from scipy.ndimage import find_objects
+
+    zeros, land, walls = heights == 0, heights > 0, heights > cliff
+    areas, low, high, higher = _rims(zeros, land, heights <= shore, walls, heights > 2 * cliff)
+    is_void = higher > 0.9  # No coast is so high all along.
+    boxes = find_objects(areas)
+    for area in np.flatnonzero((low < 0.1) & ~is_void):
+        box = tuple(slice(max(0, s.start - _ALONG), s.stop + _ALONG) for s in boxes[area - 1])
+        own = areas[box][None] == area
+        is_void[area] = is_straight(own, beside(own) & land[box])
+    missing = is_void[areas] & zeros
     for area in np.flatnonzero((low >= 0.1) & (high > 0.1)):
         # A tile that opens on the sea reaches as far as its walls do.
         own = areas == area
-        rows, columns = np.nonzero(beside(own) & walls)
+        rows, columns = np.nonzero(rim := beside(own) & walls)
+        if not is_straight(own[None], rim[None]):
+            continue
         spans = (slice(a.min(), a.max() + 1) if np.ptp(a) else slice(None) for a in (rows, columns))
         box = tuple(spans)
         missing[box] |= own[box]

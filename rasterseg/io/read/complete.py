@@ -1,17 +1,23 @@
 """Files whose missing bytes GDAL would read as zeros."""
 
 import os
+import re
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from math import prod
 from typing import Any
 
 import numpy as np
 
-from rasterseg.errors import InputError, Unfinished
+from rasterseg.errors import InputError, Unfinished, redacted
 from rasterseg.io.remote import can_fetch, fetched, server_trouble
 from rasterseg.io.sources import opened, stamp
+from rasterseg.raster.grid import Grid
+from rasterseg.raster.window import Window
 
 _RANGE = 2**22  # numbers that are fetched at once
+_NO_ENVI = re.compile(r"\.(tiff?|jp2|png|jpe?g|nc|hgt|xml|ovr|msk)$", re.I)
 
 
 def check_complete(dataset: Any, path: str) -> None:
@@ -79,13 +85,64 @@ def _is_raw_envi(dataset: Any) -> bool:
     return header is not None and header.get("file_compression", "0") == "0"
 
 
-def strictly(dataset: Any, path: str) -> Any:
-    """The dataset or, for an ENVI file on a server, one whose reads fail if bytes do not arrive."""
-    if can_fetch(path) and _is_raw_envi(dataset):
-        header = dataset.tags(ns="ENVI")
-        if "major_frame_offsets" not in header:
-            return _RemoteEnvi(dataset, path, header)
+def strictly(dataset: Any, path: str, version: tuple) -> Any:
+    """The dataset or, with ENVI files on a server, one whose reads fail if bytes do not arrive."""
+    if dataset.driver == "VRT" and (sources := _remote_envi_in(path, version)):
+        return _OverRemoteEnvi(dataset, sources)
+    if _is_remote_envi(dataset, path):
+        return _RemoteEnvi(dataset, path, dataset.tags(ns="ENVI"))
     return dataset
+
+
+def _is_remote_envi(dataset: Any, path: str) -> bool:
+    is_raw = can_fetch(path) and _is_raw_envi(dataset)
+    return is_raw and "major_frame_offsets" not in dataset.tags(ns="ENVI")
+
+
+@lru_cache(256)
+def _remote_envi_in(path: str, version: tuple) -> tuple[str, ...]:
+    """The ENVI files on servers that a VRT reads, also through other VRTs."""
+    with opened(path) as dataset:
+        if dataset.driver != "VRT":
+            return (path,) if _is_remote_envi(dataset, path) else ()
+        names = [name for name in dataset.files[1:] if not _NO_ENVI.search(redacted(name))]
+    found: list[str] = []
+    for name in names:
+        if can_fetch(name) or name.lower().endswith(".vrt"):
+            with suppress(InputError):  # GDAL itself reports a source that it cannot open.
+                found += _remote_envi_in(name, version)
+    return tuple(found)
+
+
+@dataclass(frozen=True)
+class _OverRemoteEnvi:
+    """A VRT whose sources' bytes are fetched here first, which leaves them in GDAL's cache."""
+
+    dataset: Any
+    sources: tuple[str, ...]
+
+    def read_masks(self, index: int, window: tuple) -> np.ndarray:
+        return self.dataset.read_masks(index, window=window)
+
+    def read(self, indexes: list[int], window: tuple, out: np.ndarray | None = None) -> np.ndarray:
+        self._fetch(window)
+        values = self.dataset.read(indexes, window=window, out=out)
+        if not values.all():  # The cache is small, and the server may have failed since.
+            self._fetch(window)
+        return values
+
+    def _fetch(self, window: tuple) -> None:
+        for path in self.sources:
+            with opened(path) as source:
+                own, whole = (Grid(d.shape, d.transform, d.crs) for d in (source, self.dataset))
+                top, bottom = 0, source.height
+                if own.georeferenced and own.overlaps(whole):
+                    part = whole.part(Window(*window[0], *window[1]))
+                    rows = part.locate_in(own, *np.meshgrid(*((0, n) for n in part.shape)))[0]
+                    top, bottom = map(int, np.clip([np.min(rows), np.max(rows) + 1], top, bottom))
+                # Whole rows are fetched, however few columns are kept.
+                strict = _RemoteEnvi(source, path, source.tags(ns="ENVI"))
+                strict.read([*source.indexes], ((top, bottom), (0, 1)))
 
 
 @dataclass(frozen=True)

@@ -6,178 +6,35 @@ reader then finds the fill pixel by pixel.
 """
 
 import logging
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
-from math import isqrt, prod
-from operator import attrgetter
+from dataclasses import replace
 
 import numpy as np
 
-from rasterseg.chunked.resources import in_threads
 from rasterseg.errors import redacted
 from rasterseg.io.band import Band, Fill
-from rasterseg.io.read.areas import beside, collar, cut_areas
-from rasterseg.io.read.reader import band_reader
-from rasterseg.raster.grid import sample_windows
-from rasterseg.raster.nodata import FILL_VALUES, as_floats, storable
-from rasterseg.raster.window import Window
+from rasterseg.io.read.areas import beside, collar, cut_areas, is_straight
+from rasterseg.io.read.sample import LEAST, Sample
+from rasterseg.raster.nodata import storable
 
 log = logging.getLogger(__name__)
 
-_LOW = (0, *(value for value in FILL_VALUES if value < 0))
-# A sensor may saturate at these, so single pixels of them are never fill.
-_HIGH = (255, 9999, 32767, 65535)
-_SAMPLED = 2**22  # numbers; a raster with no more is read whole
-_CORNER = 8
-_LEAST = 16  # pixels that say anything
 _LEAST_AREA = 200
 _SATURABLE = (("uint8", 255), ("uint16", 65535))
 _SLIVER = 0.02
-_TAKEN = attrgetter("date", "grid")
-_LEVELS = 16  # A measured band has at least this many values; a drawing or a flag has not.
-_CLOSE = 0.15  # of the usual distance from the value
-
-
-@dataclass(frozen=True)
-class Evidence:
-    """What a sample shows about the pixels that hold one value."""
-
-    count: int = 0
-    solid: bool = False  # they form areas or lines
-    close: float = 0  # the share of all other pixels that come close to the value
-    close_beside: float = 1  # the same among their neighbours
-
-    @property
-    def is_cut(self) -> bool:
-        """Whether they lie in ground that does not lead up to them."""
-        return self.solid and (not self.close or self.close_beside < self.by_chance)
-
-    @property
-    def by_chance(self) -> float:
-        """The largest share of close neighbours that ordinary ground would give them."""
-        return min(0.01 + 2 * self.close, 0.5)
-
-
-def evidence(held: np.ndarray, close: np.ndarray, known: np.ndarray) -> Evidence:
-    """From masks of (window, y, x)."""
-    count = int(np.count_nonzero(held))
-    others = known & ~held
-    share = float(np.count_nonzero(close & others) / (np.count_nonzero(others) or 1))
-    if not count:
-        return Evidence(close=share)
-    touching = beside(held)
-    solid = count >= _LEAST and np.count_nonzero(touching & held) > 0.9 * count
-    rim = close[touching & others]
-    return Evidence(count, bool(solid), share, float(rim.mean()) if rim.size else 1)
-
-
-class Sample:
-    """The stored numbers of bands on one grid, as (band, window, y, x), NaN where missing."""
-
-    def __init__(self, bands: Sequence[Band], per_axis: int = 3, most: int = _SAMPLED) -> None:
-        grid = bands[0].grid
-        self.bands = [replace(b, scale=1.0, offset=0.0, convert=None, fill=()) for b in bands]
-        self.is_whole = prod(grid.shape) * len(bands) <= most
-        side = max(32, min(256, isqrt(most // len(bands)) // (2 * per_axis)))
-        windows = sample_windows(grid.shape, side, per_axis)
-        if self.is_whole:
-            windows = [Window.of(grid.shape)]
-        elif bands[0].striped:
-            # Each row that is touched is decoded in full, so few rows are.
-            width = min(grid.shape[1], side * side // _CORNER)
-            rows = min(grid.shape[0], 2 * _CORNER)
-            tops = np.linspace(0, grid.shape[0] - rows, 2 * per_axis, dtype=int).tolist()
-            lefts = {0, grid.shape[1] - width}
-            windows = [Window(y, y + rows, x, x + width) for y in tops for x in sorted(lefts)]
-        else:
-            windows = [_in_one_block(window, grid.shape) for window in windows]
-            if per_axis == 3 and len(windows) == 9:  # Each costs a block of the file.
-                windows = windows[::2]
-        read = band_reader(self.bands, grid)
-        self.windows = windows
-        parts = [read(*windows)] if self.is_whole else in_threads(read, windows)
-        self.planes = as_floats(np.stack(parts, 1), read.nodata)
-        self.ranges = [(np.fmin.reduce(p, None), np.fmax.reduce(p, None)) for p in self.planes]
-
-    @cached_property
-    def _probes(self) -> list[np.ndarray]:
-        """Some thousand numbers of each band, apart from all that could be fill."""
-        probes = (plane.ravel()[:: plane.size // 4096 | 1] for plane in self.planes)
-        return [probe[np.isfinite(probe) & ~np.isin(probe, _LOW + _HIGH)] for probe in probes]
-
-    @cached_property
-    def measured(self) -> list[int]:
-        return [i for i, step in enumerate(self._steps) if step]
-
-    @cached_property
-    def _steps(self) -> list[float]:
-        """The least difference between a band's numbers, or 0 if it has few of them."""
-        levels = map(np.unique, self._probes)
-        return [np.diff(own).min() if len(own) >= _LEVELS else 0 for own in levels]
-
-    def usual(self, band: int) -> float:
-        return float(np.median(self._probes[band]))
-
-    def reach(self, band: int, value: float) -> float:
-        """The distance within which a number is close to the value."""
-        distances = np.abs(self._probes[band] - value)
-        return max(_CLOSE * np.median(distances), 2 * self._steps[band]) if distances.size else 0
-
-    def is_dark_beside(self, band: int, apart: np.ndarray | None) -> bool:
-        """Whether its zeros border on its darkest quarter, as a lake's do in the infrared."""
-        plane = self.planes[band]
-        dark = np.abs(plane) <= np.quantile(np.abs(self._probes[band]), 0.25)
-        known = np.isfinite(plane) & (True if apart is None else ~apart)
-        return evidence((plane == 0) & known, dark, known).close_beside > 0.5
-
-    def holds(self, band: int, value: float, reach: float = 0) -> bool:
-        """Whether the value lies in the band's range."""
-        return bool(self.ranges[band][0] - reach <= value <= self.ranges[band][1] + reach)
-
-    def held(self, bands: list[int], value: float) -> np.ndarray:
-        return np.logical_and.reduce([self.planes[i] == value for i in bands])
-
-    def about(self, bands: list[int], value: float, apart: np.ndarray | None = None) -> Evidence:
-        """The evidence on pixels that hold the value in all of these bands."""
-        if not all(self.holds(i, value, self.reach(i, value)) for i in bands):
-            return Evidence()
-        close = self.close(bands, value)
-        known = np.isfinite(self.planes[bands[0]])
-        if apart is not None:
-            known &= ~apart
-        return evidence(self.held(bands, value) & known, close, known)
-
-    def close(self, bands: list[int], value: float) -> np.ndarray:
-        near = (np.abs(self.planes[i] - value) <= self.reach(i, value) for i in bands)
-        close = np.logical_and.reduce(list(near))
-        if value > 0:  # Bands saturate one after another.
-            close |= np.logical_or.reduce([self.planes[i] == value for i in bands])
-        return close
-
-    def corners(self, value: float) -> int:
-        """How many of the raster's corners hold the value in every band."""
-        count = 0
-        shape = self.bands[0].grid.shape
-        for corner in sample_windows(shape, _CORNER, 2) if min(shape) >= 4 * _CORNER else []:
-            i, window = next((i, w) for i, w in enumerate(self.windows) if w & corner == corner)
-            count += bool((self.planes[:, i][corner.within(window)] == value).all())
-        return count
-
-
-def _in_one_block(window: Window, shape: tuple[int, int]) -> Window:
-    """Move an inner window to where a file's blocks usually begin."""
-    down = window.top % 256 if window.bottom < shape[0] else 0
-    across = window.left % 256 if window.right < shape[1] else 0
-    return window.moved(-down, -across)
+_MOST_STRIPES = 1 / 3  # of a band. The ground between rows of trees or vines is more.
 
 
 def with_fill(bands: Sequence[Band], together: bool = True) -> list[Band]:
     """The bands of an image, knowing their fill. They are of one date if they go `together`."""
     result = list(bands)
+    # A file of several bands is judged alone, as it may have been masked or padded alone.
+    counts = Counter(band.path for band in bands)
+    keys = [(b.date, b.grid, counts[b.path] > 1 and b.path) for b in bands]
     left = list(range(len(bands)))
     while left:
-        group = [i for i in left if _TAKEN(bands[i]) == _TAKEN(bands[left[0]])]
+        group = [i for i in left if keys[i] == keys[left[0]]]
         left = [i for i in left if i not in group]
         for i, band in zip(group, _of_one_grid([bands[i] for i in group], together), strict=True):
             result[i] = band
@@ -191,7 +48,7 @@ def _of_one_grid(bands: list[Band], together: bool) -> list[Band]:
         bands = [replace(b, nodata=None) if b.nodata == saturation else b for b in bands]
     found: list[list[Fill]] = [[] for _ in bands]
     seen = []
-    for value in _LOW + _HIGH:
+    for value in sample.suspects:
         able = [i for i, b in enumerate(bands) if storable(value, b.dtype) not in (None, b.nodata)]
         fills, is_seen = _fills(sample, able, value, together, value == saturation)
         for i, fill in fills.items():
@@ -202,7 +59,7 @@ def _of_one_grid(bands: list[Band], together: bool) -> list[Band]:
             log.warning(message, name, value, value)
         elif is_seen:
             # Exports are often a row or two short, which is not worth a warning.
-            is_sliver = min(sample.held([i], value).mean() for i in fills) < _SLIVER
+            is_sliver = all(sample.filled(i, fill).mean() < _SLIVER for i, fill in fills.items())
             message = "%s: taking %g as nodata, as it is fill; `nodata='none'` keeps it"
             log.log(logging.INFO if is_sliver else logging.WARNING, message, name, value)
         elif value == 255 and able and sample.measured and sample.corners(value) == 4:
@@ -236,16 +93,16 @@ def _saturates(sample: Sample, band: int, value: float) -> bool:
     plane = sample.planes[band]
     # A writer that keeps the value free piles saturation up just below it.
     counts = np.unique(plane[plane < value], return_counts=True)[1]
-    if counts[-1] >= max(3 * counts[-2], _LEAST):
+    if counts[-1] >= max(3 * counts[-2], LEAST):
         return False
     # Apart from a collar, which is the same in every band.
     others = [i for i in sample.measured if i != band][:3]
     every = sample.held([band, *others], value) if others else np.zeros(plane.shape, bool)
     found = sample.about([band], value, every)
-    if found.count < _LEAST:
+    if found.count < LEAST:
         return False
     alone = (plane == value) & ~every
-    bright = [(sample.planes[i][alone] > sample.usual(i)).mean() > 0.9 for i in others]
+    bright = [(sample.planes[i][alone] > sample.quantile(i, 0.5)).mean() > 0.9 for i in others]
     return any(bright) or bool(found.close and found.close_beside > found.by_chance)
 
 
@@ -258,6 +115,8 @@ def _fills(
     measured = [i for i in bands if i in sample.measured]
     fills: dict[int, Fill] = {}
     shared = None  # the fill that all bands have in common
+    if together and value == 0 and len(measured) == 1 and _may_be_bare(sample, *measured):
+        return {}, False
     if together and measured:
         # A few bands stand for all, as each may be a file of its own.
         some = sorted({measured[0], measured[len(measured) // 2], measured[-1]})
@@ -275,6 +134,14 @@ def _fills(
     clear = {i for i, e in each.items() if not e.close and (e.solid or (e.count and value < 0))}
     if value == 0:
         clear = {i for i in clear if not sample.is_dark_beside(i, shared)}
+    if value == 0 and together:
+        # In a band or two, 0 is a height or a count, unless it has the shape of fill.
+        cut = {i: e.count for i, e in each.items() if i in clear or e.is_cut}
+        alike = Counter(cut.values())
+        for i in [i for i, e in each.items() if e.count]:
+            if i not in cut or not (alike[cut[i]] > 2 or _is_stripe_or_sliver(sample, i, shared)):
+                del each[i]
+        clear &= each.keys()
     is_seen = bool(clear) or shared is not None
     is_all_fill = is_seen and not any(fill.within is not None for fill in fills.values())
     for i, found in each.items():
@@ -286,13 +153,52 @@ def _fills(
     return fills, is_seen
 
 
+def _is_stripe_or_sliver(sample: Sample, band: int, shared: np.ndarray | None) -> bool:
+    """Whether a band's own zeros are, apart from the fill that all bands share."""
+    plane = sample.planes[band]
+    zeros = plane == 0
+    own = zeros if shared is None else zeros & ~shared
+    if own.mean() < 2 * _SLIVER:
+        outer = sample.edges() | np.isnan(plane) | (zeros & ~own)
+        for _ in range(min(16, min(sample.bands[0].grid.shape) // 20)):
+            outer |= beside(outer)
+        if outer[own].mean() > 0.9:
+            return True
+    return own.mean() < _MOST_STRIPES and is_straight(zeros, beside(own) & (np.abs(plane) > 0))
+
+
+def _may_be_bare(sample: Sample, band: int) -> bool:
+    """Whether the zeros of a lone band may be ground without trees, say, and not masked cloud."""
+    plane = sample.planes[band]
+    zeros = plane == 0
+    if sample.quantile(band, 0.02) < 0:
+        return False
+    if not zeros.any():
+        return True
+    # A collar, whatever its outline, has an edge or two in each row.
+    edges = np.diff(zeros).sum(axis=-1)
+    if sample.corners(0) >= 2 and zeros.mean() < 0.75 and edges.sum() < 3 * (edges > 0).sum():
+        return False
+    if _is_stripe_or_sliver(sample, band, None) or is_straight(zeros, beside(zeros) & (plane > 0)):
+        return False
+    if zeros.mean() > _SLIVER and sample.about([band], 0).is_cut:
+        name = redacted(sample.bands[band].path)
+        log.warning("%s: keeping its areas of 0; if they are fill, `nodata=0` hides them", name)
+    return True
+
+
 def _common_fill(sample: Sample, bands: list[int], value: float, is_declared: bool) -> Fill | None:
     """The fill of the pixels that hold the value in all of these bands."""
     fill = Fill(value, tuple(sample.bands[i] for i in bands))
     found = sample.about(bands, value)
+    if value == 0 and len(bands) > 1 and (found.count or not sample.is_whole):
+        # However dark the ground, bands that are not clipped at 0 never meet there.
+        is_sudden = not found.count or found.close_beside < 0.8
+        if is_sudden and not any(sample.may_be_clipped(i, bands) for i in bands):
+            return fill
     if not found.count:
         # What lies outside the sample is fill if nothing in it comes close.
-        return None if sample.is_whole or found.close or value in (255, 9999) else fill
+        return None if sample.is_whole or found.close or value in (255, 9999, 99999) else fill
     corners = sample.corners(value)
     if value > 0:
         is_collar = corners >= 3
@@ -319,7 +225,7 @@ def _common_fill(sample: Sample, bands: list[int], value: float, is_declared: bo
     return replace(fill, within=np.packbits(area, 1)) if area.any() else None
 
 
-def _spare(sample: Sample, fills: list[list[Fill]], seen: list[int]) -> int | None:
+def _spare(sample: Sample, fills: list[list[Fill]], seen: list[float]) -> int | None:
     """A number of the bands' type that no measurement in the sample has."""
     if np.dtype(dtype := sample.bands[0].dtype).kind not in "iu":
         return None
@@ -328,10 +234,9 @@ def _spare(sample: Sample, fills: list[list[Fill]], seen: list[int]) -> int | No
             if sample.holds(i, value):
                 real = sample.planes[i] == value
                 for fill in (fill for fill in own if fill.value == value and fill.within is None):
-                    witnesses = [sample.bands.index(band) for band in fill.witnesses]
-                    real &= ~sample.held(witnesses or [i], value)
+                    real &= ~sample.filled(i, fill)
                 if real.any():
                     break
         else:
-            return value
+            return int(value)
     return None

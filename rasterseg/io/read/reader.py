@@ -51,7 +51,7 @@ class _BandGroup:
         # Resampled and calibrated bands are read with margins, which the next window reads too.
         with self._opened(keep=not raw) as dataset:
             if not (first.variable or first.pieces):
-                dataset = strictly(dataset, first.path)
+                dataset = strictly(dataset, first.path, first.stamp)
             read = partial(self._values, dataset, out.dtype)
             if isinstance(self.placement, Warp):
                 self.placement.fill(out, window, read, first.resampling == "nearest")

@@ -1,4 +1,4 @@
-"""The voids that a DEM does not declare. Zeros are the sea where the land comes down to them."""
+"""The voids that a DEM does not declare. Zeros are the sea, unless no coast looks like theirs."""
 
 import logging
 from dataclasses import replace
@@ -8,8 +8,8 @@ import numpy as np
 
 from rasterseg.errors import redacted
 from rasterseg.io.band import Band, Fill
-from rasterseg.io.read.areas import missing_tiles
-from rasterseg.io.read.fill import Sample, evidence
+from rasterseg.io.read.areas import beside, is_straight, missing_tiles
+from rasterseg.io.read.sample import Sample, evidence
 
 log = logging.getLogger(__name__)
 
@@ -38,16 +38,20 @@ def _zeros(band: Band, sample: Sample) -> list[Fill]:
     if not (heights == 0).any():
         return [] if sample.is_whole or (heights < _INLAND_METRES).any() else [Fill(0)]
     shore = np.clip(sample.reach(0, 0) * abs(band.scale), *_SHORE_METRES)
-    found = evidence(heights == 0, heights <= shore, np.isfinite(heights))
-    within = None
-    if found.close and prod(band.grid.shape) <= _MOST_PIXELS:
+    cliff = 100 + 2 * band.grid.pixel_metres
+    zeros, within = heights == 0, None
+    found = evidence(zeros, heights <= shore, np.isfinite(heights))
+    may_be_sea = found.close or (zeros.mean() > 0.01 and (heights[~zeros] <= 2 * cliff).any())
+    if may_be_sea and prod(band.grid.shape) <= _MOST_PIXELS:
         if not sample.is_whole:
             heights = np.abs(Sample([band], most=_MOST_PIXELS).planes[0] * band.scale)
-        # No coast is so steep all along.
-        within = np.packbits(missing_tiles(heights[0], shore, 100 + 2 * band.grid.pixel_metres), 1)
+        within = np.packbits(missing_tiles(heights[0], shore, cliff), 1)
         if not within.any():
             return []
-    elif found.close and not (found.solid and found.close_beside < 0.1):
-        return []
-    log.warning("%s: taking 0 as a void where no land comes down to it", redacted(band.path))
+    elif may_be_sea:
+        rim = beside(zeros) & (heights > 0)
+        is_walled = rim.any() and (heights[rim] > 2 * cliff).mean() > 0.9
+        if found.close_beside >= 0.1 or not (is_walled or is_straight(zeros, rim)):
+            return []
+    log.warning("%s: taking 0 as a void where its edge is no coast", redacted(band.path))
     return [Fill(0, within=within)]
