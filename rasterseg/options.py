@@ -66,6 +66,9 @@ class SceneOptions(TypedDict, total=False):
         Option("aster, hls, landsat or sentinel2, if file names do not tell; or none.", "NAME"),
     ]
     keep_clouds: Annotated[bool, Option("Do not screen a sensor's product for cloud.")]
+    keep_values: Annotated[
+        bool, Option("Trust the bands' values and order, however unlike the model's they look.")
+    ]
 
 
 # A series has no use for these.

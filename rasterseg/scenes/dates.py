@@ -71,10 +71,18 @@ def open_dates(frames: Any, options: Any) -> Dates:
     if not (frames or variables):
         raise InputError(None, "no frame was given", "name a file per date, or per variable")
     if variables or isinstance(frames[0], Source):
-        return _of_files(frames, variables, options)
-    if options:
-        raise InputError(None, f"{next(iter(options))} applies to files, not to arrays")
-    return _of_arrays(frames)
+        dates = _of_files(frames, variables, options)
+    elif unused := [key for key in options if key != "keep_values"]:
+        raise InputError(None, f"{unused[0]} applies to files, not to arrays")
+    else:
+        dates = _of_arrays(frames)
+    if options.get("keep_values"):
+        return {name: partial(_trusted, read) for name, read in dates.items()}
+    return dates
+
+
+def _trusted(read: Callable[[], xr.DataArray]) -> xr.DataArray:
+    return read().assign_attrs(keep_values=True)
 
 
 def _listed(given: Any) -> list:
@@ -238,6 +246,8 @@ def _read(
     named = [isinstance(key, str) for key in keys] + [True] * len(terrain)
     derived = [i >= len(keys) for i in range(len(names))]
     scene = scene_array(data, grid, None, names, named, derived)
+    if sensors := dict.fromkeys(frame.product.sensor for frame in day if frame.product):
+        scene.attrs["sensor"] = "+".join(sensors)
     return scene.assign_attrs(sources=list(dict.fromkeys(frame.source for frame in day)))
 
 
@@ -250,6 +260,9 @@ def _joined(arrays: Sequence[Any]) -> xr.DataArray:
     data = map_pixels(merge, [scene.data for scene in scenes], np.float32, count)
     flags = (first[name].values.tolist() for name in ("band", "named", "derived"))
     scene = scene_array(data, grid_of(first), None, *flags)
+    scene.attrs |= {
+        key: first.attrs[key] for key in ("sensor", "keep_values") if key in first.attrs
+    }
     return scene.assign_attrs(sources=[s for one in scenes for s in one.attrs.get("sources", [])])
 
 

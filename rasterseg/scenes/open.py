@@ -122,6 +122,7 @@ def open_scene(images: Source | Sequence[Source], **options: Unpack[SceneOptions
         "sun_azimuth": sun and sun.azimuth,
         "sun_elevation": sun and sun.elevation,
         "dem_metres": terrain[0].grid.pixel_metres if terrain else None,
+        "keep_values": options.get("keep_values") or None,
     }
     scene.attrs.update({key: value for key, value in attributes.items() if value is not None})
     return scene
