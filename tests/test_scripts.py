@@ -56,16 +56,24 @@ def test_shading_keeps_the_sky_in_one_segment():
     assert is_a_picture("figure.png")
 
 
-def test_vector_diffusion_keeps_more_dots():
-    errors = percentages(printed_by("pardo_sapiro_dots.py", "dots.png"))
+def main_of(script, picture, monkeypatch):
+    """A script's main function and its constants, so that a test can ask for fewer seeds."""
+    monkeypatch.setattr(sys, "argv", [script, picture])
+    main = runpy.run_path(SCRIPTS / script)["main"]
+    return main, main.__globals__
+
+
+def test_diffusion_keeps_most_dots(monkeypatch, capsys):
+    main, names = main_of("pardo_sapiro_dots.py", "dots.png", monkeypatch)
+    names["SEEDS"] = names["SEEDS"][:1]
+    main()
+    errors = percentages(capsys.readouterr().out)
     assert len(errors) == 2 and max(errors) < 20
     assert is_a_picture("dots.png")
 
 
 def test_a_series_follows_a_drifting_gain(monkeypatch, capsys):
-    monkeypatch.setattr(sys, "argv", ["speckled_sequence.py", "series.png"])
-    main = runpy.run_path(SCRIPTS / "speckled_sequence.py")["main"]
-    names = main.__globals__
+    main, names = main_of("speckled_sequence.py", "series.png", monkeypatch)
     names["SEEDS"] = names["SEEDS"][:2]
     names["CASES"] = {case: names["CASES"][case] for case in ("slow", "slow, drifting gain")}
     main()

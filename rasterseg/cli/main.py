@@ -48,6 +48,7 @@ def run(arguments: Sequence[str] | None = None) -> int:
     """Run a command in this process, and return its exit status."""
     log = logging.getLogger("rasterseg")
     messages = Messages()
+    level = log.level
     log.addHandler(messages)
     try:
         return rasterseg.main(arguments, "rasterseg", standalone_mode=False, obj=messages) or 0
@@ -64,6 +65,7 @@ def run(arguments: Sequence[str] | None = None) -> int:
         return _fail("interrupted; run the same command again to continue", 130)
     finally:
         log.removeHandler(messages)
+        log.setLevel(level)
 
 
 def main() -> None:

@@ -137,7 +137,7 @@ def test_a_missing_tile_on_a_coast_is_told_from_the_sea(tmp_path, left):
     assert np.isnan(elevation[tile & (heights > 200)]).all()
 
 
-def test_no_real_scene_has_new_fill(real_data, caplog):
+def test_no_real_scene_gets_a_warning_of_fill(real_data, caplog):
     for path in [*real_data.glob("scenes/*/image.tif"), *real_data.glob("everest/LE*.tif")]:
         open_scene(path)
     assert not caplog.text
