@@ -113,9 +113,16 @@ def _is_wildcard(run: list[str], arguments: list[str], option: Files) -> bool:
         if any(map(band_in_file_name, more)) and not band_in_file_name(first):
             return False
     # The narrowest wildcard that finds them all must not find the arguments too.
-    head = os.path.commonprefix(paths)
-    tail = os.path.commonprefix([path[len(head) :][::-1] for path in paths])[::-1]
+    head = _shared_start(paths)
+    tail = _shared_start([path[len(head) :][::-1] for path in paths])[::-1]
     if any(word.startswith(head) and word.endswith(tail) for word in arguments):
         return False
     shared = len(os.path.basename(head)) + len(tail) - len(own)
     return shared >= 3 or set(matches(f"{glob.escape(head)}*{glob.escape(tail)}")) == set(paths)
+
+
+def _shared_start(texts: list[str]) -> str:
+    start = texts[0]
+    while not all(text.startswith(start) for text in texts):
+        start = start[:-1]
+    return start

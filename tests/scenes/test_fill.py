@@ -1,5 +1,7 @@
 """Fill that no file declares is missing wherever it lies. Measurements that end there are not."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 from affine import Affine
@@ -43,10 +45,12 @@ def ground(bands=4, shape=ROWS.shape):
 )
 @pytest.mark.parametrize("bands", [1, 4])
 def test_fill_is_missing(tmp_path, caplog, place, dtype, value, declared, bands):
-    if (bands, value, place) == (1, 0, "cloud"):
-        pytest.skip("may be a clearing in a canopy model")
     image, fill = ground(bands), PLACES[place]
     path = save(tmp_path / "a.tif", np.where(fill, value, image).astype(dtype), nodata=declared)
+    if (bands, value, place) == (1, 0, "cloud"):  # It could be a clearing in a canopy model.
+        assert not np.isnan(floats(open_scene(path))).any()
+        assert "keeping its areas of 0" in caplog.text
+        return
     with running(chunk=128):
         assert_array_equal(floats(open_scene(path)), np.where(fill, np.nan, image))
     assert f"taking {value} as nodata" in caplog.text
@@ -164,12 +168,12 @@ BARE = {
 }
 
 
-@pytest.mark.parametrize("bare", BARE)
-@pytest.mark.parametrize("others", [0, 3])
-@pytest.mark.parametrize("collar", [False, True])
+@pytest.mark.parametrize(
+    ("bare", "others", "collar"),
+    # In a lone band, rows of vines look like stripes of fill.
+    [*product(BARE, [3], [False, True]), *product(list(BARE)[:-1], [0], [False])],
+)
 def test_heights_of_zero_are_kept(tmp_path, caplog, bare, others, collar):
-    if not others and (collar or bare == "between vines"):
-        pytest.skip("a lone band cannot tell these from fill")
     image = ground(others + 1)
     image[-1] = np.where(BARE[bare], 0, image[-1] / 10)
     fill = PLACES["collar"] & collar
