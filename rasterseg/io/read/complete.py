@@ -2,7 +2,7 @@
 
 import os
 import re
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from math import prod
@@ -36,12 +36,12 @@ def check_complete(dataset: Any, path: str) -> None:
 
 
 def _check_source(path: str) -> None:
-    try:
-        with opened(path) as dataset:
-            check_complete(dataset, path)
-    except InputError as error:
-        if error.problem.startswith("is truncated"):  # A VRT also lists files that are no rasters.
-            raise
+    with ExitStack() as stack:
+        try:
+            dataset = stack.enter_context(opened(path))
+        except InputError:
+            return  # A VRT also lists files that are no rasters.
+        check_complete(dataset, path)
 
 
 def _check_size(path: str, size: int, needed: int) -> None:
